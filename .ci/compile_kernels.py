@@ -1,0 +1,46 @@
+"""Compile every CUDA kernel variant with NVRTC, which needs no GPU.
+
+It also checks that each struct has the size that Python reads from its declaration.
+"""
+
+import re
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from cuda.bindings import nvrtc
+
+from distrf.engines.cuda import sources
+
+CURRENT = "sm_90"
+OLDEST = "sm_75"  # has no warp reductions in hardware, and so takes other code
+PASSED_STRUCTS = {
+    "table": "Matrix Placing Rates Rows",
+    "predict": "Bag Walk",
+    "grow": "Batch Chunk Item LargeNode MixedLeaf Output Step TreeState",
+}
+
+
+def compile_variant(variant, architecture):
+    sizes = "".join(
+        f"static_assert(sizeof({name}) == {sources.struct_type(name).itemsize});\n"
+        for name in PASSED_STRUCTS[variant.file].split()
+    )
+    started = time.perf_counter()
+    _, program = nvrtc.nvrtcCreateProgram(
+        (variant.source() + sizes).encode(), b"main.cu", 0, [], []
+    )
+    options = [*sources.OPTIONS, "-ftz=true", f"-arch={architecture}", *sys.argv[1:]]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    text = log.decode().strip("\0 \n")
+    print(f"{variant.name} {architecture}: {time.perf_counter() - started:.1f} s\n{text}".strip())
+    return status == nvrtc.nvrtcResult.NVRTC_SUCCESS and not re.search(r"\bwarning\b", text)
+
+
+if __name__ == "__main__":
+    jobs = [(variant, CURRENT) for variant in sources.VARIANTS]
+    jobs += [(variant, OLDEST) for variant in sources.VARIANTS[:4]]
+    with ThreadPoolExecutor(2) as pool:
+        sys.exit(not all(list(pool.map(lambda job: compile_variant(*job), jobs))))

@@ -1,0 +1,34 @@
+"""Random forests on GPUs, CPUs and Dask clusters. Only the names below are public."""
+
+from distrf._version import __version__
+from distrf.engines.handle import Handle, get_handle
+from distrf.errors import (
+    ClusterError,
+    DeviceError,
+    DistrfError,
+    FitCancelledError,
+    MemoryLimitError,
+    ModelFileError,
+    TimeLimitError,
+)
+from distrf.estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
+from distrf.estimators.loading import load
+from distrf.estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
+
+__all__ = [
+    "ClusterError",
+    "DeviceError",
+    "DistrfError",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "FitCancelledError",
+    "Handle",
+    "MemoryLimitError",
+    "ModelFileError",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "TimeLimitError",
+    "__version__",
+    "get_handle",
+    "load",
+]

@@ -1,0 +1,77 @@
+"""What the client knows of each worker in a fit, and how much work it hands one at a time."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from distrf.cluster.session import Call
+from distrf.cluster.tasks import Outcome, Probe, Receipt
+
+JOB_SECONDS = 1.0  # long enough to hide a task's cost, short enough to lose or to stop
+JOB_BYTES = 128 << 20  # of results
+JOB_GROWTH = 8  # a job is at most this many times its worker's last
+STRAGGLER_SECONDS = 10.0  # a job that is this late may be given to an idle worker as well
+
+
+@dataclass(eq=False)
+class Job:
+    """Items that a worker has claimed. It is submitted once that worker has been probed."""
+
+    group: int
+    items: list[Any]
+    call: Call | None = None
+    claimed_at: float = field(default_factory=time.monotonic)
+    is_doubled: bool = False
+
+
+@dataclass(eq=False)
+class Member:
+    address: str
+    n_threads: int
+    probing: Call | None = None
+    probe: Probe | None = None
+    group: int | None = None  # whose table it has, or is loading
+    loading: Call | None = None
+    receipt: Receipt | None = None
+    jobs: list[Job] = field(default_factory=list)
+    job_size: int = 0  # 0 until a job has been timed
+    seconds_per_item: float = 0.0
+    fault: BaseException | None = None  # why it is left out
+    peak_bytes: int = 0
+
+    @property
+    def calls(self) -> list[Call]:
+        """Those whose results are still to be read."""
+        preparing = [
+            None if self.probe else self.probing,
+            None if self.receipt else self.loading,
+        ]
+        return [call for call in (*preparing, *(job.call for job in self.jobs)) if call]
+
+    @property
+    def capacity(self) -> int:
+        """How many jobs it should hold. With every thread busy, one more waits in Dask's queue."""
+        if self.receipt is None:
+            return 1
+        at_once = self.receipt.tasks_at_once
+        return self.n_threads + 1 if at_once >= self.n_threads else at_once
+
+    @property
+    def next_size(self) -> int:
+        return self.job_size or (self.probe.width if self.probe else 1)
+
+    def learn(self, outcome: Outcome) -> None:
+        n_items = len(outcome.results)
+        self.seconds_per_item = outcome.seconds / n_items
+        fitting = n_items * min(JOB_SECONDS / outcome.seconds, JOB_BYTES / max(outcome.n_bytes, 1))
+        width = self.probe.width if self.probe else 1
+        size = int(min(fitting, max(n_items, self.next_size) * JOB_GROWTH))
+        self.job_size = max(width, size - size % width)
+        self.peak_bytes = max(self.peak_bytes, outcome.peak_bytes)
+
+    def would_overtake(self, job: Job) -> bool:
+        """Whether another worker has held `job` for much longer than this one would take."""
+        waited = time.monotonic() - job.claimed_at
+        return waited > STRAGGLER_SECONDS + 4 * self.seconds_per_item * len(job.items)

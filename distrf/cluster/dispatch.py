@@ -1,0 +1,217 @@
+"""Deal work on a table to the workers, from the client.
+
+Each worker gets one table task and a few jobs at a time, all pinned to it. Left to Dask, few tasks
+all land on one worker, and a late worker gets none. Pinned tasks would wait for ever for a worker
+that is gone, so the dispatcher watches who is there and deals a lost worker's items again.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import warnings
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from distributed import Future
+
+from distrf.cluster import tasks
+from distrf.cluster.crew import Job, Member
+from distrf.cluster.plugin import TableLostError
+from distrf.cluster.session import LostError, Session
+from distrf.cluster.tasks import Action, Order
+from distrf.engines import devices
+from distrf.engines.devices import NoGpuError
+from distrf.errors import ClusterError, DeviceError, FitCancelledError, MemoryLimitError
+from distrf.training.settings import Resources
+
+MOST_ATTEMPTS = 10  # at one item, before it is taken to be what kills the workers
+
+
+class Pieces(Protocol):
+    def of(self, group: int) -> list[Future]:
+        """Return a group's pieces on the cluster. Raises LostError if it is worth trying again."""
+
+
+class Backlog:
+    """The items of one run that are not yet done, and those of them that nobody has claimed."""
+
+    def __init__(self, items: Mapping[int, Sequence[Any]]) -> None:
+        self.unclaimed = {group: sorted(own) for group, own in items.items() if own}
+        self.open = {item for own in items.values() for item in own}
+        self._attempts: collections.Counter[Any] = collections.Counter()
+
+    def claim(self, group: int, n_items: int) -> Job:
+        waiting = self.unclaimed.pop(group)
+        if waiting[n_items:]:
+            self.unclaimed[group] = waiting[n_items:]
+        return Job(group, waiting[:n_items])
+
+    def give_back(self, job: Job, cause: object) -> None:
+        if not (items := self.open.intersection(job.items)):
+            return
+        self.unclaimed[job.group] = sorted(items.union(self.unclaimed.get(job.group, ())))
+        if cause is not None and job.call is not None:
+            self._attempts.update(items)
+        if max(self._attempts[item] for item in items) >= MOST_ATTEMPTS:
+            raise ClusterError(f"The same work was lost {MOST_ATTEMPTS} times. Last, {cause}.")
+
+
+class Dispatcher:
+    def __init__(
+        self, session: Session, resources: Resources, plan: Future, pieces: Pieces
+    ) -> None:
+        self._session, self._resources, self._plan, self._pieces = session, resources, plan, pieces
+        self.members: dict[str, Member] = {}
+        self.departed: list[Member] = []
+        self.checksums: dict[int, int] = {}  # by group
+
+    def run(
+        self, action: Action, common: Future, items: Mapping[int, Sequence[Any]]
+    ) -> Generator[tuple[Member, dict[Any, Any]], None, None]:
+        """Have `action` done to each group's items, and yield each item's result once."""
+        backlog = Backlog(items)
+        try:
+            while backlog.open:
+                self._call_roll(backlog)
+                for member in self._able():
+                    self._claim(member, backlog)
+                    with self._coping(member, backlog):
+                        self._submit(member, action, common)
+                self._session.wait([call for member in self._able() for call in member.calls])
+                for member in self._able():
+                    results: dict[Any, Any] = {}
+                    with self._coping(member, backlog):
+                        self._collect(member, results)
+                    if fresh := {item: results[item] for item in results if item in backlog.open}:
+                        backlog.open -= fresh.keys()
+                        yield member, fresh
+        finally:
+            for member in self.members.values():
+                self._drop_jobs(member)
+
+    def warn(self) -> None:
+        """Say which workers did not train as they might have been expected to."""
+        for member in (*self.departed, *self.members.values()):
+            if member.probe and member.probe.unused_gpu:
+                devices.warn_of_unused_gpu(member.probe.unused_gpu, f"Worker {member.address}")
+            lacks_gpu = member.probe is None and isinstance(member.fault, NoGpuError)
+            if member.fault and not lacks_gpu:
+                warnings.warn(f"Worker {member.address} was left out: {member.fault}", stacklevel=2)
+
+    def _able(self) -> list[Member]:
+        return [member for member in self.members.values() if member.fault is None]
+
+    def _call_roll(self, backlog: Backlog) -> None:
+        present = self._session.threads()
+        for address in self.members.keys() - present.keys():
+            self.departed.append(self.members.pop(address))
+            self._reset(self.departed[-1], backlog, f"worker {address} left")
+        for address in sorted(present.keys() - self.members.keys()):
+            self.members[address] = Member(address, present[address])
+        faults = [member.fault for member in self.members.values() if member.fault]
+        if faults and len(faults) == len(self.members):
+            raise min(faults, key=lambda fault: isinstance(fault, NoGpuError))
+
+    def _claim(self, member: Member, backlog: Backlog) -> None:
+        """Give a worker items of the group that it has or, once it is idle, of the neediest."""
+        while len(member.jobs) < member.capacity and backlog.unclaimed:
+            group = member.jobs[0].group if member.jobs else member.group
+            if group not in backlog.unclaimed:
+                if member.jobs:
+                    return
+                group = max(
+                    backlog.unclaimed, key=lambda g: len(backlog.unclaimed[g]) / self._hands(g)
+                )
+            fair_share = -(-len(backlog.unclaimed[group]) // self._hands(group))
+            member.jobs.append(backlog.claim(group, min(member.next_size, fair_share)))
+        if member.jobs or member.probe is None:
+            return
+        for job in (job for other in self._able() for job in other.jobs if not job.is_doubled):
+            if member.would_overtake(job):
+                job.is_doubled = True
+                member.jobs.append(Job(job.group, job.items))
+                return
+
+    def _hands(self, group: int) -> int:
+        """One, and the jobs in hand or to come on workers that are at this group."""
+        at_group = [m for m in self._able() if (m.jobs[0].group if m.jobs else m.group) == group]
+        return 1 + sum(member.capacity for member in at_group)
+
+    def _submit(self, member: Member, action: Action, common: Future) -> None:
+        session, address, resources = self._session, member.address, self._resources
+        if member.probing is None:
+            member.probing = session.call(
+                session.submit("probe", address, tasks.probe, resources, self._plan)
+            )
+        for job in member.jobs if member.probe else ():
+            if job.call is not None:
+                continue
+            if member.loading is None or member.group != job.group:
+                self._drop_table(member)
+                arguments = resources, self._plan, *self._pieces.of(job.group)
+                member.loading = session.call(
+                    session.submit("table", address, tasks.load_table, *arguments)
+                )
+                member.group = job.group
+            order = Order(action, tuple(job.items), resources, session.stop.seconds_left)
+            work = functools.partial(tasks.work, order)
+            name = action.__name__.replace("_", "-")
+            job.call = session.call(
+                session.submit(name, address, work, member.loading.future, common)
+            )
+
+    def _collect(self, member: Member, results: dict[Any, Any]) -> None:
+        if member.probe is None and member.probing and member.probing.fetch.done():
+            member.probe = member.probing.fetch.result()
+            self._session.note_progress()
+        if member.receipt is None and member.loading and member.loading.fetch.done():
+            self._accept_table(member, member.loading.fetch.result())
+        for job in list(member.jobs) if member.receipt else ():
+            if job.call and job.call.fetch.done():
+                outcome = job.call.fetch.result()
+                results |= outcome.results
+                member.learn(outcome)
+                member.jobs.remove(job)
+                self._session.release([job.call.future])
+                self._session.note_progress()
+
+    def _accept_table(self, member: Member, receipt: tasks.Receipt) -> None:
+        assert member.group is not None
+        if self.checksums.setdefault(member.group, receipt.checksum) != receipt.checksum:
+            raise ClusterError(
+                f"Worker {member.address} has built another table than the others from the same "
+                "pieces. Check that all run the same version of distrf."
+            )
+        member.receipt = receipt
+        member.peak_bytes = max(member.peak_bytes, receipt.peak_bytes)
+        self._session.note_progress()
+
+    @contextlib.contextmanager
+    def _coping(self, member: Member, backlog: Backlog) -> Iterator[None]:
+        """Deal a worker's items again if they are lost, and leave it out if it cannot train."""
+        try:
+            yield
+        except (LostError, TableLostError, FitCancelledError) as error:
+            self._reset(member, backlog, f"a task was lost ({error})")
+        except (DeviceError, MemoryLimitError) as error:
+            member.fault = error
+            self._reset(member, backlog, None)
+
+    def _reset(self, member: Member, backlog: Backlog, cause: object) -> None:
+        for job in member.jobs:
+            backlog.give_back(job, cause)
+        self._drop_jobs(member)
+        self._drop_table(member)
+        if member.probing and member.probe is None:
+            self._session.release([member.probing.future])
+            member.probing = None
+
+    def _drop_jobs(self, member: Member) -> None:
+        self._session.release(job.call.future for job in member.jobs if job.call)
+        member.jobs.clear()
+
+    def _drop_table(self, member: Member) -> None:
+        self._session.release([member.loading.future] if member.loading else [])
+        member.group = member.loading = member.receipt = None

@@ -1,0 +1,38 @@
+"""A cluster on this host."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import warnings
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import LocalCluster
+
+from distrf.engines import devices
+
+
+def local_cluster(n_workers: int, device: str) -> Any:
+    """Start a worker for each GPU, `n_workers` at most; or that many on the CPU's cores."""
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    n_gpus = 0 if device == "cpu" else devices.count_gpus()
+    if n_gpus == 0:
+        devices.choose(device)  # refuses "cuda" before any process is started
+        threads = max(1, CPU_COUNT // n_workers)
+        return LocalCluster(n_workers=n_workers, threads_per_worker=threads, **options)
+    if n_workers > n_gpus:
+        warnings.warn(
+            f"This host has {n_gpus} GPU(s), so it starts {n_gpus} worker(s), not {n_workers}.",
+            stacklevel=2,
+        )
+    if importlib.util.find_spec("dask_cuda") is None:
+        warnings.warn(
+            "dask-cuda is not installed, so one worker is started, for the first GPU. Install "
+            "distrf with its cuda12 or cuda13 extra.",
+            stacklevel=2,
+        )
+        return LocalCluster(n_workers=1, threads_per_worker=1, **options)
+    from dask_cuda import LocalCUDACluster
+
+    return LocalCUDACluster(n_workers=min(n_workers, n_gpus), **options)

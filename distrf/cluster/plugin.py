@@ -1,0 +1,93 @@
+"""What a worker keeps between tasks, and the plugin that stops and frees it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from distributed import WorkerPlugin
+
+from distrf.engines.arena import Arena, forget_frames
+from distrf.engines.rules import LoadedTable
+from distrf.engines.stop import Stop
+
+KEY_PREFIX = "distrf-"
+
+
+class TableLostError(Exception):
+    """The worker no longer has the table that a task was sent for."""
+
+
+class Site:
+    """One fit's table on this worker, in its arena. It is freed once closed and out of use."""
+
+    def __init__(self, arena: Arena) -> None:
+        self.arena = arena
+        self.table: LoadedTable | None = None
+        self._lock = threading.Lock()
+        self._n_holds = 1  # the cache's own
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if self._n_holds == 0:
+                raise TableLostError
+            self._n_holds += 1
+        try:
+            yield
+        except BaseException as error:
+            forget_frames(error)
+            raise
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        with self._lock:
+            self._n_holds -= 1
+            if self._n_holds == 0:
+                self.table = None
+                self.arena.close()
+
+
+# By task key. Dask cannot see device memory, and would spill or copy a table that it could see.
+sites: dict[Hashable, Site] = {}
+stops: dict[Hashable, Stop] = {}
+
+
+class FitPlugin(WorkerPlugin):
+    """Stops a task of ours when Dask lets go of it, and frees a table when its key goes."""
+
+    name = "distrf"
+    idempotent = True
+
+    def __init__(self) -> None:
+        self._keys: set[Hashable] = set()
+
+    def setup(self, worker: Any) -> None:
+        self._keys = set()
+
+    def transition(self, key: Hashable, start: str, finish: str, **details: Any) -> None:
+        if not (isinstance(key, tuple) and str(key[0]).startswith(KEY_PREFIX)):
+            return
+        if finish == "executing":
+            self._keys.add(key)
+            stops.setdefault(key, Stop())
+        elif finish in ("released", "forgotten", "error"):
+            # A cancelled task runs on after "released", and may store its table before "forgotten".
+            self._end(key, forget=finish == "forgotten")
+
+    def teardown(self, worker: Any) -> None:
+        for key in list(self._keys):
+            self._end(key, forget=True)
+
+    def _end(self, key: Hashable, forget: bool) -> None:
+        if key not in self._keys:
+            return
+        if stop := stops.pop(key, None):
+            stop.set()
+        if site := sites.pop(key, None):
+            site.release()
+        if forget:
+            self._keys.remove(key)

@@ -1,0 +1,189 @@
+"""The runner that takes a fit's steps on a Dask cluster."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask
+from distributed import Client, Future
+
+from distrf.cluster import tasks
+from distrf.cluster.dispatch import Dispatcher
+from distrf.cluster.session import LostError, Session, lost_input
+from distrf.cluster.source import DaskSource, shared
+from distrf.engines.engine import Shard
+from distrf.engines.stop import Stop
+from distrf.forest.forest import Forest
+from distrf.table.arrays import Array, HostArray, on_device
+from distrf.table.binned import Table
+from distrf.table.bins import Bins
+from distrf.table.survey import Survey
+from distrf.training import steps
+from distrf.training.plan import Plan
+from distrf.training.report import WorkerReport
+from distrf.training.runner import LocalRunner
+from distrf.training.settings import Resources
+from distrf.training.source import Source
+from distrf.training.steps import Asked, Block, Expected
+
+SCATTER_SECONDS = 2  # to wait for a worker to scatter to, before looking at the deadlines again
+
+
+@contextlib.contextmanager
+def open_runner(
+    client: Client, workers: Sequence[Any] | None, source: Source, resources: Resources, stop: Stop
+) -> Iterator[ClusterRunner]:
+    with Session(client, workers, stop) as session, contextlib.ExitStack() as stack:
+        if isinstance(source, DaskSource):
+            yield ClusterRunner(
+                session, source, resources, _WorkersRead(session, source, resources)
+            )
+            return
+        # Rows in the client's memory are binned there, and travel at a quarter of their size.
+        device = "auto" if on_device(source.template) and resources.device != "cpu" else "cpu"
+        own = replace(resources, device=device, max_memory=None)
+        local = stack.enter_context(LocalRunner.open(source, own, stop))
+        yield ClusterRunner(session, source, resources, _ClientReads(session, local))
+
+
+class _WorkersRead:
+    """Surveys and bins lazy input on the workers. Dask computes a lost piece again."""
+
+    def __init__(self, session: Session, source: DaskSource, resources: Resources) -> None:
+        self._session, self._source, self._resources = session, source, resources
+        self._pieces: list[list[Future]] = []
+
+    def count(self) -> list[int]:
+        return self._source.count(self._session.evaluate)
+
+    def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
+        return self._session.evaluate(
+            self._source.tasks(self._on_worker(tasks.survey), "survey", asked, spans)
+        )
+
+    def find_bins(self, sample: Array, n_bins: int) -> Bins:
+        future = self._session.submit(
+            "edges", None, self._on_worker(tasks.find_bins), sample, n_bins
+        )
+        return self._session.gather([future])[0]
+
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+        binned = self._source.tasks(self._on_worker(tasks.bin_rows), "bin", plan, expected)
+        binned = [task for task, (span, _) in zip(binned, expected, strict=True) if span]
+        piece = dask.delayed(operator.getitem, name="distrf-piece")
+        pieces = [piece(task, group) for group in range(plan.n_groups) for task in binned]
+        # Something small to fetch from each piece, which tells that it is done.
+        done = [dask.delayed(bool, name="distrf-binned")(piece) for piece in pieces[: len(binned)]]
+        futures = self._session.compute([*pieces, *done])
+        self._pieces = [futures[at : at + len(binned)] for at in range(0, len(pieces), len(binned))]
+        self._session.gather(futures[len(pieces) :])
+
+    def of(self, group: int) -> list[Future]:
+        for piece in self._pieces[group]:
+            if piece.status == "cancelled":
+                raise lost_input(LostError(piece.key))
+        return self._pieces[group]
+
+    def _on_worker(self, task: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.partial(task, self._resources)
+
+
+class _ClientReads:
+    """Surveys and bins in this process, and keeps the pieces to scatter again after a loss."""
+
+    def __init__(self, session: Session, local: LocalRunner) -> None:
+        self._session, self._local = session, local
+        self.count, self.survey, self.find_bins = local.count, local.survey, local.find_bins
+        self._pieces: list[list[Table]] = []
+        self._scattered: dict[int, list[Future]] = {}
+
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+        self._pieces = self._local.make_pieces(plan, expected, on_host=True)
+
+    def of(self, group: int) -> list[Future]:
+        if any(piece.status in ("lost", "cancelled") for piece in self._scattered.get(group, ())):
+            self._session.release(self._scattered.pop(group))
+        if group not in self._scattered:
+            client, workers = self._session.client, list(self._session.threads())
+            try:
+                futures = client.scatter(
+                    self._pieces[group], workers, hash=False, timeout=SCATTER_SECONDS
+                )
+            except (OSError, KeyError) as error:  # the chosen worker has just gone
+                raise LostError(str(error)) from None
+            self._scattered[group] = self._session.own(futures)
+        return self._scattered[group]
+
+
+class ClusterRunner:
+    def __init__(
+        self,
+        session: Session,
+        source: Source,
+        resources: Resources,
+        reader: _WorkersRead | _ClientReads,
+    ) -> None:
+        self.source, self.stop = source, session.stop
+        self._session, self._resources, self._reader = session, resources, reader
+        self._growers: dict[int, str] = {}  # by tree
+
+    def count(self) -> list[int]:
+        return self._reader.count()
+
+    def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
+        return self._reader.survey(asked, spans)
+
+    def find_bins(self, sample: Array, n_bins: int) -> Bins:
+        return self._reader.find_bins(sample, n_bins)
+
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+        self._reader.bin(plan, expected)
+        self._plan, self._shared_plan = plan, self._share(plan, "plan")
+        self._dispatcher = Dispatcher(
+            self._session, self._resources, self._shared_plan, self._reader
+        )
+
+    def checksums(self, plan: Plan) -> list[int]:
+        known = self._dispatcher.checksums
+        unloaded = {group: [group] for group in range(plan.n_groups) if group not in known}
+        collections.deque(self._dispatcher.run(tasks.acknowledge, self._shared_plan, unloaded), 0)
+        return [known[group] for group in range(plan.n_groups)]
+
+    def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
+        common = self._shared_plan if plan is self._plan else self._share(plan, "plan")
+        with contextlib.closing(
+            self._dispatcher.run(tasks.grow, common, plan.by_group(trees))
+        ) as run:
+            for member, shard in run:
+                self._growers |= dict.fromkeys(shard, member.address)
+                yield shard
+
+    def out_of_bag(
+        self, plan: Plan, forest: Forest
+    ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
+        common = self._share((plan, forest), "forest")
+        for _, found in self._dispatcher.run(
+            tasks.out_of_bag, common, steps.out_of_bag_blocks(plan)
+        ):
+            yield from found.items()
+
+    def workers(self, trees: range) -> tuple[WorkerReport, ...]:
+        dispatcher = self._dispatcher
+        dispatcher.warn()
+        grown = collections.Counter(self._growers.get(tree) for tree in trees)
+        return tuple(
+            WorkerReport(
+                member.address, member.probe.device, grown.pop(member.address, 0), member.peak_bytes
+            )
+            for member in (*dispatcher.departed, *dispatcher.members.values())
+            if member.probe
+        )
+
+    def _share(self, value: object, name: str) -> Future:
+        return self._session.compute([shared(value, name)])[0]

@@ -1,0 +1,214 @@
+"""Dask collections as partitions whose rows of X, y and the weights belong together."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import operator
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.delayed import Delayed
+
+from distrf.table.adapters import as_container, as_features, as_partition
+from distrf.table.arrays import namespace
+from distrf.training.source import Result, spans_of
+
+Compute = Callable[[list[Delayed]], list[Any]]
+
+_NAMES = ("X", "y", "sample_weight")
+
+
+def is_lazy(data: object) -> bool:
+    return isinstance(data, da.Array | dd.DataFrame | dd.Series)
+
+
+def by_rows(array: da.Array) -> da.Array:
+    """Give an array one chunk across its columns."""
+    return array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array
+
+
+def template_of(X: Any) -> Any:
+    """Return features with no rows and the columns of a Dask collection."""
+    if not isinstance(X, da.Array):
+        return as_features(X._meta)
+    if X.ndim == 2 and np.isnan(X.shape[1]):
+        raise ValueError("X has an unknown number of columns; call X.compute_chunk_sizes().")
+    return as_features(np.empty((0, *X.shape[1:]), X.dtype))
+
+
+def shared(value: object, name: str) -> Delayed:
+    """Wrap a value as a task of its own, so that each worker fetches and unpickles it once."""
+    return dask.delayed(value, name=f"distrf-{name}-{uuid.uuid4().hex}", traverse=False)
+
+
+def compute_here(tasks: list[Delayed]) -> list[Any]:
+    """Compute in this thread, which holds one partition at a time where the graph allows."""
+    return list(dask.compute(*tasks, scheduler="synchronous"))
+
+
+@dataclass
+class _Parts:
+    """One of X, y and the weights, in pieces."""
+
+    pieces: list[Any]  # delayed, or a lone container in memory
+    lengths: list[int] | None
+
+
+class DaskSource:
+    """X is a Dask collection; y and the weights may be too, and may be cut differently."""
+
+    is_lazy = True
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+        self.template = template_of(X)
+        given = [X, y] if sample_weight is None else [X, y, sample_weight]
+        given = [data if is_lazy(data) else as_container(data) for data in given]
+        if given[1].ndim not in (1, 2):
+            raise ValueError(f"y must have one or two dimensions, not {given[1].ndim}.")
+        self.n_outputs = 1 if given[1].ndim == 1 else int(given[1].shape[1])
+        self._parts = _select_together(given) or [_parts_of(data) for data in given]
+        self._partitions: list[Delayed] = []
+
+    def count(self, compute: Compute = compute_here) -> list[int]:
+        unknown = [parts for parts in self._parts if parts.lengths is None]
+        tasks = [_task(_length, "count", piece) for parts in unknown for piece in parts.pieces]
+        lengths = iter(compute(tasks) if tasks else [])
+        for parts in unknown:
+            parts.lengths = [next(lengths) for _ in parts.pieces]
+        counts = self._parts[0].lengths or []
+        aligned = [
+            _cut_like(parts, counts, name) for parts, name in zip(self._parts, _NAMES, strict=False)
+        ]
+        self._partitions = [list(pieces) for pieces in zip(*aligned, strict=True)]
+        return counts
+
+    def tasks(
+        self, step: Callable[..., Any], name: str, common: Any, specifics: Sequence[Any]
+    ) -> list[Delayed]:
+        """Each task reads its rows of X, y and the weights, and then takes the step."""
+        argument = shared(common, f"{name}-settings")
+        return [
+            _task(functools.partial(_read, step, specific), name, argument, *pieces)
+            for specific, pieces in zip(specifics, self._partitions, strict=True)
+        ]
+
+    def map(
+        self, step: Callable[..., Result], common: Any, specifics: Sequence[Any]
+    ) -> list[Result]:
+        return compute_here(self.tasks(step, "step", common, specifics))
+
+
+def _task(function: Callable[..., Any], name: str, *arguments: Any) -> Delayed:
+    key = f"distrf-{name}-{uuid.uuid4().hex}"
+    return dask.delayed(function, name=key, traverse=False)(*arguments, dask_key_name=key)
+
+
+def _parts_of(data: Any) -> _Parts:
+    """Graphs stay unoptimized: optimizing X and y apart can merge their files differently."""
+    if isinstance(data, da.Array):
+        array = by_rows(data)
+        lengths = None if np.isnan(array.chunks[0]).any() else list(array.chunks[0])
+        return _Parts(list(array.to_delayed(optimize_graph=False).ravel()), lengths)
+    if is_lazy(data):
+        return _Parts(data.to_delayed(optimize_graph=False), None)
+    if data.ndim == 0:
+        raise ValueError("With a Dask X, sample_weight needs a value for each row.")
+    return _Parts([data], [data.shape[0]])
+
+
+def _select_together(given: list[Any]) -> list[_Parts] | None:
+    """Where all are columns of one frame, read them as one, and so only the columns in use."""
+    frames = [_selected_from(data) for data in given]
+    if any(frame is None for frame in frames) or len({frame._name for frame in frames}) > 1:
+        return None
+    columns = [data.name if isinstance(data, dd.Series) else list(data.columns) for data in given]
+    used = pd.unique(
+        pd.Series([c for part in columns for c in (part if isinstance(part, list) else [part])])
+    )
+    pieces = dd.dask_expr.new_collection(frames[0])[list(used)].to_delayed()
+    return [
+        _Parts([_task(operator.itemgetter(part), "select", piece) for piece in pieces], None)
+        for part in columns
+    ]
+
+
+def _selected_from(data: Any) -> Any:
+    """Return the expression of the frame whose columns `data` is, or None."""
+    if not isinstance(data, dd.DataFrame | dd.Series):
+        return None
+    expression = data.expr
+    while type(expression).__name__ in ("Projection", "Drop") and expression.frame.ndim == 2:
+        expression = expression.frame
+    return expression if expression.ndim == 2 else None
+
+
+def _cut_like(parts: _Parts, counts: list[int], name: str) -> list[Any]:
+    """Return a piece for each partition of X. Pieces that were cut anew lose their index."""
+    lengths = parts.lengths or []
+    if sum(lengths) != sum(counts):
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: {sum(counts)} and "
+            f"{sum(lengths)} rows."
+        )
+    if not isinstance(parts.pieces[0], Delayed):
+        return [
+            shared(_rows(parts.pieces[0], span.start, span.stop), "rows")
+            for span in spans_of(counts)
+        ]
+    if lengths == counts:
+        return parts.pieces
+    sources, cut = spans_of(lengths), []
+    starts = [span.start for span in sources]
+    for span in spans_of(counts):
+        first = bisect.bisect_right(starts, span.start) - 1
+        stop = max(first + 1, bisect.bisect_left(starts, span.stop))
+        join = functools.partial(_join, span.start - starts[first], span.stop - starts[first])
+        cut.append(_task(join, "align", *parts.pieces[first:stop]))
+    return cut
+
+
+def _length(piece: Any) -> int:
+    return int(piece.shape[0])
+
+
+def _rows(data: Any, start: int, stop: int) -> Any:
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return _Unindexed(data.iloc[start:stop])
+    return data[start:stop]
+
+
+def _join(start: int, stop: int, *pieces: Any) -> Any:
+    containers = [as_container(piece) for piece in pieces if piece.shape[0]] or [
+        as_container(pieces[0])
+    ]
+    if isinstance(containers[0], pd.DataFrame | pd.Series):
+        return _rows(pd.concat(containers), start, stop)
+    return namespace(containers[0]).concatenate(containers)[start:stop]
+
+
+@dataclass(frozen=True)
+class _Unindexed:
+    """pandas rows that are paired with X by position, so their index is not compared."""
+
+    rows: pd.DataFrame | pd.Series
+
+
+def _read(step: Callable[..., Result], specific: Any, common: Any, X: Any, *others: Any) -> Result:
+    for name, other in zip(_NAMES[1:], others, strict=False):
+        indexed = isinstance(X, pd.DataFrame) and isinstance(other, pd.DataFrame | pd.Series)
+        if indexed and len(X) == len(other) and not X.index.equals(other.index):
+            raise ValueError(
+                f"A partition of X and the matching one of {name} have different indexes, so their "
+                f"rows may not belong together. Select both from one frame, or pass {name} as an "
+                "array to pair them by position."
+            )
+    rest = [other.rows if isinstance(other, _Unindexed) else other for other in others]
+    return step(as_partition(X, *rest), common, specific)

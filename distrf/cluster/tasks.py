@@ -1,0 +1,180 @@
+"""What workers run. Arguments and results are partitions and plain values, never a handle."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+from dask.sizeof import sizeof
+from distributed import get_worker
+from distributed.system import MEMORY_LIMIT
+
+from distrf.cluster import plugin
+from distrf.cluster.plugin import Site, TableLostError
+from distrf.engines import devices
+from distrf.engines.arena import Arena
+from distrf.engines.engine import Engine, Shard
+from distrf.engines.opening import new_arena, open_engine
+from distrf.engines.rules import LoadedTable
+from distrf.engines.stop import Stop
+from distrf.errors import FitCancelledError
+from distrf.forest.forest import Forest
+from distrf.table.adapters import Partition
+from distrf.table.arrays import HostArray, to_host
+from distrf.table.binned import Table
+from distrf.table.bins import Bins
+from distrf.table.survey import Survey
+from distrf.training import budget, steps
+from distrf.training.plan import Plan
+from distrf.training.settings import Resources
+from distrf.training.steps import Asked, Block, Expected
+
+WORKER_MEMORY_SHARE = 0.8  # of its limit, at which Dask pauses a worker by default
+
+# Does something to each of some items of a table, and returns the results by item.
+Action: TypeAlias = Callable[[Engine, LoadedTable, Any, Sequence[Any], Stop], dict[Any, Any]]
+
+
+class Probe(NamedTuple):
+    device: str
+    width: int
+    unused_gpu: str | None
+
+
+class Receipt(NamedTuple):
+    """Stands in Dask for a table that is loaded on one worker."""
+
+    key: Hashable
+    checksum: int
+    tasks_at_once: int
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: dict[Any, Any]
+    seconds: float
+    n_bytes: int
+    peak_bytes: int
+
+
+sizeof.register(Table)(lambda table: table.nbytes)
+sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
+sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
+
+
+def survey(resources: Resources, partition: Partition, asked: Asked, span: range) -> Survey:
+    with _reading_engine(resources) as engine:
+        found = steps.survey_partition(engine, partition, asked, span)
+    return replace(found, sample=replace(found.sample, features=to_host(found.sample.features)))
+
+
+def find_bins(resources: Resources, sample: HostArray, n_bins: int) -> Bins:
+    with _reading_engine(resources) as engine:
+        return engine.find_bins(sample.copy(), n_bins)
+
+
+def bin_rows(
+    resources: Resources, partition: Partition, plan: Plan, expected: Expected
+) -> list[Table]:
+    with _reading_engine(resources) as engine:
+        pieces = steps.bin_partition(engine, partition, plan, expected)
+        return [steps.export_piece(engine, piece) for piece in pieces]
+
+
+@contextlib.contextmanager
+def _reading_engine(resources: Resources) -> Iterator[Engine]:
+    """A partition is read where it lies, on whatever that worker has."""
+    device = "cpu" if resources.device == "cpu" else "auto"
+    handle = replace(resources, device=device).handle(on_worker=True)
+    arena = new_arena(handle.device, resources.max_memory, _process_limit())
+    with arena, open_engine(handle, arena) as engine:
+        yield engine
+
+
+def probe(resources: Resources, plan: Plan) -> Probe:
+    """Say what this worker trains on, or refuse before any of the table is sent to it."""
+    handle = resources.handle(on_worker=True)
+    arena = new_arena(handle.device, resources.max_memory, _process_limit())
+    with arena, open_engine(handle, arena) as engine:
+        least = functools.partial(engine.least_bytes, rules=plan.rules)
+        on_host = handle.device == "cpu"
+        budget.require_table(plan, least, arena, "the table and one tree")
+        budget.require_table(
+            plan,
+            lambda shape: budget.pieces_bytes(plan, shape) + least(shape) * on_host,
+            Arena(None, _process_limit()),
+            f"the table's pieces on worker {get_worker().address}",
+        )
+        return Probe(engine.name, handle.width, devices.unused_gpu(resources.device))
+
+
+def load_table(resources: Resources, plan: Plan, *pieces: Table) -> Receipt:
+    key, handle = get_worker().get_current_task(), resources.handle(on_worker=True)
+    site = plugin.sites[key] = Site(
+        new_arena(handle.device, resources.max_memory, _process_limit())
+    )
+    with site.held(), open_engine(handle, site.arena) as engine:
+        site.table = engine.load(pieces, plan.schema.bins, plan.sampling)
+        at_once = engine.tasks_at_once(site.table, plan.rules)
+        return Receipt(key, engine.checksum(site.table), at_once, site.arena.peak)
+
+
+@dataclass(frozen=True)
+class Order:
+    """One task's share of the work on a table."""
+
+    action: Action
+    items: tuple[Any, ...]
+    resources: Resources
+    seconds_left: float  # lets a task end by itself if its client has frozen
+
+
+def work(order: Order, receipt: Receipt, common: Any) -> Outcome:
+    site, stop = plugin.sites.get(receipt.key), plugin.stops.get(get_worker().get_current_task())
+    if stop is None:
+        raise FitCancelledError("The task was cancelled.")
+    if site is None:
+        raise TableLostError
+    started, handle = time.perf_counter(), order.resources.handle(on_worker=True)
+    with site.held(), stop.after(order.seconds_left), open_engine(handle, site.arena) as engine:
+        assert site.table is not None
+        results = order.action(engine, site.table, common, order.items, stop)
+    return Outcome(results, time.perf_counter() - started, sizeof(results), site.arena.peak)
+
+
+def grow(engine: Engine, table: LoadedTable, plan: Plan, trees: Sequence[int], stop: Stop) -> Shard:
+    shard: Shard = {}
+    for batch in steps.grow(engine, table, plan, trees, stop):
+        shard |= batch
+    return shard
+
+
+def out_of_bag(
+    engine: Engine,
+    table: LoadedTable,
+    common: tuple[Plan, Forest],
+    blocks: Sequence[Block],
+    stop: Stop,
+) -> dict[Block, tuple[HostArray, HostArray]]:
+    found = {}
+    for block in blocks:
+        stop.check()
+        found[block] = steps.out_of_bag(engine, table, *common, block)
+    return found
+
+
+def acknowledge(
+    _engine: Engine, _table: LoadedTable, _common: Any, groups: Sequence[int], _stop: Stop
+) -> dict[int, None]:
+    """Do nothing with a table, which is a way to have it loaded."""
+    return dict.fromkeys(groups)
+
+
+def _process_limit() -> int:
+    limit = get_worker().memory_manager.memory_limit
+    return min(MEMORY_LIMIT, int(limit * WORKER_MEMORY_SHARE)) if limit else MEMORY_LIMIT

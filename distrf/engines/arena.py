@@ -1,0 +1,119 @@
+"""The memory of one fit on one device."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Generic, Self, TypeVar
+
+import psutil
+from dask.utils import format_bytes
+from distributed.system import MEMORY_LIMIT
+
+from distrf.errors import MemoryLimitError
+
+Space = TypeVar("Space")
+
+
+class Arena:
+    """Counts the host memory that a fit holds, and refuses what would pass its limit.
+
+    Closing it returns everything, whether the fit succeeded, failed or was cancelled.
+    """
+
+    place = "host"
+
+    def __init__(self, limit: int | None = None, process_limit: int = MEMORY_LIMIT) -> None:
+        """`limit` is the fit's own; `process_limit` is on all that this process holds."""
+        self.limit = limit
+        self._process_limit = process_limit
+        self.peak = 0
+        self._held = 0
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, frames: TracebackType | None
+    ) -> None:
+        forget_frames(error)
+        self.close()
+
+    def close(self) -> None:
+        self._held = 0
+
+    def room(self) -> int:
+        """The bytes that may still be taken."""
+        free = self._free_bytes()
+        return free if self.limit is None else min(free, self.limit - self._used_bytes())
+
+    def require(self, n_bytes: int, purpose: str, advice: str) -> None:
+        if n_bytes > self.room():
+            raise self.refusal(n_bytes, purpose, advice)
+
+    def refusal(self, n_bytes: int, purpose: str, advice: str) -> MemoryLimitError:
+        used = self._used_bytes()
+        most = used + self._free_bytes()
+        limit = f"only {format_bytes(most)} is free"
+        if self.limit is not None and self.limit <= most:
+            limit = f"max_memory is {format_bytes(self.limit)}"
+        return MemoryLimitError(
+            f"With {purpose} the fit needs {format_bytes(used + n_bytes)} of {self.place} memory, "
+            f"but {limit}. {advice}"
+        )
+
+    def take(self, n_bytes: int) -> None:
+        with self._lock:
+            self._held += n_bytes
+            self.peak = max(self.peak, self._held)
+
+    def give_back(self, n_bytes: int) -> None:
+        self.take(-n_bytes)
+
+    def _used_bytes(self) -> int:
+        return self._held
+
+    def _free_bytes(self) -> int:
+        return free_host_bytes(self._process_limit)
+
+
+def free_host_bytes(process_limit: int = MEMORY_LIMIT) -> int:
+    """What this process can still take. By default its limit is the host's or its container's."""
+    within_limit = process_limit - psutil.Process().memory_info().rss
+    return max(0, min(int(psutil.virtual_memory().available), within_limit))
+
+
+class Spaces(Generic[Space]):
+    """At most `limit` workspaces, made on demand and shared by the calls of one `deal`."""
+
+    def __init__(self, make: Callable[[], Space], limit: int) -> None:
+        self._make = make
+        self._idle: queue.LifoQueue[Space | None] = queue.LifoQueue()
+        for _ in range(limit):
+            self._idle.put(None)
+
+    @contextlib.contextmanager
+    def borrow(self) -> Iterator[Space]:
+        space = self._idle.get()
+        try:
+            if space is None:
+                space = self._make()
+            yield space
+        finally:
+            self._idle.put(space)
+
+    def clear(self) -> None:
+        while not self._idle.empty():
+            self._idle.get()
+
+
+def forget_frames(error: BaseException | None) -> None:
+    """Drop the arrays that an exception's finished frames would keep alive as long as it lives."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

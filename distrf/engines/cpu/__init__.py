@@ -1,0 +1,1 @@
+"""The CPU engine: Numba kernels, a tree to a thread."""

@@ -1,0 +1,132 @@
+"""Placing bins on a sorted sample, and giving values their bins."""
+
+from __future__ import annotations
+
+import math
+
+from numba import types
+
+from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, writes
+from distrf.table.arrays import HostArray
+from distrf.table.bins import BIN_SLOTS, CAP_UNITS, MISSING_BIN, MOST_CAPS, WIDTH_UNITS
+
+SEARCH_ROWS = 256  # searched in step, so that their loads overlap
+
+
+@kernel(
+    (
+        writes(types.float64),
+        types.int64,
+        writes(types.int64, 2),
+        writes(types.float64),
+        writes(types.float64),
+    )
+)
+def place_bins(
+    values: HostArray, n_bins: int, scratch: HostArray, lows: HostArray, highs: HostArray
+) -> int:
+    """Fill one feature's `lows` and `highs`, and return how many bins it has.
+
+    `values` is sorted with NaN last, and is overwritten. `scratch` is (2, len(values)).
+    """
+    n_distinct = _keep_distinct(values, scratch[0])
+    if n_distinct <= n_bins:
+        for index in range(n_distinct):
+            lows[index] = highs[index] = values[index]
+        return n_distinct
+
+    counts, steps, widths = scratch[0], scratch[0, : n_distinct - 1], scratch[1, : n_distinct - 1]
+    for gap in range(len(steps)):
+        steps[gap] = counts[gap] + counts[gap + 1]
+    _measure_gaps(values[:n_distinct], widths)
+    rank_cap, width_cap = _find_cap(steps, n_bins - 1), _find_cap(widths, n_bins - 1)
+    for gap in range(len(steps)):
+        steps[gap] = _in_caps(steps[gap], rank_cap) + _in_caps(widths[gap], width_cap)
+
+    cap = _find_cap(steps, n_bins - 1)
+    position, last = cap // 2, 0
+    lows[0] = values[0]
+    for gap in range(len(steps)):
+        position += min(steps[gap], cap)
+        if position >= (last + 1) * cap:
+            highs[last], lows[last + 1] = values[gap], values[gap + 1]
+            last += 1
+    highs[last] = values[n_distinct - 1]
+    return last + 1
+
+
+@inline
+def _keep_distinct(values: HostArray, counts: HostArray) -> int:
+    kept = 0
+    for index in range(len(values)):
+        value = values[index] + 0.0  # drops a zero's sign
+        if math.isnan(value):
+            break
+        if kept == 0 or value != values[kept - 1]:
+            values[kept], counts[kept] = value, 0
+            kept += 1
+        counts[kept - 1] += 1
+    return kept
+
+
+@inline
+def _measure_gaps(values: HostArray, widths: HostArray) -> None:
+    least = values[1] if math.isinf(values[0]) else values[0]
+    greatest = values[-2] if math.isinf(values[-1]) else values[-1]
+    reach = greatest * 0.5 - least * 0.5
+    for gap in range(len(widths)):
+        width = values[gap + 1] * 0.5 - values[gap] * 0.5
+        widths[gap] = max(1, i64(width / reach * WIDTH_UNITS)) if width < reach else WIDTH_UNITS
+
+
+@inline
+def _find_cap(gaps: HostArray, n_edges: int) -> int:
+    """Return the length at which the gaps, each cut down to it, make `n_edges` such lengths."""
+    cap, n_capped = 2**62, -1
+    while True:
+        rest, over = 0, 0
+        for gap in range(len(gaps)):
+            over += gaps[gap] > cap
+            rest += 0 if gaps[gap] > cap else gaps[gap]
+        if over == n_capped:
+            return cap
+        cap, n_capped = (rest - 1) // (n_edges - over) + 1, over
+
+
+@inline
+def _in_caps(gap: int, cap: int) -> int:
+    return i64(min(float(gap) / float(cap), float(MOST_CAPS)) * CAP_UNITS) + 1
+
+
+def _assign_signature(dtype: types.Type) -> tuple[types.Type, ...]:
+    return (
+        reads(dtype, 2, "A"),
+        reads(types.float64, 2),
+        writes(types.uint8, 2, "A"),
+        writes(types.float64),
+        writes(types.int64),
+    )
+
+
+@kernel(_assign_signature(types.float32), _assign_signature(types.float64))
+def assign_bins(
+    values: HostArray, edges: HostArray, bins: HostArray, held: HostArray, found: HostArray
+) -> None:
+    """Bin (n_rows, n_features) values. `held` and `found` are scratch for SEARCH_ROWS rows."""
+    for start in range(0, len(values), SEARCH_ROWS):
+        n_rows = min(SEARCH_ROWS, len(values) - start)
+        for feature in range(values.shape[1]):
+            feature_edges = edges[feature]
+            for row in range(n_rows):
+                held[row], found[row] = values[at(start + row), feature], 0
+            step = BIN_SLOTS // 2
+            while step and feature_edges[step - 1] == math.inf:
+                step >>= 1
+            while step:
+                for row in range(n_rows):
+                    found[row] += step * (feature_edges[at(found[row] + step - 1)] < held[row])
+                step >>= 1
+            for row in range(n_rows):
+                bins[at(start + row), feature] = (
+                    MISSING_BIN if math.isnan(held[row]) else found[row]
+                )

@@ -1,0 +1,201 @@
+"""Grow one tree, depth first.
+
+A node owns a range of positions in `work.rows` and `work.tags`, and its children part that range::
+
+    | 0 1 2 3 4 5 6 7 |   ->   | 0 2 3 7 | 1 4 5 6 |
+
+As nodes thin out, their rows' bins are copied to a small table of their own, so that reading a
+column keeps hitting the cache.
+"""
+
+from __future__ import annotations
+
+from numba import types
+
+from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, writes
+from distrf.engines.cpu.drawing import mix
+from distrf.engines.cpu.gains import NO_GAIN
+from distrf.engines.cpu.records import (
+    DATA,
+    LIMITS,
+    LOW_HALF,
+    REPACK_BELOW,
+    SEARCH,
+    WORK,
+    Data,
+    Limits,
+    Node,
+    Search,
+    Work,
+)
+from distrf.engines.cpu.splitting import Place, centre_cut, find_split, partition, sum_node
+from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, MIXED
+from distrf.table.arrays import HostArray
+from distrf.table.targets import SHARE_ONE
+
+CACHED_BYTES = 1 << 18  # a table of this size is not worth repacking
+WHOLE_TABLE = -1
+
+
+@kernel((reads(types.uint32), reads(types.int32, 2), types.int64, types.int64, WORK))
+def plant(counts: HostArray, targets: HostArray, first: int, n_in_bag: int, work: Work) -> int:
+    """Add the drawn rows, from `first` on, to the root's `n_in_bag`; return the new number."""
+    for index in range(len(counts)):
+        row = first + index
+        target = row if targets.shape[1] > 1 else targets[at(row), 0]
+        work.rows[at(n_in_bag)] = row
+        work.tags[at(n_in_bag)] = i64(counts[index]) << 32 | target
+        n_in_bag += counts[index] > 0
+    return n_in_bag
+
+
+@kernel((DATA, LIMITS, SEARCH, WORK, types.int64, types.uint64, reads(types.uint8)))
+def grow_tree(
+    data: Data,
+    limits: Limits,
+    search: Search,
+    work: Work,
+    n_in_bag: int,
+    root_key: int,
+    stop: HostArray,
+) -> tuple[int, int]:
+    """Fill `work.nodes`, `ranks` and `mixed`; return the numbers of nodes and of mixed leaves.
+
+    Once `stop[0]` is set it returns early, with a tree that must not be used.
+    """
+    for feature in range(len(work.constant_until)):
+        work.constant_until[feature] = 0
+    _push(work.frames[0], (0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets)))
+    n_frames, n_nodes, n_ranked, n_mixed = 1, 1, 0, 0
+    while n_frames and not stop[0]:
+        n_frames -= 1
+        start, end, index, depth, key, offset, height = _pop(work.frames[at(n_frames)])
+        if index and index % 2 == 0:  # a right child: every split left of its parent is done
+            work.ranks[at(index // 2 - 1)] = n_ranked
+            n_ranked += 1
+        rows, tags = work.rows[at(start) : at(end)], work.tags[at(start) : at(end)]
+        node = sum_node(rows, tags, data, limits, search)
+
+        if _may_split(node, depth, limits):
+            place = _place(offset, height, key, end, data, work)
+            if _worth_repacking(len(rows), height, limits, work):
+                offset, height = _repack(rows, place, offset, work), len(rows)
+                place = _place(offset, height, key, end, data, work)
+            split = find_split(node, place, data, limits, search, work)
+            enough = limits.min_gain == 0 or split.gain >= limits.min_gain * float(node.weight)
+            if split.gain > NO_GAIN and enough:
+                column = place.cells[at(split.feature * height) :]
+                n_left, left_weight = partition(column, node, split, work)
+                left_is_larger = 2 * left_weight >= node.weight
+                missing_left = split.missing_left if split.saw_missing else left_is_larger
+                test = split.feature << FEATURE_SHIFT | MISSING_LEFT * missing_left
+                work.nodes[at(index), 0] = test | centre_cut(split, data)
+                work.nodes[at(index), 1] = n_nodes
+                middle, depth = start + n_left, depth + 1
+                right = (middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height)
+                left = (start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height)
+                _push(work.frames[at(n_frames)], right)
+                _push(work.frames[at(n_frames + 1)], left)
+                n_frames, n_nodes = n_frames + 2, n_nodes + 2
+                continue
+
+        payload = _payload(node, data, limits, search)
+        if payload == MIXED and limits.width:
+            work.mixed[at(n_mixed), 0], work.mixed[at(n_mixed), 1] = start, end
+            payload, n_mixed = MIXED | n_mixed, n_mixed + 1
+        work.nodes[at(index), 0], work.nodes[at(index), 1] = node.weight, LEAF | payload
+    return n_nodes, n_mixed
+
+
+@inline
+def _push(frame: HostArray, fields: tuple[int, int, int, int, int, int, int]) -> None:
+    frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6] = fields
+
+
+@inline
+def _pop(frame: HostArray) -> tuple[int, int, int, int, int, int, int]:
+    return frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6]
+
+
+@inline
+def _may_split(node: Node, depth: int, limits: Limits) -> bool:
+    large_enough = len(node.rows) >= limits.min_split_rows
+    heavy_enough = node.weight >= 2 * limits.min_leaf_weight
+    return (node.n_present > 1) & (depth < limits.max_depth) & large_enough & heavy_enough
+
+
+@inline
+def _place(offset: int, height: int, key: int, end: int, data: Data, work: Work) -> Place:
+    cells = data.cells if offset == WHOLE_TABLE else work.packed_cells[at(offset) :]
+    return Place(cells, height, key, end)
+
+
+@inline
+def _worth_repacking(n_rows: int, height: int, limits: Limits, work: Work) -> bool:
+    uncached = height * len(work.constant_until) > CACHED_BYTES
+    return limits.repack and uncached and n_rows * REPACK_BELOW < height
+
+
+@inline
+def _repack(rows: HostArray, place: Place, offset: int, work: Work) -> int:
+    """Copy the rows' bins to just above their table, and return the copy's offset."""
+    height, n_features = place.height, len(work.constant_until)
+    packed_offset = 0 if offset == WHOLE_TABLE else offset + height * n_features
+    for feature in range(n_features):
+        if place.end > work.constant_until[feature]:
+            column = place.cells[at(feature * height) :]
+            packed = work.packed_cells[at(packed_offset + feature * len(rows)) :]
+            for index in range(len(rows)):
+                packed[index] = column[rows[index]]
+    for index in range(len(rows)):
+        rows[index] = index
+    return packed_offset
+
+
+@inline
+def rounded_mean(total: int, weight: int) -> int:
+    return i64(at(total + (weight >> 1)) // at(weight))
+
+
+@inline
+def _payload(node: Node, data: Data, limits: Limits, search: Search) -> int:
+    if len(data.n_classes) > 1:
+        return MIXED
+    if node.n_present == 1:
+        return (node.tags[0] & LOW_HALF) * limits.share_unit
+    if limits.width:
+        return MIXED
+    total = search.class_totals[1] if data.n_classes[0] else node.total
+    return rounded_mean(total * limits.share_unit, node.weight)
+
+
+@kernel((WORK, writes(types.uint32, 2)))
+def number_nodes(work: Work, nodes: HostArray) -> None:
+    """Copy the grown nodes to their places by split position."""
+    for grown in range(len(nodes)):
+        index = 2 * i64(work.ranks[(grown - 1) // 2]) + 2 - grown % 2 if grown else 0
+        link = i64(work.nodes[grown, 1])
+        nodes[index, 0] = work.nodes[grown, 0]
+        nodes[index, 1] = link if link >= LEAF else 2 * i64(work.ranks[link // 2]) + 1
+
+
+@kernel((DATA, WORK, writes(types.int64), writes(types.uint32, 2)))
+def fill_values(data: Data, work: Work, sums: HostArray, values: HostArray) -> None:
+    """Write each mixed leaf's means or class shares. `sums` is scratch for one row."""
+    n_outputs, unit = len(data.n_classes), SHARE_ONE if data.n_classes[0] else 1
+    for leaf in range(len(values)):
+        weight = 0
+        for column in range(len(sums)):
+            sums[column] = 0
+        for position in range(i64(work.mixed[leaf, 0]), i64(work.mixed[leaf, 1])):
+            count, held = work.tags[position] >> 32, work.tags[position] & LOW_HALF
+            weight, first = weight + count, 0
+            for output in range(n_outputs):
+                target = data.targets[held, output] if n_outputs > 1 else held
+                if data.n_classes[output]:
+                    sums[first + target] += count
+                    first += data.n_classes[output]
+                else:
+                    sums[output] += count * target
+        for column in range(len(sums)):
+            values[leaf, column] = rounded_mean(sums[column] * unit, weight) if sums[column] else 0

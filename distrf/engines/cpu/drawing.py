@@ -1,0 +1,116 @@
+"""Everything random, as hashes: rows' counts, nodes' candidates, and the table's checksum."""
+
+from __future__ import annotations
+
+from numba import types
+
+from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, u64, writes
+from distrf.engines.rules import SHUFFLE_FACTORS
+from distrf.table.arrays import HostArray
+from distrf.table.rows import MIX_FIRST, MIX_SECOND, MIX_STEP
+from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
+
+_STEP, _FIRST, _SECOND = u64(MIX_STEP), u64(MIX_FIRST), u64(MIX_SECOND)
+
+
+@inline
+def mix(key: int, value: int) -> int:
+    z = u64(key) + (u64(value) + u64(1)) * _STEP
+    z = (z ^ z >> u64(30)) * _FIRST
+    z = (z ^ z >> u64(27)) * _SECOND
+    return z ^ z >> u64(31)
+
+
+@inline
+def upper_half(hashed: int) -> int:
+    return i64(u64(hashed) >> u64(32))
+
+
+@inline
+def below(hashed: int, limit: int) -> int:
+    """Return a number in [0, limit)."""
+    return upper_half(hashed) * limit >> 32
+
+
+@inline
+def _unit_draw(hashed: int) -> int:
+    count = 0
+    for limit in UNIT_DRAW_LIMITS:
+        count += upper_half(hashed) >= limit
+    return count
+
+
+@inline
+def poisson_count(key: int, row: int, rate: int) -> int:
+    """A unit draw for each whole unit of the rate, and one more, thinned, for its fraction."""
+    hashed, count = mix(key, row), 0
+    for _ in range(upper_half(rate)):
+        count += _unit_draw(hashed)
+        hashed = mix(hashed, 0)
+    fraction = i64(rate) & (RATE_ONE - 1)
+    if fraction:
+        for point in range(_unit_draw(hashed)):
+            count += upper_half(mix(hashed, 1 + point)) < fraction
+    return count
+
+
+@inline
+def rate_of(rates: HostArray, row: int) -> int:
+    return rates[at(row if len(rates) > 1 else 0)]
+
+
+@inline
+def candidate(key: int, index: int, n_features: int, bits: int) -> int:
+    """Return element `index` of the key's permutation of the features.
+
+    Each round is a bijection of `bits`-bit numbers. Repeating them until the result is a feature
+    gives a bijection of the features, and the final turn makes every one equally likely.
+    """
+    mask, shift, value = (1 << bits) - 1, (bits + 1) >> 1, index
+    while True:
+        salts = i64(key)
+        for factor in SHUFFLE_FACTORS:
+            value = ((value + salts) & mask) * factor & mask
+            value ^= value >> shift
+            salts >>= 10
+        if value < n_features:
+            break
+    value += below(key, n_features)
+    return value - n_features if value >= n_features else value
+
+
+@kernel((types.uint64, reads(types.uint64), types.boolean, types.int64, writes(types.uint32)))
+def draw_counts(key: int, rates: HostArray, poisson: bool, first: int, counts: HostArray) -> None:
+    """Fill `counts` for the rows from `first` on."""
+    if poisson and len(rates) == 1 and rates[0] == RATE_ONE:  # the usual case, which vectorises
+        for index in range(len(counts)):
+            counts[index] = _unit_draw(mix(key, first + index))
+        return
+    for index in range(len(counts)):
+        rate = rate_of(rates, first + index)
+        counts[index] = poisson_count(key, first + index, rate) if poisson else upper_half(rate)
+
+
+@kernel(
+    (
+        reads(types.uint8, 2),
+        reads(types.int32, 2),
+        reads(types.uint64),
+        types.int64,
+        writes(types.uint64),
+    )
+)
+def hash_rows(
+    columns: HostArray, targets: HostArray, rates: HostArray, first: int, hashes: HostArray
+) -> None:
+    """Hash the rows from `first` on. `columns` is (n_features, n_rows)."""
+    for index in range(len(hashes)):
+        hashes[index] = rate_of(rates, first + index)
+        for output in range(targets.shape[1]):
+            hashes[index] = mix(hashes[index], targets[first + index, output])
+    for feature in range(len(columns)):
+        factor, column = mix(0, feature), columns[feature, first:]
+        for index in range(len(hashes)):
+            hashes[index] += factor * u64(column[index])
+    for index in range(len(hashes)):
+        hashes[index] = mix(hashes[index], first + index)

@@ -1,0 +1,171 @@
+"""The engine interface on CPU threads."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Sequence
+
+import numpy as np
+
+from distrf.engines.arena import Arena
+from distrf.engines.cpu import binning, drawing, growing, predicting
+from distrf.engines.cpu.compiling import frozen
+from distrf.engines.engine import Engine, OutOfBag, Shard
+from distrf.engines.extremes import host_extremes
+from distrf.engines.handle import Handle
+from distrf.engines.rules import LoadedTable, Rules, Shape
+from distrf.engines.stop import Stop
+from distrf.forest.forest import Forest
+from distrf.forest.trees import Packed, Tree
+from distrf.table.arrays import Array, HostArray, to_host
+from distrf.table.binned import Table
+from distrf.table.bins import BIN_SLOTS, Bins
+from distrf.table.layout import Tile
+from distrf.table.weights import Sampling, find_rates
+
+TASK_CELLS = 1 << 20  # of binning or hashing: a few milliseconds
+TASK_VISITS = 1 << 15  # rows times trees below which another thread is not worth waking
+PREDICT_ROWS = 1 << 16  # go through one tree while it is in cache
+
+
+class CpuEngine(Engine):
+    """Its tables are column-major."""
+
+    arena: Arena
+
+    def __init__(self, handle: Handle, arena: Arena) -> None:
+        self.handle, self.arena = handle, arena
+
+    @property
+    def name(self) -> str:
+        return "cpu"
+
+    def __enter__(self) -> CpuEngine:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def adopt(self, array: Array) -> HostArray:
+        return to_host(array)
+
+    def export(self, array: Array) -> HostArray:
+        return array
+
+    def extremes(self, values: Array) -> HostArray:
+        return host_extremes(to_host(values), self.handle)
+
+    def find_bins(self, sample: Array, n_bins: int) -> Bins:
+        sample = to_host(sample)
+        n_features, n_values = sample.shape
+        lows, highs = np.full((2, n_features, BIN_SLOTS), np.inf)
+        counts = np.empty(n_features, np.int32)
+
+        def place(_lane: int, features: slice) -> None:
+            sample[features].sort(axis=1)
+            scratch = np.empty((2, n_values), np.int64)
+            for f in range(features.start, features.stop):
+                counts[f] = binning.place_bins(sample[f], n_bins, scratch, lows[f], highs[f])
+
+        self.handle.map(place, _runs(n_features, TASK_CELLS // 8 // n_values))
+        return Bins(lows, highs, counts)
+
+    def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> HostArray:
+        bins = np.empty((n_rows, len(edges)), np.uint8, order="F")
+        for tile in tiles:
+            self._assign(to_host(tile.values), edges[tile.columns], bins[tile.rows, tile.columns])
+        return bins
+
+    def _assign(self, values: HostArray, edges: HostArray, bins: HostArray) -> None:
+        def assign(_lane: int, rows: slice) -> None:
+            held, found = np.empty(binning.SEARCH_ROWS), np.empty(binning.SEARCH_ROWS, np.int64)
+            binning.assign_bins(values[rows], edges, bins[rows], held, found)
+
+        self.handle.map(assign, _runs(len(values), TASK_CELLS // len(edges)))
+
+    def least_bytes(self, shape: Shape, rules: Rules) -> int:
+        row_bytes = shape.n_features + 4 * rules.n_outputs + 8 * shape.weighted
+        return shape.n_rows * row_bytes + growing.scratch_bytes(shape, rules)
+
+    def tasks_at_once(self, table: LoadedTable, rules: Rules) -> int:
+        each = self.handle.width * growing.scratch_bytes(table.shape, rules)
+        return max(1, self.arena.room() // each)
+
+    def load(self, pieces: Sequence[Table], bins: Bins, sampling: Sampling) -> LoadedTable:
+        cells = _join([piece.bins for piece in pieces], "F")
+        targets = _join([piece.targets for piece in pieces], "C")
+        weighted = [piece.weights for piece in pieces if piece.weights is not None]
+        rates = find_rates(targets, _join(weighted, "C") if weighted else None, sampling)
+        table = LoadedTable(cells, targets, rates, bins)
+        self.arena.take(table.nbytes)
+        return table
+
+    def unload(self, table: LoadedTable) -> None:
+        self.arena.give_back(table.nbytes)
+
+    def checksum(self, table: LoadedTable) -> int:
+        def add(_lane: int, rows: slice) -> int:
+            hashes = np.empty(rows.stop - rows.start, np.uint64)
+            drawing.hash_rows(table.bins.T, table.targets, table.rates.values, rows.start, hashes)
+            return int(hashes.sum())
+
+        return sum(self.handle.map(add, _runs(len(table.bins), growing.DRAW_ROWS))) % 2**64
+
+    def grow(
+        self, table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop
+    ) -> Generator[Shard, None, None]:
+        return growing.grow(table, rules, trees, stop, self.handle, self.arena)
+
+    def draw_counts(self, table: LoadedTable, key: int) -> HostArray:
+        return growing.all_counts(table, key)
+
+    def leaves(self, bins: Array, trees: Forest | Tree) -> HostArray:
+        flat = _flatten(trees.packed if isinstance(trees, Forest) else Packed.of([trees]))
+        leaves = np.empty((len(bins), len(flat.node_starts) - 1), np.int32)
+
+        def find(_lane: int, rows: slice) -> None:
+            predicting.find_leaves(bins[rows], flat, predicting.new_scratch(), leaves[rows])
+
+        self.handle.map(find, self._row_runs(*leaves.shape))
+        return leaves
+
+    def leaf_sums(
+        self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
+    ) -> tuple[HostArray, HostArray | int]:
+        flat = _flatten(forest.packed)
+        bag = predicting.EVERY_TREE
+        if out_of_bag is not None:
+            arrays = frozen(out_of_bag.rates, out_of_bag.draw_keys, out_of_bag.saw_table)
+            bag = predicting.Bag(out_of_bag.first_row, *arrays)
+        sums = np.zeros((len(bins), max(forest.width, 1)), np.int64)
+        votes = np.zeros((len(bins) if out_of_bag else 0, 1), np.int64)
+
+        def add(_lane: int, rows: slice) -> None:
+            own_bag = bag._replace(first_row=bag.first_row + rows.start)
+            scratch = predicting.new_scratch()
+            predicting.add_leaves(bins[rows], flat, own_bag, scratch, sums[rows], votes[rows])
+
+        self.handle.map(add, self._row_runs(len(bins), forest.n_trees))
+        return sums, votes if out_of_bag else forest.n_trees
+
+    def _row_runs(self, n_rows: int, n_trees: int) -> list[slice]:
+        share = max(-(-n_rows // self.handle.width), TASK_VISITS // n_trees)
+        return _runs(n_rows, min(share, PREDICT_ROWS))
+
+
+def _runs(length: int, step: int) -> list[slice]:
+    step = max(step, 1)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def _join(parts: Sequence[Array], order: str) -> HostArray:
+    """Concatenate in a memory order. A lone part that has it already is not copied."""
+    parts = [to_host(part) for part in parts]
+    if len(parts) == 1:
+        return np.require(parts[0], requirements=order)
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    return np.concatenate(parts, out=np.empty(shape, parts[0].dtype, "F" if order == "F" else "C"))
+
+
+def _flatten(packed: Packed) -> predicting.Trees:
+    nodes = packed.nodes.reshape(-1)
+    return predicting.Trees(*frozen(nodes, packed.node_starts, packed.values, packed.value_starts))

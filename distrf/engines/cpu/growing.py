@@ -1,0 +1,159 @@
+"""Drive the builder: scratch space, a tree's draw, and its finished arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distrf.engines.arena import Arena, Spaces
+from distrf.engines.cpu import builder, drawing
+from distrf.engines.cpu.compiling import frozen
+from distrf.engines.cpu.records import (
+    REPACK_BELOW,
+    Arrays,
+    Data,
+    Limits,
+    Search,
+    Work,
+    allocate,
+    search_arrays,
+    work_arrays,
+)
+from distrf.engines.engine import TREE_ADVICE, Shard
+from distrf.engines.handle import Handle
+from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_bits
+from distrf.engines.stop import Stop
+from distrf.forest.trees import Tree
+from distrf.table.arrays import HostArray
+from distrf.table.targets import SHARE_ONE
+from distrf.table.weights import BALANCING_BYTES, balance_counts
+
+DRAW_ROWS = 1 << 16  # counted at a time, so that the counts stay in cache
+WIDE = 16  # with more features than this to a candidate, repacking copies more than it saves
+
+
+class Scratch(NamedTuple):
+    search: Search
+    work: Work
+
+
+def grow(
+    table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop, handle: Handle, arena: Arena
+) -> Generator[Shard, None, None]:
+    """Grow a tree on each of the handle's threads, or on as many as there is memory for."""
+    grower = Grower(table, rules)
+    each = scratch_bytes(table.shape, rules)
+    arena.require(each, "one tree's scratch space", TREE_ADVICE)
+    at_once = max(1, min(handle.width, len(trees), arena.room() // each))
+    spaces = Spaces(lambda: _new_scratch(table.shape, rules), at_once)
+
+    def grow_one(_lane: int, tree: int, stop: Stop) -> Shard:
+        with spaces.borrow() as scratch:
+            return {tree: grower.grow(tree, scratch, stop)}
+
+    arena.take(at_once * each)
+    try:
+        yield from handle.deal(grow_one, trees, stop)
+    finally:
+        spaces.clear()
+        arena.give_back(at_once * each)
+
+
+def scratch_bytes(shape: Shape, rules: Rules) -> int:
+    search, work = _scratch_arrays(shape, rules)
+    del work["frames"]  # sized for a tree as deep as it has rows, and so hardly touched
+    arrays = (search | work).values()
+    total = sum(int(np.prod(size)) * np.dtype(dtype).itemsize for size, dtype in arrays)
+    return total + BALANCING_BYTES * shape.n_rows * rules.balance_draws
+
+
+def _new_scratch(shape: Shape, rules: Rules) -> Scratch:
+    search, work = _scratch_arrays(shape, rules)
+    return Scratch(Search(**allocate(search, np.zeros)), Work(**allocate(work, np.empty)))
+
+
+def _scratch_arrays(shape: Shape, rules: Rules) -> tuple[Arrays, Arrays]:
+    packed_rows = min(shape.n_rows, shape.most_rows * REPACK_BELOW) * _repacks(shape, rules)
+    return (
+        search_arrays(shape.most_rows, max((2, *rules.n_classes))),
+        work_arrays(shape.most_rows, shape.n_features, rules.max_depth, packed_rows),
+    )
+
+
+def _repacks(shape: Shape, rules: Rules) -> bool:
+    return shape.n_features <= WIDE * rules.max_features
+
+
+def all_counts(table: LoadedTable, key: int) -> HostArray:
+    counts = np.empty(len(table.bins), np.uint32)
+    drawing.draw_counts(np.uint64(key), table.rates.values, table.rates.poisson, 0, counts)
+    return counts
+
+
+class Grower:
+    def __init__(self, table: LoadedTable, rules: Rules) -> None:
+        self.table, self.rules = table, rules
+        as_values = rules.two_class_gini or not rules.n_classes
+        n_classes = [0] * rules.n_outputs if as_values else rules.n_classes
+        bins = table.feature_bins
+        cells, planes = table.bins.T.reshape(-1), np.array(n_classes)
+        self.data = Data(*frozen(cells, table.targets, planes, bins.lows, bins.highs, bins.edges))
+
+    def grow(self, tree: int, scratch: Scratch, stop: Stop) -> Tree:
+        search, work = scratch
+        redraws = 0
+        while not (drawn := self._plant(self.rules.draw_keys(tree, redraws)[0], work, stop))[0]:
+            redraws += 1
+        n_in_bag, weight = drawn
+        root_key = self.rules.root_keys(tree)[0]
+        n_nodes, n_mixed = builder.grow_tree(
+            self.data, self._limits(weight), search, work, n_in_bag, root_key, stop.flag
+        )
+        stop.check()
+        nodes = np.empty((n_nodes, 2), np.uint32)
+        builder.number_nodes(work, nodes)
+        values = np.empty((n_mixed, self.rules.width), np.uint32)
+        if n_mixed:
+            builder.fill_values(self.data, work, np.empty(self.rules.width, np.int64), values)
+        return Tree(nodes, values, redraws)
+
+    def _plant(self, key: int, work: Work, stop: Stop) -> tuple[int, int]:
+        """Draw the root's rows, and return their number and weight."""
+        n_in_bag, weight = 0, 0
+        for first, counts in self._draw(key):
+            stop.check()
+            self.table.rates.check_in_bag(n_in_bag + int(np.count_nonzero(counts)))
+            n_in_bag = builder.plant(counts, self.table.targets, first, n_in_bag, work)
+            weight += int(counts.sum())
+        return n_in_bag, weight
+
+    def _draw(self, key: int) -> Generator[tuple[int, HostArray], None, None]:
+        table = self.table
+        if self.rules.balance_draws:
+            yield 0, balance_counts(all_counts(table, key), table.targets)
+            return
+        for first in range(0, len(table.bins), DRAW_ROWS):
+            counts = np.empty(min(DRAW_ROWS, len(table.bins) - first), np.uint32)
+            drawing.draw_counts(
+                np.uint64(key), table.rates.values, table.rates.poisson, first, counts
+            )
+            yield first, counts
+
+    def _limits(self, weight: int) -> Limits:
+        rules = self.rules
+        return Limits(
+            criterion=int(Criterion.SQUARED_ERROR if rules.two_class_gini else rules.criterion),
+            max_features=rules.max_features,
+            shuffle_bits=shuffle_bits(self.table.bins.shape[1]),
+            max_depth=rules.max_depth,
+            min_split_rows=rules.min_split_rows,
+            min_leaf_rows=rules.min_leaf_rows,
+            min_leaf_weight=rules.min_leaf_weight(weight),
+            min_gain=rules.min_gain * weight,
+            random_cuts=rules.random_cuts,
+            share_unit=SHARE_ONE if rules.n_classes and not rules.width else 1,
+            width=rules.width,
+            repack=_repacks(self.table.shape, rules),
+        )

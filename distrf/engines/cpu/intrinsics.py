@@ -1,0 +1,43 @@
+"""Machine operations that Numba does not spell."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+
+@intrinsic
+def take_flags(_typing: Any, flags: Any, start: Any) -> Any:
+    """Return a bit for each nonzero byte of `flags[start : start + 64]`, and clear the bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+        zeros = ir.Constant(vector, None)
+        nonzero = builder.icmp_unsigned("!=", builder.load(address, align=1), zeros)
+        builder.store(zeros, address, align=1)
+        return builder.bitcast(nonzero, ir.IntType(64))
+
+    return types.int64(flags, types.int64), generate
+
+
+@intrinsic
+def lowest_bit(_typing: Any, bits: Any) -> Any:
+    """The index of the lowest set bit, or 64."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def count_bits(_typing: Any, bits: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate

@@ -1,0 +1,97 @@
+"""`max_leaf_nodes`: keep a tree's splits best first, ties by key."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import types
+
+from distrf.engines.cpu.compiling import inline, kernel, reads, writes
+from distrf.engines.cpu.drawing import mix
+from distrf.engines.cpu.subtrees import Statistic, sum_subtrees
+from distrf.forest.trees import LEAF, MIXED, Tree
+from distrf.table.arrays import HostArray
+from distrf.table.targets import SHARE_ONE
+
+
+def prune(tree: Tree, max_leaves: int, root_key: int, statistic: Statistic) -> Tree:
+    n_nodes = len(tree.nodes)
+    if n_nodes < 2 * max_leaves:
+        return tree
+    keys, kept = np.full(n_nodes, root_key, np.uint64), np.empty(max_leaves - 1, np.int64)
+    decreases = sum_subtrees(tree, statistic).decreases
+    _best_first(tree.nodes, decreases, keys, np.empty(max_leaves + 1, np.int64), kept)
+
+    # A split's link already orders it from the left, so the kept pairs only close ranks.
+    links = np.sort(tree.nodes[kept, 1]).astype(np.int64)
+    survivors = np.concatenate([[0], np.column_stack([links, links + 1]).ravel()])
+    nodes, splits = tree.nodes[survivors], np.isin(survivors, kept)
+    nodes[splits, 1] = 2 * np.searchsorted(links, nodes[splits, 1]) + 1
+    leaves = np.flatnonzero(~splits)  # in order of index, which is from left to right
+    sums = sum_subtrees(tree, statistic, survivors[leaves]).sums
+    payloads, values = _describe_leaves(sums, statistic, tree.values.shape[1])
+    nodes[leaves] = np.column_stack([sums[:, 0], LEAF + payloads])
+    return Tree(nodes, values, tree.redraws)
+
+
+def _describe_leaves(
+    sums: HostArray, statistic: Statistic, width: int
+) -> tuple[HostArray, HostArray]:
+    weights, unit = sums[:, :1], SHARE_ONE if statistic.n_classes else 1
+    means = (sums[:, 1:] * unit + weights // 2) // weights
+    if width == 0:
+        return means[:, -1], np.empty((0, 0), np.uint32)
+    mixed = (np.count_nonzero(sums[:, 1:], axis=1) > 1) | (statistic.n_outputs > 1)
+    payloads = np.where(mixed, MIXED + np.cumsum(mixed) - 1, means.argmax(axis=1))
+    return payloads, means[mixed].astype(np.uint32)
+
+
+@kernel(
+    (
+        reads(types.uint32, 2),
+        reads(types.float64),
+        writes(types.uint64),
+        writes(types.int64),
+        writes(types.int64),
+    )
+)
+def _best_first(
+    nodes: HostArray, decreases: HostArray, keys: HostArray, heap: HostArray, kept: HostArray
+) -> None:
+    """Fill `kept` with splits. `heap` holds those whose parents are kept, the best at its top."""
+    heap[0], size = 0, 1
+    for index in range(len(kept)):
+        node = kept[index] = heap[0]
+        size -= 1
+        _sink(heap, size, heap[size], decreases, keys)
+        for side in range(2):
+            child = nodes[node, 1] + side
+            if nodes[child, 1] < LEAF:
+                keys[child] = mix(keys[node], side)
+                _rise(heap, size, child, decreases, keys)
+                size += 1
+
+
+@inline
+def _precedes(first: int, second: int, decreases: HostArray, keys: HostArray) -> bool:
+    if decreases[first] != decreases[second]:
+        return decreases[first] > decreases[second]
+    return keys[first] < keys[second]
+
+
+@inline
+def _rise(heap: HostArray, hole: int, node: int, decreases: HostArray, keys: HostArray) -> None:
+    while hole and _precedes(node, heap[(hole - 1) // 2], decreases, keys):
+        heap[hole], hole = heap[(hole - 1) // 2], (hole - 1) // 2
+    heap[hole] = node
+
+
+@inline
+def _sink(heap: HostArray, size: int, node: int, decreases: HostArray, keys: HostArray) -> None:
+    hole = 0
+    while 2 * hole + 1 < size:
+        child = 2 * hole + 1
+        child += child + 1 < size and _precedes(heap[child + 1], heap[child], decreases, keys)
+        if not _precedes(heap[child], node, decreases, keys):
+            break
+        heap[hole], hole = heap[child], child
+    heap[hole] = node

@@ -1,0 +1,143 @@
+"""What the builder's functions pass to one another.
+
+An in-bag row is an index into its node's table, and a *tag*: count << 32 | target. With several
+outputs the tag holds the row's number in place of a target.
+
+A *tally* is weight << 32 | distinct rows, so that one addition keeps both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numba
+import numpy as np
+from numba import types
+
+from distrf.engines.cpu.compiling import reads
+from distrf.table.arrays import HostArray
+from distrf.table.bins import BIN_SLOTS
+
+LOW_HALF = 2**32 - 1
+REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
+FRAME_FIELDS = 7
+
+
+class Data(NamedTuple):
+    cells: HostArray  # the bins, a feature after another
+    targets: HostArray  # (n_rows, n_outputs)
+    n_classes: HostArray  # of each output; 0 where targets are summed as values
+    lows: HostArray
+    highs: HostArray
+    edges: HostArray
+
+
+class Limits(NamedTuple):
+    """One tree's rules, in the types that Numba takes."""
+
+    criterion: int
+    max_features: int
+    shuffle_bits: int
+    max_depth: int
+    min_split_rows: int
+    min_leaf_rows: int
+    min_leaf_weight: int
+    min_gain: float  # of a split, over its node's weight
+    random_cuts: bool
+    share_unit: int  # what a target of 1 becomes in a leaf
+    width: int
+    repack: bool
+
+
+class Search(NamedTuple):
+    """Scratch for scanning one candidate. The first five are all zero between candidates."""
+
+    seen: HostArray  # nonzero for an occupied bin
+    tallies: HostArray  # by bin
+    sums: HostArray  # by bin
+    class_weights: HostArray  # (bins, classes)
+    last_rows: HostArray  # by bin: 1 + the last row that fell in it
+    earlier_rows: HostArray  # by row: 1 + the row before it in its bin
+    occupied: HostArray  # the occupied bins, ascending
+    gains: HostArray  # (occupied bins, 2): missing left, missing right
+    class_totals: HostArray
+    class_lefts: HostArray
+    present: HostArray  # the classes that the node has
+
+
+class Work(NamedTuple):
+    """Scratch for one tree."""
+
+    rows: HostArray
+    tags: HostArray
+    spare_rows: HostArray
+    spare_tags: HostArray
+    frames: HostArray  # the stack of nodes to grow
+    constant_until: HostArray  # a feature is constant in any later node that ends by this position
+    packed_cells: HostArray  # the stack of repacked tables
+    nodes: HostArray  # in the order grown
+    ranks: HostArray  # of each split from the left, by the order grown
+    mixed: HostArray  # (start, end) of each leaf that needs a row of values
+
+
+class Node(NamedTuple):
+    """A node's rows, summed for one output."""
+
+    rows: HostArray
+    tags: HostArray
+    weight: int
+    total: int  # of count times target, or of the classes' concentration
+    n_present: int  # classes; for values, 1 if all are equal and otherwise 2
+
+
+Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  # shapes and dtypes
+
+
+def search_arrays(n_rows: int, n_classes: int) -> Arrays:
+    return {
+        "seen": (BIN_SLOTS, np.uint8),
+        "tallies": (BIN_SLOTS, np.int64),
+        "sums": (BIN_SLOTS, np.int64),
+        "class_weights": ((BIN_SLOTS, n_classes), np.int32),
+        "last_rows": (BIN_SLOTS, np.uint32),
+        "earlier_rows": (min(n_rows, BIN_SLOTS * n_classes), np.uint32),
+        "occupied": (BIN_SLOTS + 8, np.uint8),
+        "gains": ((BIN_SLOTS, 2), np.float64),
+        "class_totals": (n_classes, np.int64),
+        "class_lefts": (n_classes, np.int64),
+        "present": (n_classes + 1, np.uint32),
+    }
+
+
+def work_arrays(n_rows: int, n_features: int, max_depth: int, packed_rows: int) -> Arrays:
+    """Sized for the worst case. Pages that a tree never reaches cost nothing."""
+    n_leaves = min(n_rows, 1 << min(max_depth, 31))
+    return {
+        "rows": (n_rows + 1, np.uint32),
+        "tags": (n_rows + 1, np.int64),
+        "spare_rows": (n_rows, np.uint32),
+        "spare_tags": (n_rows, np.int64),
+        "frames": ((min(n_rows, max_depth) + 2, FRAME_FIELDS), np.int64),
+        "constant_until": (n_features, np.int64),
+        "packed_cells": (packed_rows * n_features // (REPACK_BELOW - 1) + 1, np.uint8),
+        "nodes": ((2 * n_leaves, 2), np.uint32),
+        "ranks": (n_leaves, np.uint32),
+        "mixed": ((n_leaves, 2), np.uint32),
+    }
+
+
+def allocate(arrays: Arrays, make: Callable[..., HostArray]) -> dict[str, HostArray]:
+    return {name: make(size, dtype) for name, (size, dtype) in arrays.items()}
+
+
+SEARCH = numba.typeof(Search(**allocate(search_arrays(2, 2), np.empty)))
+WORK = numba.typeof(Work(**allocate(work_arrays(2, 2, 2, 2), np.empty)))
+DATA = types.NamedTuple(
+    [reads(types.uint8), reads(types.int32, 2), reads(types.int64), *[reads(types.float64, 2)] * 3],
+    Data,
+)
+_SCALARS = {"int": types.int64, "float": types.float64, "bool": types.boolean}
+LIMITS = types.NamedTuple(
+    [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()], Limits
+)

@@ -1,0 +1,192 @@
+"""Choose a node's split among its candidates, and part its rows."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from distrf.engines.cpu.compiling import at, helper, i64, inline
+from distrf.engines.cpu.drawing import candidate
+from distrf.engines.cpu.gains import GINI, NO_GAIN, SQUARED_ERROR
+from distrf.engines.cpu.records import LOW_HALF, Data, Limits, Node, Search, Work
+from distrf.engines.cpu.search import (
+    MISSING_GO_LEFT,
+    Cuts,
+    locate,
+    search_classes,
+    search_values,
+    sum_classes,
+    sum_values,
+)
+from distrf.table.arrays import HostArray
+from distrf.table.bins import MISSING_BIN
+
+EXACT_WEIGHT = 4096  # below this, a Gini gain is exact up to its division
+
+
+class Place(NamedTuple):
+    """Where a node is: its table, which has `height` rows to a feature, its key and its end."""
+
+    cells: HostArray
+    height: int
+    key: int
+    end: int
+
+
+class Split(NamedTuple):
+    gain: float
+    feature: int
+    last_left: int  # the last bin on the left, and
+    first_right: int  # the first on the right, between which the cut will be centred
+    missing_left: bool
+    saw_missing: bool
+
+
+@inline
+def sum_node(rows: HostArray, tags: HostArray, data: Data, limits: Limits, search: Search) -> Node:
+    if len(data.n_classes) > 1:
+        return _sum_outputs(rows, tags, data.targets)
+    if data.n_classes[0]:
+        return sum_classes(rows, tags, limits.criterion, search)
+    return sum_values(rows, tags)
+
+
+@helper
+def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
+    """Give only the weight and the purity; `_search_outputs` sums each output in turn."""
+    weight, differences = 0, 0
+    first = targets[at(tags[0] & LOW_HALF)]
+    for index in range(len(tags)):
+        weight += tags[index] >> 32
+        for output in range(len(first)):
+            differences |= targets[at(tags[index] & LOW_HALF), output] ^ first[output]
+    return Node(rows, tags, weight, 0, 2 if differences else 1)
+
+
+@inline
+def find_split(
+    node: Node, place: Place, data: Data, limits: Limits, search: Search, work: Work
+) -> Split:
+    """Try `max_features` candidates at a time until one has a valid split."""
+    best = Split(NO_GAIN, 0, 0, 0, False, False)
+    n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, data, limits)
+    stop = limits.max_features
+    for index in range(n_features):
+        if index == stop:
+            if best.gain > NO_GAIN:
+                break
+            stop += limits.max_features
+        feature = candidate(place.key, index, n_features, limits.shuffle_bits)
+        if place.end <= work.constant_until[at(feature)]:
+            continue
+        column, draw = place.cells[at(feature * place.height) :], (place.key, feature)
+        gain, cuts = _search(column, node, draw, data, limits, search, work.spare_tags)
+        if cuts.n_occupied == 1:
+            work.constant_until[at(feature)] = place.end
+        if gain > best.gain:
+            best = _describe(gain, feature, cuts, limits.random_cuts, search)
+            if gain >= unbeatable:
+                break
+    return best
+
+
+@inline
+def _unbeatable_gain(node: Node, data: Data, limits: Limits) -> float:
+    """A gain that no later candidate can pass, since ties go to the earlier one."""
+    if len(node.rows) == 2:
+        return NO_GAIN
+    if node.weight < EXACT_WEIGHT and len(data.n_classes) == 1:
+        if limits.criterion == GINI:
+            return float(node.weight * node.weight - node.total)
+        if limits.criterion == SQUARED_ERROR and limits.share_unit > 1:
+            return float(node.total * (node.weight - node.total))
+    return math.inf
+
+
+@inline
+def _search(
+    column: HostArray,
+    node: Node,
+    draw: tuple[int, int],
+    data: Data,
+    limits: Limits,
+    search: Search,
+    spare_tags: HostArray,
+) -> tuple[float, Cuts]:
+    if len(data.n_classes) > 1:
+        return _search_outputs(column, node, draw, data, limits, search, spare_tags)
+    if data.n_classes[0]:
+        return search_classes(column, node, limits, search, draw, False)
+    return search_values(column, node, limits, search, draw, False)
+
+
+@helper
+def _search_outputs(
+    column: HostArray,
+    node: Node,
+    draw: tuple[int, int],
+    data: Data,
+    limits: Limits,
+    search: Search,
+    spare_tags: HostArray,
+) -> tuple[float, Cuts]:
+    tags, found = spare_tags[: len(node.tags)], (NO_GAIN, Cuts(0, 0, 0, False, 0))
+    for output in range(len(data.n_classes)):
+        for index in range(len(tags)):
+            row = node.tags[index] & LOW_HALF
+            tags[index] = node.tags[index] - row + data.targets[at(row), output]
+        if data.n_classes[output]:
+            summed = sum_classes(node.rows, tags, limits.criterion, search)
+            found = search_classes(column, summed, limits, search, draw, output > 0)
+        else:
+            summed = sum_values(node.rows, tags)
+            found = search_values(column, summed, limits, search, draw, output > 0)
+    return found
+
+
+@inline
+def _describe(gain: float, feature: int, cuts: Cuts, random_cuts: bool, search: Search) -> Split:
+    index, side = locate(search, cuts, gain)
+    last_left, first_right = i64(search.occupied[at(index)]), i64(search.occupied[at(index + 1)])
+    if random_cuts and first_right != MISSING_BIN:
+        last_left, first_right = cuts.drawn, cuts.drawn + 1
+    return Split(gain, feature, last_left, first_right, side == MISSING_GO_LEFT, cuts.has_missing)
+
+
+@inline
+def centre_cut(split: Split, data: Data) -> int:
+    """Return the edge nearest the midpoint, by value, of the bins on either side."""
+    if split.first_right == MISSING_BIN:
+        return MISSING_BIN - 1
+    low, high = split.last_left, split.first_right - 1
+    if low == high:
+        return low
+    feature = at(split.feature)
+    middle = data.highs[feature, at(low)] * 0.5 + data.lows[feature, at(high + 1)] * 0.5
+    edges = data.edges[feature]
+    while low < high:
+        probe = (low + high) >> 1
+        passed = middle >= edges[at(probe)] * 0.5 + edges[at(probe + 1)] * 0.5
+        low, high = (probe + 1, high) if passed else (low, probe)
+    return low
+
+
+@inline
+def partition(column: HostArray, node: Node, split: Split, work: Work) -> tuple[int, int]:
+    """Put the left rows first, and return their number and weight.
+
+    It is stable, so rows stay in memory order, and has no branch to mispredict.
+    """
+    rows, tags, turn = node.rows, node.tags, i64(split.missing_left)
+    n_left, left_weight = 0, 0
+    for index in range(len(rows)):
+        row, tag = rows[index], tags[index]
+        goes_left = i64((column[row] + turn) & 0xFF <= split.last_left + turn)
+        rows[at(n_left)] = work.spare_rows[at(index - n_left)] = row
+        tags[at(n_left)] = work.spare_tags[at(index - n_left)] = tag
+        n_left += goes_left
+        left_weight += -goes_left & (tag >> 32)
+    for index in range(len(rows) - n_left):
+        rows[at(n_left + index)] = work.spare_rows[index]
+        tags[at(n_left + index)] = work.spare_tags[index]
+    return n_left, left_weight

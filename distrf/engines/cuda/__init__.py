@@ -1,0 +1,1 @@
+"""The CUDA engine: C++ kernels compiled by CuPy, many trees to a launch."""

@@ -1,0 +1,65 @@
+"""One fit's GPU memory: a pool of its own, which is emptied when the fit ends."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import cupy
+
+from distrf.engines.arena import Arena
+from distrf.engines.engine import TREE_ADVICE
+
+DRIVER_MARGIN = 256 << 20  # left free for modules and local memory, which the driver allocates
+
+
+class DeviceArena(Arena):
+    place = "GPU"
+
+    def __init__(self, limit: int | None = None) -> None:
+        super().__init__(limit)
+        self._device = cupy.cuda.Device()
+        self._rmm_bytes = _rmm_pool_bytes()
+        self._pool = cupy.cuda.MemoryPool(_rmm_allocator() if self._rmm_bytes else None)
+        if limit is not None:
+            self._pool.set_limit(min(limit, sys.maxsize))
+
+    def allocate(self, n_bytes: int) -> Any:
+        """A CuPy allocator."""
+        try:
+            pointer = self._pool.malloc(n_bytes)
+        except MemoryError:
+            raise self.refusal(n_bytes, "its next array", TREE_ADVICE) from None
+        self.peak = max(self.peak, self._pool.total_bytes())
+        return pointer
+
+    def trim(self) -> None:
+        """Give the driver back what is not in use."""
+        with self._device:
+            self._pool.free_all_blocks()
+
+    def close(self) -> None:
+        self.trim()
+
+    def _used_bytes(self) -> int:
+        return int(self._pool.used_bytes())
+
+    def _free_bytes(self) -> int:
+        outside = max(0, self._device.mem_info[0] - DRIVER_MARGIN)
+        in_rmm = max(0, self._rmm_bytes - self._pool.total_bytes())
+        return int(outside + in_rmm + self._pool.free_bytes())
+
+
+def _rmm_pool_bytes() -> int:
+    """The size of the RMM pool that dask-cuda has set up, or 0."""
+    rmm = sys.modules.get("rmm")
+    resource = rmm and rmm.mr.get_current_device_resource()
+    while resource is not None and not hasattr(resource, "pool_size"):
+        resource = getattr(resource, "upstream_mr", None)  # through logging and tracking adaptors
+    return 0 if resource is None else int(resource.pool_size())
+
+
+def _rmm_allocator() -> Any:
+    from rmm.allocators.cupy import rmm_cupy_allocator
+
+    return rmm_cupy_allocator

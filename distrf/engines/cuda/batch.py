@@ -1,0 +1,200 @@
+"""Grow one batch of trees on the current stream."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from distrf.engines.cuda import geometry, launching, sources
+from distrf.engines.cuda.launching import NULL, blocks_for
+from distrf.engines.cuda.sources import BLOCK_THREADS, TINY_THREADS, WIDE_THREADS, struct
+from distrf.engines.cuda.staging import Staging
+from distrf.engines.cuda.table import draw_counts
+from distrf.engines.cuda.workspace import ROUND_STEPS, SPILLED_BLOCKS, Workspace
+from distrf.engines.engine import Shard
+from distrf.engines.rules import LoadedTable, Rules, Shape, shuffle_bits
+from distrf.engines.stop import Stop
+from distrf.forest.trees import Tree
+from distrf.table.arrays import DeviceArray, HostArray
+from distrf.table.weights import balance_counts
+
+LATER_ROUND_STEPS = 6  # few nodes are left by then, and most steps of a long round would be empty
+
+
+class Launch(NamedTuple):
+    """A kernel of every step, for as long as the list `tier` or an earlier one has nodes."""
+
+    tier: int
+    name: str
+    blocks: int
+    threads: int
+    shared: int
+
+
+def plan_here(shape: Shape, rules: Rules) -> geometry.Plan:
+    return geometry.plan(shape, rules, launching.shared_limit(), launching.l2_bytes())
+
+
+class Grower:
+    """What all batches of one table and one set of rules have in common."""
+
+    def __init__(self, table: LoadedTable, rules: Rules) -> None:
+        self.table, self.rules = table, rules
+        self.kernels = launching.kernels(sources.growth_variant(rules))
+        self.plan = plan_here(table.shape, rules)
+        bins = table.feature_bins
+        self._bounds = {
+            name: cupy.asarray(getattr(bins, name)) for name in ("lows", "highs", "edges")
+        }
+        self._fields = {
+            "bins": table.bins,
+            "targets": table.targets,
+            "first_planes": cupy.asarray(np.cumsum([0, *rules.n_classes], dtype=np.uint32)),
+            "bin_counts": cupy.asarray(bins.counts),
+            "row_bytes": table.bins.strides[0],
+            "n_rows": len(table.bins),
+            "n_features": table.bins.shape[1],
+            "n_outputs": rules.n_outputs,
+            "max_features": rules.max_features,
+            "shuffle_bits": shuffle_bits(table.bins.shape[1]),
+            "max_depth": rules.max_depth,
+            "min_split_rows": rules.min_split_rows,
+            "min_leaf_rows": rules.min_leaf_rows,
+            "random_cuts": rules.random_cuts,
+            "width": rules.width,
+            **vars(self.plan.geometry),
+        }
+        self._launches = self._plan_launches()
+
+    def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
+        batch = struct("Batch", **self._fields, **space.batch_fields())
+        states, redraws = self._draw(batch, trees, space)
+        space.zero("steps", "n_tiny", "marks")
+        self.kernels.launch("queue_roots", len(trees), 1, batch)
+        self._take_steps(batch, space, int(states["n_rows"].max()), stop)
+        blocks = 2 * self.kernels.resident_blocks("grow_tiny", TINY_THREADS)
+        self.kernels.launch("grow_tiny", blocks, TINY_THREADS, batch)
+
+        node_starts, value_starts = self._rank_marks(space, len(trees))
+        stop.check()
+        nodes, values = self._number(batch, space, int(node_starts[-1]), int(value_starts[-1]))
+        by_tree = zip(
+            np.split(staging.download(nodes), node_starts[1:-1]),
+            np.split(staging.download(values), value_starts[1:-1]),
+            redraws,
+            strict=True,
+        )
+        return {tree: Tree(*parts) for tree, parts in zip(trees, by_tree, strict=True)}
+
+    def _draw(self, batch: Any, trees: Sequence[int], space: Workspace) -> tuple[Any, list[int]]:
+        """Fill the roots, drawing again for as long as any is empty."""
+        numbers, redraws = np.array(trees), np.zeros(len(trees), np.int64)
+        grid = blocks_for(len(self.table.bins), sources.PLANT_ROWS), len(trees)
+        rates = launching.rates_struct(self.table.rates)
+        while True:
+            states = np.zeros(len(trees), sources.struct_type("TreeState"))
+            states["root_key"] = self.rules.root_keys(numbers)
+            states["draw_key"] = self.rules.draw_keys(numbers, redraws)
+            space.write("trees", states)
+            given = self._balanced(states["draw_key"]) if self.rules.balance_draws else NULL
+            self.kernels.launch("draw_rows", grid, BLOCK_THREADS, batch, rates, given)
+            states = space.read("trees", "TreeState")[: len(trees)]
+            if states["n_rows"].all():
+                break
+            redraws += states["n_rows"] == 0
+        self.table.rates.check_in_bag(int(states["n_rows"].max()))
+        states["min_gain"] = self.rules.min_gain * states["weight"].astype(np.float64)
+        states["min_leaf_weight"] = [*map(self.rules.min_leaf_weight, states["weight"].tolist())]
+        space.write("trees", states)
+        return states, redraws.tolist()
+
+    def _balanced(self, keys: HostArray) -> DeviceArray:
+        counts = cupy.empty((len(keys), len(self.table.bins)), np.uint32)
+        for index, key in enumerate(keys.tolist()):
+            counts[index] = balance_counts(draw_counts(self.table, key), self.table.targets)
+        return counts
+
+    def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:
+        """Split large and medium nodes until none is left. An emptied tier stays empty."""
+        shape = self.plan.geometry
+        occupied = [
+            root_rows > rows for rows in (shape.block_rows, shape.warp_rows, sources.TINY_ROWS)
+        ]
+        n_steps = min(ROUND_STEPS, (self.rules.max_depth + 2) // 2 * 2)
+        while any(occupied):
+            stop.check()
+            launches = [launch for launch in self._launches if launch.tier >= occupied.index(True)]
+            for step in range(n_steps):
+                for _, name, blocks, threads, shared in launches:
+                    self.kernels.launch(name, blocks, threads, batch, step, shared=shared)
+            left = space.read("steps", "Step")[n_steps : n_steps + 1]
+            occupied = [bool(left[name][0]) for name in ("n_large", "n_block", "n_warp")]
+            space.zero("steps")
+            space.write("steps", left)
+            n_steps = LATER_ROUND_STEPS
+
+    def _plan_launches(self) -> list[Launch]:
+        shape, histogram_bytes = self.plan.geometry, self.plan.histogram_bytes
+        if self.plan.spilled:
+            return [Launch(1, "grow_spilled_blocks", SPILLED_BLOCKS, BLOCK_THREADS, 0)]
+
+        def filling(tier: int, name: str, threads: int, group: int = 0) -> Launch:
+            shared = group * histogram_bytes
+            return Launch(
+                tier, name, self.kernels.resident_blocks(name, threads, shared), threads, shared
+            )
+
+        launches = [
+            Launch(0, "order_chunks", 1, WIDE_THREADS, 0),
+            filling(0, "sum_chunks", BLOCK_THREADS, shape.block_group),
+            filling(0, "choose_splits", BLOCK_THREADS),
+            filling(0, "part_chunks", BLOCK_THREADS),
+            filling(1, "grow_blocks", BLOCK_THREADS, shape.block_group),
+        ]
+        if shape.warp_rows > sources.TINY_ROWS:
+            launches.append(filling(2, "grow_warps", 32, shape.warp_group))
+        return launches
+
+    def _rank_marks(self, space: Workspace, n_trees: int) -> tuple[HostArray, HostArray]:
+        """Rank the marks, and return where each tree's nodes and values start."""
+        marks, bits = space.arrays["marks"], space.arrays["bits"]
+        n_words, ranks = len(marks) // 32, space.arrays["ranks"].view(np.uint32)
+        ranks.data.memset_async(0, 4)
+        self.kernels.launch(
+            "count_marks", blocks_for(n_words), BLOCK_THREADS, marks, n_words, bits, ranks[1:]
+        )
+        cupy.cumsum(ranks, dtype=np.uint32, out=ranks)
+        by_tree = ranks[:: self.plan.geometry.span // 32].get().astype(np.int64)
+        node_starts = 2 * by_tree[: n_trees + 1] - np.arange(n_trees + 1)
+        if not self.rules.width:
+            return node_starts, np.zeros_like(node_starts)
+        mixed = by_tree[len(by_tree) // 2 :][: n_trees + 1]
+        return node_starts, mixed - mixed[0]
+
+    def _number(
+        self, batch: Any, space: Workspace, n_nodes: int, n_mixed: int
+    ) -> tuple[DeviceArray, DeviceArray]:
+        # The list of tiny nodes is spent, and has 24 bytes for each leaf where nodes need 16.
+        nodes = space.arrays["tiny_items"][: 8 * n_nodes].view(np.uint32).reshape(-1, 2)
+        values = cupy.zeros((n_mixed, self.rules.width), np.uint32)
+        mixed_leaves = cupy.empty(n_mixed * sources.struct_type("MixedLeaf").itemsize, np.uint8)
+        output = struct(
+            "Output",
+            bits=space.arrays["bits"],
+            ranks=space.arrays["ranks"],
+            nodes=nodes,
+            mixed_leaves=mixed_leaves,
+            values=values,
+            n_mixed=n_mixed,
+            **self._bounds,
+        )
+        n_words = space.sizes.n_positions // 32
+        self.kernels.launch("write_nodes", blocks_for(n_words), BLOCK_THREADS, batch, output)
+        if n_mixed:
+            self.kernels.launch(
+                "fill_values", blocks_for(32 * n_mixed), BLOCK_THREADS, batch, output
+            )
+        return nodes, values

@@ -1,0 +1,185 @@
+"""The engine interface on a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, TypeVar
+
+import cupy
+
+from distrf.engines.arena import Arena
+from distrf.engines.cuda import growing, launching, predicting
+from distrf.engines.cuda import table as tables
+from distrf.engines.cuda.arena import DeviceArena
+from distrf.engines.cuda.geometry import padded_row_bytes
+from distrf.engines.cuda.predicting import DeviceTrees
+from distrf.engines.cuda.staging import BUFFER_BYTES, Staging
+from distrf.engines.engine import Engine, OutOfBag, Shard
+from distrf.engines.extremes import host_extremes
+from distrf.engines.handle import Handle
+from distrf.engines.rules import LoadedTable, Rules, Shape
+from distrf.engines.stop import Stop
+from distrf.errors import DeviceError
+from distrf.forest.forest import Forest
+from distrf.forest.trees import Tree, starts_of
+from distrf.table.arrays import Array, DeviceArray, HostArray, on_device
+from distrf.table.binned import Table
+from distrf.table.bins import Bins
+from distrf.table.layout import Tile
+from distrf.table.weights import BALANCING_BYTES, Sampling, find_rates
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+
+
+class CudaEngine(Engine):
+    """Its tables are row-major. Small steps run on the caller's stream, so they follow the work
+    that made the caller's arrays; copies and batches run on the handle's."""
+
+    arena: DeviceArena | None
+
+    def __init__(self, handle: Handle, arena: Arena | None) -> None:
+        assert arena is None or isinstance(arena, DeviceArena)
+        self.handle, self.arena = handle, arena
+        self._allocate = arena.allocate if arena else cupy.cuda.get_allocator()
+        self._scopes = contextlib.ExitStack()
+
+    @property
+    def name(self) -> str:
+        return f"cuda ({launching.gpu_name()})"
+
+    def __enter__(self) -> CudaEngine:
+        self._scopes.enter_context(cupy.cuda.using_allocator(self._allocate))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            with self._scopes:
+                launching.wait()
+        except _CUDA_ERRORS as error:
+            raise DeviceError(f"The GPU failed: {error}") from error
+        if isinstance(exception[1], _CUDA_ERRORS):
+            raise DeviceError(f"The GPU failed: {exception[1]}") from exception[1]
+
+    def adopt(self, array: Array) -> DeviceArray:
+        return cupy.asarray(array) if on_device(array) else self._join([array])
+
+    def export(self, array: Array) -> HostArray:
+        if not on_device(array):
+            return array
+        contiguous = cupy.ascontiguousarray(array)
+        return self._on_streams(lambda staging, _: staging.download(contiguous), [None])[0]
+
+    def extremes(self, values: Array) -> HostArray:
+        return tables.extremes(values) if on_device(values) else host_extremes(values, self.handle)
+
+    def find_bins(self, sample: Array, n_bins: int) -> Bins:
+        return tables.find_bins(self.adopt(sample), n_bins)
+
+    def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> DeviceArray:
+        bins, device_edges = tables.new_bins(n_rows, len(edges)), self.adopt(edges)
+        for tile in tiles:
+            assign = functools.partial(
+                _assign, device_edges[tile.columns], bins[tile.rows, tile.columns]
+            )
+            self._by_block(tile.values, assign)
+        return bins
+
+    def least_bytes(self, shape: Shape, rules: Rules) -> int:
+        table = shape.n_rows * (padded_row_bytes(shape.n_features) + 4 * rules.n_outputs)
+        uploads = self.handle.width * min(BUFFER_BYTES, 8 * shape.n_rows * shape.n_features)
+        weighing = shape.n_rows * BALANCING_BYTES * shape.weighted
+        return table + max(uploads, weighing, growing.batch_bytes(shape, rules, 1)) + weighing // 5
+
+    def tasks_at_once(self, table: LoadedTable, rules: Rules) -> int:
+        return 1  # one task's streams already fill the GPU, and its batches the budget
+
+    def load(self, pieces: Sequence[Table], bins: Bins, sampling: Sampling) -> LoadedTable:
+        cells, n_features = pieces[0].bins, len(bins.counts)
+        laid_out = on_device(cells) and cells.strides == (padded_row_bytes(n_features), 1)
+        if len(pieces) > 1 or not laid_out:
+            starts = starts_of([piece.bins for piece in pieces])
+            cells = tables.new_bins(int(starts[-1]), n_features)
+            for start, piece in zip(starts.tolist(), pieces, strict=False):
+                self._by_block(piece.bins, cells[start : start + piece.n_rows].__setitem__)
+        targets = self._join([piece.targets for piece in pieces])
+        weighted = [piece.weights for piece in pieces if piece.weights is not None]
+        rates = find_rates(targets, self._join(weighted) if weighted else None, sampling)
+        return LoadedTable(cells, targets, rates, bins)
+
+    def unload(self, table: LoadedTable) -> None:
+        """The arena's pool sees for itself what is in use."""
+
+    def checksum(self, table: LoadedTable) -> int:
+        return tables.checksum(table)
+
+    def grow(
+        self, table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop
+    ) -> Generator[Shard, None, None]:
+        assert self.arena is not None
+        return growing.grow(table, rules, trees, stop, self.handle, self.arena)
+
+    def draw_counts(self, table: LoadedTable, key: int) -> DeviceArray:
+        return tables.draw_counts(table, key)
+
+    def leaves(self, bins: Array, trees: Forest | Tree) -> DeviceArray:
+        if isinstance(trees, Forest):
+            return predicting.leaves(bins, predicting.cached_trees(trees, self._join))
+        return predicting.leaves(bins, DeviceTrees.of([trees], self._join))
+
+    def leaf_sums(
+        self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
+    ) -> tuple[DeviceArray, DeviceArray | int]:
+        return predicting.leaf_sums(bins, predicting.cached_trees(forest, self._join), out_of_bag)
+
+    def _on_streams(
+        self, work: Callable[[Staging, Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
+        def run(lane: int, item: Item) -> Result:
+            with cupy.cuda.using_allocator(self._allocate):
+                return work(self.handle.stagings[lane], item)
+
+        launching.wait()
+        return self.handle.map(run, items)
+
+    def _by_block(self, values: Array, use: Callable[[slice, DeviceArray], Any]) -> None:
+        """Pass a matrix's rows to `use` on the device, a host matrix's a buffer at a time."""
+        if on_device(values):
+            use(slice(None), cupy.asarray(values))
+            return
+        step = max(1, BUFFER_BYTES // (values.shape[1] * values.itemsize))
+        by_column = abs(values.strides[0]) < abs(values.strides[1])
+
+        def upload(staging: Staging, start: int) -> None:
+            rows = slice(start, start + step)
+            source = values[rows].T if by_column else values[rows]
+            block = cupy.empty(source.shape, source.dtype)
+            staging.upload(source, block)
+            use(rows, block.T if by_column else block)
+
+        self._on_streams(upload, range(0, len(values), step))
+
+    def _join(self, parts: Sequence[Array]) -> DeviceArray:
+        """Concatenate on the device. A lone part that is there already is not copied."""
+        if len(parts) == 1 and on_device(parts[0]):
+            return cupy.ascontiguousarray(parts[0])
+        starts = starts_of(parts).tolist()
+        joined = cupy.empty((starts[-1], *parts[0].shape[1:]), parts[0].dtype)
+
+        def copy(staging: Staging, index: int) -> None:
+            target = joined[starts[index] : starts[index + 1]]
+            if on_device(parts[index]):
+                target[...] = parts[index]
+            else:
+                staging.upload(parts[index], target)
+
+        self._on_streams(copy, range(len(parts)) if joined.size else ())
+        return joined
+
+
+def _assign(edges: DeviceArray, bins: DeviceArray, rows: slice, values: DeviceArray) -> None:
+    tables.assign_bins(values, edges, bins[rows])

@@ -1,0 +1,105 @@
+"""How a table and its rules are laid out on the GPU. None of it can change a tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from distrf.engines.cuda import sources
+from distrf.engines.cuda.sources import PLANE_PADDING, SEGMENT_BINS, TINY_ROWS
+from distrf.engines.rules import Rules, Shape
+
+WARP_ROWS = 256  # above this, one warp's histogram is slower than a block's
+BLOCK_ROWS = 8192  # above this, a node is shared among blocks
+WARP_SHARED_BYTES = 7500  # leaves room for 28 warps on a multiprocessor
+BLOCK_SHARED_BYTES = 56_000  # leaves room for 4 blocks
+WARP_HISTOGRAM_BYTES = 28_000  # with a larger histogram, too few warps run at once
+WIDE_ROW_BYTES = 256  # candidates in longer rows share few sectors, and need a block's loads
+STASHED_CANDIDATES = 8  # keeping more bins than this costs more than gathering one again
+LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
+SPILLED_GROUP = 4
+ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
+SECTOR_BYTES = 32
+NO_LIMIT = 2**31
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Fields of the kernels' `Batch`, where they are explained."""
+
+    row_bits: int
+    count_bits: int
+    wide_entries: bool
+    inline_targets: bool
+    n_bins: int
+    n_planes: int
+    counts_rows: bool
+    block_group: int
+    warp_group: int
+    warp_rows: int
+    block_rows: int
+    chunk_rows: int
+    order_chunks: bool
+    span: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    geometry: Geometry
+    histogram_bytes: int  # of one candidate
+    spilled: bool  # histograms do not fit shared memory
+    stash_bytes: int  # for each position
+
+
+def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
+    n_rows, row_bytes = shape.n_rows, padded_row_bytes(shape.n_features)
+    row_bits = n_rows.bit_length()
+    count_bits = 31 if rules.balance_draws else min(31, shape.most_count.bit_length())
+    target_bits = (max(rules.n_classes) - 1).bit_length() if rules.n_classes else 31
+    inline_targets = rules.n_outputs == 1 and row_bits + count_bits + target_bits <= 64
+
+    n_bins = SEGMENT_BINS * (1 + (shape.most_bins > SEGMENT_BINS))
+    counts_rows = rules.min_leaf_rows > 1 or rules.random_cuts
+    n_planes = max(2, sum(rules.n_classes)) if rules.n_classes else 1 + 2 * rules.n_outputs
+    n_planes += counts_rows
+    histogram_bytes = 4 * n_planes * (n_bins + PLANE_PADDING)
+    spilled = histogram_bytes > shared_limit
+
+    k, wide = rules.max_features, row_bytes > WIDE_ROW_BYTES
+    block_group = min(BLOCK_SHARED_BYTES, shared_limit) // histogram_bytes
+    block_rows = max(BLOCK_ROWS, k * histogram_bytes // LARGE_BYTES_PER_ROW)
+    order_chunks = n_rows * row_bytes > l2_bytes and not wide
+    geometry = Geometry(
+        row_bits=row_bits,
+        count_bits=count_bits,
+        wide_entries=row_bits + count_bits + target_bits * inline_targets > 32,
+        inline_targets=inline_targets,
+        n_bins=n_bins,
+        n_planes=n_planes,
+        counts_rows=counts_rows,
+        block_group=_even_groups(
+            k, SPILLED_GROUP if spilled else min(block_group, sources.BLOCK_THREADS)
+        ),
+        warp_group=_even_groups(k, WARP_SHARED_BYTES // histogram_bytes),
+        warp_rows=TINY_ROWS
+        if wide or spilled or histogram_bytes > WARP_HISTOGRAM_BYTES
+        else WARP_ROWS,
+        block_rows=NO_LIMIT if spilled else min(block_rows, NO_LIMIT),
+        chunk_rows=ORDERED_CHUNK_ROWS if order_chunks else BLOCK_ROWS,
+        order_chunks=order_chunks,
+        span=-(-shape.most_rows // 32) * 32,
+    )
+    stashed = k <= STASHED_CANDIDATES and n_rows * row_bytes > 0.4 * l2_bytes
+    return Plan(geometry, histogram_bytes, spilled, k * stashed)
+
+
+def padded_row_bytes(n_features: int) -> int:
+    """Rows are padded so that each touches as few sectors of memory as it can."""
+    if n_features > SECTOR_BYTES:
+        return -(-n_features // SECTOR_BYTES) * SECTOR_BYTES
+    return max(4, 1 << (n_features - 1).bit_length())
+
+
+def _even_groups(n_candidates: int, most: int) -> int:
+    """The size of group that makes the fewest passes over the rows, evenly filled."""
+    n_passes = -(-n_candidates // max(1, most))
+    return -(-n_candidates // n_passes)

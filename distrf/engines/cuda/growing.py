@@ -1,0 +1,77 @@
+"""Size batches to the memory that there is, and deal them to the handle's streams."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Generator, Sequence
+
+import cupy
+
+from distrf.engines.arena import Spaces
+from distrf.engines.cuda import launching
+from distrf.engines.cuda.arena import DeviceArena
+from distrf.engines.cuda.batch import Grower, plan_here
+from distrf.engines.cuda.workspace import Sizes, Workspace
+from distrf.engines.engine import TREE_ADVICE, Shard
+from distrf.engines.handle import Handle
+from distrf.engines.rules import LoadedTable, Rules, Shape
+from distrf.engines.stop import Stop
+from distrf.table.weights import BALANCING_BYTES
+
+BATCH_POSITIONS = 1 << 26  # a larger batch gains little, and delays the first trees and a stop
+BATCH_TREES = 4096
+MEMORY_SHARE = 0.9  # the rest is for the pool's rounding and for what the caller does with trees
+MIXED_SHARE = 0.25  # of leaves that are expected to need a row of class shares
+
+
+def grow(
+    table: LoadedTable,
+    rules: Rules,
+    trees: Sequence[int],
+    stop: Stop,
+    handle: Handle,
+    arena: DeviceArena,
+) -> Generator[Shard, None, None]:
+    grower = Grower(table, rules)
+    batch_size, at_once = _fit_batches(grower, len(trees), handle.width, arena)
+    sizes = Sizes(grower.plan, rules, batch_size)
+    spaces = Spaces(lambda: Workspace(sizes), at_once)
+
+    def grow_batch(lane: int, start: int, stop: Stop) -> Shard:
+        with cupy.cuda.using_allocator(arena.allocate), spaces.borrow() as space:
+            try:
+                return grower.grow(
+                    trees[start : start + batch_size], space, handle.stagings[lane], stop
+                )
+            finally:
+                launching.wait()  # another stream may borrow the workspace next
+
+    launching.wait()
+    try:
+        yield from handle.deal(grow_batch, range(0, len(trees), batch_size), stop)
+    finally:
+        spaces.clear()
+        arena.trim()
+
+
+def batch_bytes(shape: Shape, rules: Rules, n_trees: int) -> int:
+    sizes = Sizes(plan_here(shape, rules), rules, n_trees)
+    n_mixed = sizes.n_leaves * (1 if rules.n_outputs > 1 else MIXED_SHARE)
+    balancing = (4 * n_trees + BALANCING_BYTES) * shape.n_rows * rules.balance_draws
+    return int((sizes.total + n_mixed * 4 * rules.width + balancing) / MEMORY_SHARE)
+
+
+def _fit_batches(
+    grower: Grower, n_trees: int, n_streams: int, arena: DeviceArena
+) -> tuple[int, int]:
+    """Return the trees in a batch, and how many batches may be in memory at once."""
+    need = functools.partial(batch_bytes, grower.table.shape, grower.rules)
+    arena.trim()
+    arena.require(need(1), "one tree's workspace", TREE_ADVICE)
+    room = arena.room()
+    at_once = max(1, min(n_streams, n_trees, room // need(1)))
+    most = max(1, min(BATCH_TREES, BATCH_POSITIONS // grower.plan.geometry.span))
+    most = max(1, bisect.bisect(range(1, most + 1), room // at_once, key=need))
+    n_rounds = -(-n_trees // (most * at_once))
+    return -(-n_trees // (n_rounds * at_once)), at_once

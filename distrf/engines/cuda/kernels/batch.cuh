@@ -1,0 +1,230 @@
+// The state of a batch of trees, and its work lists.
+//
+// The trees share one range of positions, `span` to each. A node owns a range of positions, whose
+// entries lie in buffer (depth & 1); its children part that range in the other buffer:
+//
+//     buffer 0   | a b c d e f g h |        a node cut at position 3
+//     buffer 1   | c a f | h g b e d |      slots 2 * 3 and 2 * 3 + 1 hold its children
+//
+// No two nodes are cut at one position, and the position does not depend on scheduling. So it names
+// the pair of children, and ranking the positions in use gives the final numbering.
+#pragma once
+#include "drawing.cuh"
+#include "gains.cuh"
+
+// An in-bag row: target | count | row, from the top down. Stored in 32 bits where it fits.
+using Entry = u64;
+
+struct Item {
+  u64 key;
+  u32 start;
+  u32 n_rows;
+  u32 slot;
+  u32 depth;
+};
+
+// The best cut so far. Equal gains go to the lower `order`.
+struct Choice {
+  double gain;
+  u32 order;   // candidate << 9 | last bin on the left << 1 | 0 if missing values were sent left
+  u32 weight;  // the node's, with the top bit set if missing values go left
+};
+
+// What the warps that part a node's rows tell one another.
+struct Parting {
+  u32 n_left;
+  u32 n_right;
+  u32 first_right;  // the lowest bin on the right
+};
+
+// A node that several blocks share.
+struct LargeNode {
+  Item item;
+  Choice choice;
+  Parting parting;
+  u32 n_tried;  // candidates that had no valid cut
+  u32 is_mixed;
+  u32 n_chunks_done;
+};
+
+struct Chunk {
+  u32 node;
+  u32 start;
+};
+
+// The lengths of one step's work lists, and how far each has been taken.
+struct Step {
+  u32 n_large;
+  u32 n_block;
+  u32 n_warp;
+  u32 n_chunks;
+  u32 next_block;
+  u32 next_histogram;
+  u32 next_partition;
+};
+
+struct TreeState {
+  u64 root_key;
+  u64 draw_key;
+  double min_gain;  // of a split, over its node's weight
+  u32 min_leaf_weight;
+  u32 n_rows;
+  u32 weight;
+};
+
+struct Batch {
+  // The table.
+  const u8* bins;           // row-major
+  const u32* targets;       // [row][output]
+  const u32* first_planes;  // where each output's classes start, and the last one's end
+  const u32* bin_counts;
+  u32 row_bytes;
+  u32 n_rows;
+  u32 n_features;
+  u32 n_outputs;
+
+  // The rules.
+  u32 max_features;
+  u32 shuffle_bits;
+  u32 max_depth;
+  u32 min_split_rows;
+  u32 min_leaf_rows;
+  u32 random_cuts;
+  u32 width;  // of a row of leaf values
+
+  // Entries.
+  u32 row_bits;
+  u32 count_bits;
+  u32 wide_entries;
+  u32 inline_targets;  // an entry has room for its target
+
+  // Histograms: [candidate][plane][n_bins cells, the missing cell, padding].
+  u32 n_bins;
+  u32 n_planes;
+  u32 counts_rows;  // the last plane counts distinct rows
+  u32 block_group;  // the candidates that fit a block's shared memory
+  u32 warp_group;
+
+  // Tiers.
+  u32 warp_rows;   // the most rows for one warp
+  u32 block_rows;  // and for one block
+  u32 chunk_rows;
+  u32 order_chunks;
+
+  // The workspace. Lists of one step alternate with those of the next, `capacity` items apart.
+  u32 span;
+  u32 n_positions;
+  u32 large_capacity;
+  u32 block_capacity;
+  u32 warp_capacity;
+  TreeState* trees;
+  Step* steps;
+  u32* n_tiny;
+  u8* entries;
+  u8* stash;  // [position][candidate] or null: bins kept to spare the partition a second gather
+  LargeNode* large_nodes;
+  Item* block_items;
+  Item* warp_items;
+  Item* tiny_items;
+  Chunk* queued_chunks;
+  Chunk* chunks;
+  u32* large_histograms;    // zero between steps
+  u32* spilled_histograms;  // a block's, where shared memory is too small
+  uint2* slots;             // a split is {test with its last left bin, position of its cut}
+  u8* marks;  // by position: a split's first right bin; then again, 1 where a mixed leaf starts
+};
+
+#define BATCH const __grid_constant__ Batch batch
+
+INLINE Entry load_entry(const Batch& batch, u32 depth, u32 position) {
+  u32 index = (depth & 1) * batch.n_positions + position;
+  return batch.wide_entries ? ((const u64*)batch.entries)[index]
+                            : ((const u32*)batch.entries)[index];
+}
+
+INLINE void store_entry(const Batch& batch, u32 depth, u32 position, Entry entry) {
+  u32 index = (depth & 1) * batch.n_positions + position;
+  if (batch.wide_entries) {
+    ((u64*)batch.entries)[index] = entry;
+  } else {
+    ((u32*)batch.entries)[index] = entry;
+  }
+}
+
+INLINE u32 row_of(const Batch& batch, Entry entry) {
+  return u32(entry) & ((1u << batch.row_bits) - 1);
+}
+
+INLINE u32 count_of(const Batch& batch, Entry entry) {
+  return u32(entry >> batch.row_bits) & ((1u << batch.count_bits) - 1);
+}
+
+INLINE u32 n_outputs(const Batch& batch) {
+  return SEVERAL_OUTPUTS ? batch.n_outputs : 1;
+}
+
+INLINE u32 target_of(const Batch& batch, Entry entry, u32 output) {
+  if (!SEVERAL_OUTPUTS && batch.inline_targets) return entry >> (batch.row_bits + batch.count_bits);
+  return batch.targets[u64(row_of(batch, entry)) * n_outputs(batch) + output];
+}
+
+INLINE u32 first_plane(const Batch& batch, u32 output) {
+  return output == 0 ? 0 : batch.first_planes[output];
+}
+
+INLINE u32 bin_of(const Batch& batch, Entry entry, u32 feature) {
+  return __ldg(batch.bins + u64(row_of(batch, entry)) * batch.row_bytes + feature);
+}
+
+INLINE u32 candidate(const Batch& batch, u64 key, u32 index) {
+  return shuffled(key, index, batch.n_features, batch.shuffle_bits);
+}
+
+INLINE const TreeState& tree_of(const Batch& batch, const Item& item) {
+  return batch.trees[item.start / batch.span];
+}
+
+INLINE bool may_split(const Batch& batch, u32 n_rows, u32 depth) {
+  return depth < batch.max_depth && n_rows >= batch.min_split_rows;
+}
+
+INLINE u32 count_chunks(const Batch& batch, const Item& item) {
+  return (item.n_rows - 1) / batch.chunk_rows + 1;
+}
+
+INLINE LargeNode& large_node(const Batch& batch, u32 step, u32 index) {
+  return batch.large_nodes[(step & 1) * batch.large_capacity + index];
+}
+
+INLINE void queue_large(const Batch& batch, u32 step, const Item& item, u32 n_tried) {
+  u32 index = atomicAdd(&batch.steps[step].n_large, 1);
+  large_node(batch, step, index) = {item, {}, {0, 0, MISSING_BIN}, n_tried, 0, 0};
+  u32 n_chunks = count_chunks(batch, item);
+  Chunk* chunks = batch.queued_chunks + atomicAdd(&batch.steps[step].n_chunks, n_chunks);
+  for (u32 chunk = 0; chunk < n_chunks; chunk++) {
+    chunks[chunk] = {index, item.start + chunk * batch.chunk_rows};
+  }
+}
+
+// Puts a node on the list of its tier. Tiny nodes wait until all steps are done.
+INLINE void queue(const Batch& batch, u32 step, const Item& item) {
+  Step& lengths = batch.steps[step];
+  if (item.n_rows <= TINY_ROWS) {
+    batch.tiny_items[atomicAdd(batch.n_tiny, 1)] = item;
+  } else if (item.n_rows <= batch.warp_rows) {
+    batch.warp_items[(step & 1) * batch.warp_capacity + atomicAdd(&lengths.n_warp, 1)] = item;
+  } else if (item.n_rows <= batch.block_rows || !may_split(batch, item.n_rows, item.depth)) {
+    batch.block_items[(step & 1) * batch.block_capacity + atomicAdd(&lengths.n_block, 1)] = item;
+  } else {
+    queue_large(batch, step, item, 0);
+  }
+}
+
+// Gives the whole block the next index of a list.
+INLINE u32 take_ticket(u32* next) {
+  __shared__ u32 ticket;
+  __syncthreads();
+  if (threadIdx.x == 0) ticket = atomicAdd(next, 1);
+  __syncthreads();
+  return ticket;
+}

@@ -1,0 +1,101 @@
+// Comparing cuts, and recording the one that wins.
+#pragma once
+#include "batch.cuh"
+
+constexpr u32 SENDS_MISSING_LEFT = 1u << 31;
+
+INLINE Choice no_choice() {
+  return {no_gain(), ~0u, 0};
+}
+
+INLINE u32 cut_order(u32 candidate_index, u32 last_left, bool missing_left) {
+  return candidate_index << 9 | last_left << 1 | !missing_left;
+}
+
+INLINE u32 chosen_candidate(const Choice& choice) {
+  return choice.order >> 9;
+}
+
+INLINE u32 chosen_bin(const Choice& choice) {
+  return choice.order >> 1 & 0xFF;
+}
+
+INLINE bool sends_missing_left(const Choice& choice) {
+  return choice.weight & SENDS_MISSING_LEFT;
+}
+
+INLINE bool is_valid(const Choice& choice) {
+  return choice.gain > no_gain();
+}
+
+INLINE bool beats(const Choice& choice, const Choice& other) {
+  return choice.gain > other.gain || (choice.gain == other.gain && choice.order < other.order);
+}
+
+// One way to part a node's rows.
+struct Cut {
+  u32 order;
+  u32 left_rows;
+  u32 n_rows;
+  u32 left_weight;
+  u32 weight;
+  bool has_missing;
+};
+
+INLINE bool is_allowed(const Batch& batch, const Cut& cut, u32 min_leaf_weight) {
+  return min(cut.left_rows, cut.n_rows - cut.left_rows) >= batch.min_leaf_rows &&
+         min(cut.left_weight, cut.weight - cut.left_weight) >= min_leaf_weight;
+}
+
+// A node that saw no missing value sends them to its heavier child.
+INLINE void consider(Choice& best, const Cut& cut, double gain) {
+  bool missing_left = cut.has_missing ? !(cut.order & 1) : 2 * cut.left_weight >= cut.weight;
+  Choice choice{gain, cut.order, cut.weight | (missing_left ? SENDS_MISSING_LEFT : 0)};
+  if (beats(choice, best)) best = choice;
+}
+
+INLINE bool is_worth_making(const Choice& choice, const TreeState& tree) {
+  double weight = choice.weight & ~SENDS_MISSING_LEFT;
+  return is_valid(choice) && (tree.min_gain == 0 || choice.gain >= tree.min_gain * weight);
+}
+
+INLINE Choice from_lane(const Choice& choice, u32 source) {
+  return {from_lane(choice.gain, source), from_lane(choice.order, source),
+          from_lane(choice.weight, source)};
+}
+
+// Gives every thread the best of all the threads' choices.
+template <u32 THREADS>
+INLINE Choice agree(Choice own) {
+  bool is_top = own.gain == warp_max(own.gain);
+  u32 order = warp_min(is_top ? own.order : ~0u);
+  Choice best = from_lane(own, __ffs(vote(is_top && own.order == order)) - 1);
+  if (THREADS == WARP) return best;
+  __shared__ Choice by_warp[THREADS / WARP];
+  __syncthreads();
+  if (lane() == 0) by_warp[warp_index()] = best;
+  __syncthreads();
+  for (const Choice& other : by_warp) {
+    if (beats(other, best)) best = other;
+  }
+  return best;
+}
+
+INLINE void record_split(const Batch& batch, u32 slot, u32 feature, const Choice& choice,
+                         u32 position, u32 first_right) {
+  u32 missing = sends_missing_left(choice) ? MISSING_LEFT : 0;
+  batch.slots[slot] = {feature << FEATURE_SHIFT | missing | chosen_bin(choice), position};
+  batch.marks[position] = first_right;
+}
+
+// Threads 0 and 1 record a node's split and queue a child each.
+INLINE void branch(const Batch& batch, u32 step, const Item& item, u32 feature,
+                   const Choice& choice, const Parting& parting) {
+  u32 side = threadIdx.x;
+  if (side > 1) return;
+  u32 position = item.start + parting.n_left;
+  if (side == 0) record_split(batch, item.slot, feature, choice, position, parting.first_right);
+  u32 start = side ? position : item.start;
+  u32 n_rows = side ? parting.n_right : parting.n_left;
+  queue(batch, step + 1, {mix(item.key, side), start, n_rows, 2 * position + side, item.depth + 1});
+}

@@ -1,0 +1,130 @@
+// Large nodes: a block for each chunk of rows, and a kernel for each stage of a step.
+#pragma once
+#include "leaves.cuh"
+#include "partition.cuh"
+#include "scan.cuh"
+
+constexpr u32 ROW_WINDOWS = 256;
+
+INLINE Range chunk_positions(const Batch& batch, const Item& item, const Chunk& chunk) {
+  return {chunk.start, min(chunk.start + batch.chunk_rows, item.start + item.n_rows)};
+}
+
+INLINE u32* large_histograms(const Batch& batch, u32 node) {
+  return batch.large_histograms + u64(node) * batch.max_features * histogram_cells(batch);
+}
+
+INLINE u32 round_size(const Batch& batch, const LargeNode& node) {
+  return min(batch.max_features, batch.n_features - node.n_tried);
+}
+
+INLINE u32 row_window(const Batch& batch, u32 step, const Chunk& chunk) {
+  const Item& item = large_node(batch, step, chunk.node).item;
+  Range positions = chunk_positions(batch, item, chunk);
+  Entry middle = load_entry(batch, item.depth, (positions.begin + positions.end) / 2);
+  return row_of(batch, middle) / (batch.n_rows / ROW_WINDOWS + 1);
+}
+
+// One block. Copies the step's chunks from the queue, sorted by the rows that they hold if
+// `order_chunks` is set. Parting keeps rows roughly in order, so the blocks in flight, across all
+// nodes and trees, then gather from one window of the table, which fits the L2 cache.
+extern "C" __global__ __launch_bounds__(WIDE_THREADS) void order_chunks(BATCH, u32 step) {
+  __shared__ u32 window_ends[ROW_WINDOWS];
+  u32 n_chunks = batch.steps[step].n_chunks;
+  if (!batch.order_chunks) {
+    for (u32 index = threadIdx.x; index < n_chunks; index += WIDE_THREADS) {
+      batch.chunks[index] = batch.queued_chunks[index];
+    }
+    return;
+  }
+  bool has_window = threadIdx.x < ROW_WINDOWS;
+  if (has_window) window_ends[threadIdx.x] = 0;
+  __syncthreads();
+  for (u32 index = threadIdx.x; index < n_chunks; index += WIDE_THREADS) {
+    atomicAdd(window_ends + row_window(batch, step, batch.queued_chunks[index]), 1);
+  }
+  __syncthreads();
+  u32 end = block_scan<WIDE_THREADS>(has_window ? window_ends[threadIdx.x] : 0).through;
+  if (has_window) window_ends[threadIdx.x] = end;
+  __syncthreads();
+  for (u32 index = threadIdx.x; index < n_chunks; index += WIDE_THREADS) {
+    Chunk chunk = batch.queued_chunks[index];
+    batch.chunks[atomicSub(window_ends + row_window(batch, step, chunk), 1) - 1] = chunk;
+  }
+}
+
+// Any number of blocks, which take chunks in turn, with shared memory for `block_group` histograms.
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 4) void sum_chunks(BATCH, u32 step) {
+  Step& lengths = batch.steps[step];
+  for (u32 index; (index = take_ticket(&lengths.next_histogram)) < lengths.n_chunks;) {
+    Chunk chunk = batch.chunks[index];
+    LargeNode& node = large_node(batch, step, chunk.node);
+    Item item = node.item;
+    Range positions = chunk_positions(batch, item, chunk);
+    bool is_mixed = targets_differ<BLOCK_THREADS>(batch, item, positions);
+    if (is_mixed && threadIdx.x == 0) node.is_mixed = 1;
+    u32 n_tried = node.n_tried;
+    u32 n_candidates = round_size(batch, node);
+    for (u32 first = 0; first < n_candidates; first += batch.block_group) {
+      u32 size = min(batch.block_group, n_candidates - first);
+      Range candidates{n_tried + first, n_tried + first + size};
+      fill_histograms<BLOCK_THREADS>(batch, item, positions, candidates, shared_histograms);
+      u32* totals = large_histograms(batch, chunk.node) + u64(first) * histogram_cells(batch);
+      flush_histograms<BLOCK_THREADS>(batch, shared_histograms, size, totals);
+    }
+  }
+}
+
+// Any number of blocks; a block for each node, a warp for each candidate. A node is given its
+// split, or becomes a leaf, or is queued again to try further candidates.
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void choose_splits(BATCH, u32 step) {
+  for (u32 index = blockIdx.x; index < batch.steps[step].n_large; index += gridDim.x) {
+    LargeNode& node = large_node(batch, step, index);
+    Item item = node.item;
+    const TreeState& tree = tree_of(batch, item);
+    u32 n_candidates = round_size(batch, node);
+    Choice best = no_choice();
+    for (u32 member = warp_index(); member < n_candidates; member += BLOCK_THREADS / WARP) {
+      u32* histogram = large_histograms(batch, index) + u64(member) * histogram_cells(batch);
+      scan_candidate(batch, item, node.n_tried + member, histogram, tree.min_leaf_weight, best);
+      __syncwarp();
+      for (u32 cell = lane(); cell < histogram_cells(batch); cell += WARP) {
+        histogram[cell] = 0;
+      }
+    }
+    best = agree<BLOCK_THREADS>(best);
+
+    bool splits = node.is_mixed && is_worth_making(best, tree);
+    if (threadIdx.x == 0) node.choice = splits ? best : no_choice();
+    if (splits) continue;
+    u32 n_tried = node.n_tried + n_candidates;
+    if (!node.is_mixed || is_valid(best) || n_tried == batch.n_features) {
+      make_leaf<BLOCK_THREADS>(batch, item, node.is_mixed);
+    } else if (threadIdx.x == 0) {
+      queue_large(batch, step + 1, item, n_tried);
+    }
+  }
+}
+
+// Any number of blocks, which take chunks in turn. A node's last chunk queues its children.
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void part_chunks(BATCH, u32 step) {
+  Step& lengths = batch.steps[step];
+  for (u32 index; (index = take_ticket(&lengths.next_partition)) < lengths.n_chunks;) {
+    Chunk chunk = batch.chunks[index];
+    LargeNode& node = large_node(batch, step, chunk.node);
+    Item item = node.item;
+    Choice choice = node.choice;
+    if (!is_valid(choice)) continue;
+    u32 feature = candidate(batch, item.key, chosen_candidate(choice));
+    Range positions = chunk_positions(batch, item, chunk);
+    partition<BLOCK_THREADS, 8>(batch, item, positions, feature, choice, &node.parting);
+    __syncthreads();
+    if (warp_index() > 0) continue;
+    __threadfence();
+    bool is_last = lane() == 0 && atomicAdd(&node.n_chunks_done, 1) + 1 == count_chunks(batch, item);
+    if (!any_lane(is_last)) continue;
+    __threadfence();
+    const volatile Parting& parted = node.parting;
+    branch(batch, step, item, feature, choice, {parted.n_left, parted.n_right, parted.first_right});
+  }
+}

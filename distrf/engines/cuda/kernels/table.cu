@@ -1,0 +1,105 @@
+// Making the table: extremes, bins, counts and the checksum.
+#include "drawing.cuh"
+#include "placing.cuh"
+#include "sorting.cuh"
+
+constexpr u32 RUN_ROWS = 16;  // read together, so that column-major input uses whole sectors too
+
+// A grid of (tiles of 32 columns, any number). Writes [blockIdx.y][least, greatest][column], NaN
+// where the block saw no value.
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void find_extremes(Matrix matrix,
+                                                                          double* extremes) {
+  constexpr u32 WARPS = BLOCK_THREADS / WARP;
+  __shared__ double by_warp[2][WARPS][WARP];
+  u32 column = blockIdx.x * WARP + lane();
+  bool in_range = column < matrix.n_columns;
+  double least = value_of(MISSING_KEY);
+  double greatest = least;
+  for (u64 first = (blockIdx.y * WARPS + warp_index()) * RUN_ROWS;
+       in_range && first < matrix.n_rows; first += gridDim.y * WARPS * RUN_ROWS) {
+#pragma unroll
+    for (u32 offset = 0; offset < RUN_ROWS; offset++) {
+      double value = value_at(matrix, min(first + offset, matrix.n_rows - 1), column);
+      least = fmin(least, value);
+      greatest = fmax(greatest, value);
+    }
+  }
+  by_warp[0][warp_index()][lane()] = least;
+  by_warp[1][warp_index()][lane()] = greatest;
+  __syncthreads();
+  if (warp_index() > 0 || !in_range) return;
+  for (u32 other = 1; other < WARPS; other++) {
+    least = fmin(least, by_warp[0][other][lane()]);
+    greatest = fmax(greatest, by_warp[1][other][lane()]);
+  }
+  extremes[u64(2 * blockIdx.y) * matrix.n_columns + column] = least;
+  extremes[u64(2 * blockIdx.y + 1) * matrix.n_columns + column] = greatest;
+}
+
+// A grid of (tiles of BIN_COLUMNS columns, any number). `edges` is [column][BIN_SLOTS].
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void assign_bins(Matrix matrix,
+                                                                        const double* edges,
+                                                                        u8* bins, u64 row_bytes) {
+  constexpr u32 BLOCK_ROWS = BLOCK_THREADS / BIN_COLUMNS;
+  constexpr u32 AHEAD = 4;
+  __shared__ double tile_edges[BIN_SLOTS][BIN_COLUMNS];
+  u32 own = threadIdx.x % BIN_COLUMNS;
+  u32 column = blockIdx.x * BIN_COLUMNS + own;
+  bool in_range = column < matrix.n_columns;
+  for (u32 bin = threadIdx.x / BIN_COLUMNS; in_range && bin < BIN_SLOTS; bin += BLOCK_ROWS) {
+    tile_edges[bin][own] = edges[u64(column) * BIN_SLOTS + bin];
+  }
+  __syncthreads();
+  for (u64 first = (blockIdx.y * BLOCK_ROWS + threadIdx.x / BIN_COLUMNS) * AHEAD;
+       in_range && first < matrix.n_rows; first += gridDim.y * BLOCK_ROWS * AHEAD) {
+    double values[AHEAD];
+#pragma unroll
+    for (u32 offset = 0; offset < AHEAD; offset++) {
+      values[offset] = value_at(matrix, min(first + offset, matrix.n_rows - 1), column);
+    }
+#pragma unroll
+    for (u32 offset = 0; offset < AHEAD; offset++) {
+      u32 bin = 0;
+#pragma unroll
+      for (u32 step = BIN_SLOTS / 2; step > 0; step /= 2) {
+        if (tile_edges[bin + step - 1][own] < values[offset]) bin += step;
+      }
+      if (values[offset] != values[offset]) bin = MISSING_BIN;
+      if (first + offset < matrix.n_rows) bins[(first + offset) * row_bytes + column] = bin;
+    }
+  }
+}
+
+// A thread for each row.
+extern "C" __global__ void draw_counts(Rates rates, u64 key, u32 n_rows, u32* counts) {
+  u32 row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row < n_rows) counts[row] = draw_count(rates, key, row);
+}
+
+struct Rows {
+  const u8* bins;
+  const u32* targets;
+  u32 row_bytes;
+  u32 n_rows;
+  u32 n_features;
+  u32 n_outputs;
+};
+
+// A thread for each row. Adds the rows' hashes to `checksum`.
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void hash_rows(Rows rows, Rates rates,
+                                                                      u64* checksum) {
+  u64 row = blockIdx.x * BLOCK_THREADS + threadIdx.x;
+  u64 hashed = 0;
+  if (row < rows.n_rows) {
+    hashed = rates.values[row * rates.stride];
+    for (u32 output = 0; output < rows.n_outputs; output++) {
+      hashed = mix(hashed, rows.targets[row * rows.n_outputs + output]);
+    }
+    for (u32 feature = 0; feature < rows.n_features; feature++) {
+      hashed += mix(0, feature) * rows.bins[row * rows.row_bytes + feature];
+    }
+    hashed = mix(hashed, row);
+  }
+  u64 total = block_scan<BLOCK_THREADS>(hashed).total;
+  if (threadIdx.x == 0) atomicAdd(checksum, total);
+}

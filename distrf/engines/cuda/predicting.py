@@ -1,0 +1,107 @@
+"""Launch the prediction kernels, and keep the last few forests on the GPU."""
+
+from __future__ import annotations
+
+import collections
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from distrf.engines.cuda import launching, sources
+from distrf.engines.cuda.launching import blocks_for
+from distrf.engines.cuda.sources import BLOCK_THREADS, struct
+from distrf.engines.engine import OutOfBag
+from distrf.forest.forest import Forest
+from distrf.forest.trees import Tree, starts_of
+from distrf.table.arrays import DeviceArray, HostArray
+from distrf.table.weights import Rates
+
+CACHED_FORESTS = 2  # in a process
+BLOCKS_PER_MULTIPROCESSOR = 8  # with fewer rows than fill these, blocks share the trees out
+
+Upload = Callable[[Sequence[HostArray]], DeviceArray]  # joins arrays on the device
+
+
+class DeviceTrees(NamedTuple):
+    nodes: DeviceArray
+    node_starts: DeviceArray
+    values: DeviceArray
+    value_starts: DeviceArray
+
+    @classmethod
+    def of(cls, trees: Sequence[Tree], upload: Upload) -> DeviceTrees:
+        nodes, values = [tree.nodes for tree in trees], [tree.values for tree in trees]
+        return cls(
+            upload(nodes), upload([starts_of(nodes)]), upload(values), upload([starts_of(values)])
+        )
+
+
+_cache: collections.OrderedDict[tuple[int, int], DeviceTrees] = collections.OrderedDict()
+_cache_lock = threading.RLock()
+
+
+def cached_trees(forest: Forest, upload: Upload) -> DeviceTrees:
+    """A copy lasts until its forest is dropped or pushed out, and then goes back to the driver."""
+    key = id(forest), cupy.cuda.runtime.getDevice()
+    with _cache_lock:
+        if (trees := _cache.pop(key, None)) is None:
+            with cupy.cuda.using_allocator(None):
+                trees = DeviceTrees.of(forest.trees, upload)
+            weakref.finalize(forest, _cache.pop, key, None)
+        _cache[key] = trees
+        while len(_cache) > CACHED_FORESTS:
+            _cache.popitem(last=False)
+    return trees
+
+
+def leaves(bins: DeviceArray, trees: DeviceTrees) -> DeviceArray:
+    found = cupy.empty((len(bins), len(trees.node_starts) - 1), np.int32)
+    _launch("find_leaves", bins, trees, found)
+    return found
+
+
+def leaf_sums(
+    bins: DeviceArray, trees: DeviceTrees, out_of_bag: OutOfBag | None
+) -> tuple[DeviceArray, DeviceArray | int]:
+    sums = cupy.zeros((len(bins), max(trees.values.shape[1], 1)), np.int64)
+    if out_of_bag is None:
+        _launch("add_leaves", bins, trees, np.zeros(1, sources.struct_type("Bag")), sums)
+        return sums, len(trees.node_starts) - 1
+    votes = cupy.zeros((len(bins), 1), np.int64)
+    draw_keys, saw_table = cupy.asarray(out_of_bag.draw_keys), cupy.asarray(out_of_bag.saw_table)
+    bag = struct(
+        "Bag",
+        rates=launching.rates_struct(Rates(out_of_bag.rates, poisson=True, most_rows=0)),
+        draw_keys=draw_keys,
+        saw_table=saw_table,
+        votes=votes,
+        first_row=out_of_bag.first_row,
+    )
+    _launch("add_leaves", bins, trees, bag, sums)
+    return sums, votes
+
+
+def _launch(name: str, bins: DeviceArray, trees: DeviceTrees, *arguments: Any) -> None:
+    if len(bins) == 0:
+        return
+    row_bytes, n_trees = bins.strides[0], len(trees.node_starts) - 1
+    walk = struct(
+        "Walk",
+        bins=bins,
+        n_rows=len(bins),
+        row_bytes=row_bytes,
+        n_trees=n_trees,
+        width=trees.values.shape[1],
+        **trees._asdict(),
+    )
+    row_blocks = blocks_for(len(bins))
+    filling = BLOCKS_PER_MULTIPROCESSOR * launching.multiprocessors()
+    grid = row_blocks, min(n_trees, blocks_for(filling, row_blocks))
+    shared = BLOCK_THREADS * (row_bytes | 4) * (row_bytes <= sources.SHARED_ROW_BYTES)
+    launching.kernels(sources.PREDICT).launch(
+        name, grid, BLOCK_THREADS, walk, *arguments, shared=shared
+    )

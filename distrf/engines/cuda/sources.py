@@ -1,0 +1,132 @@
+"""The kernels' source text, their variants, and what they share with Python. Needs no CuPy.
+
+Constants are declared in Python and handed to the kernels. Structs are declared in the kernels and
+read from there.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distrf.engines import cache, rules
+from distrf.engines.rules import Criterion, Rules
+from distrf.forest import trees
+from distrf.table import bins, rows, targets, weights
+from distrf.table.arrays import HostArray
+
+FOLDER = Path(__file__).with_name("kernels")
+OPTIONS = ("-std=c++17", "--fmad=false", f"-I{FOLDER}")
+
+BLOCK_THREADS = 256
+WIDE_THREADS = 1024  # for kernels that have only a block for each feature, or one in all
+TINY_THREADS = 128
+TINY_ROWS = 32  # a row to a lane
+PLANT_ROWS = 2048  # that a block draws
+SEGMENT_BINS = 128  # that a warp scans at once, 16 bytes to a lane
+PLANE_PADDING = 4  # the missing cell, and three that keep planes 16-byte aligned
+SORT_TILE = 4096  # keys that a block sorts in 32 KB of shared memory
+BIN_COLUMNS = 16  # whose edges fill 32 KB of shared memory
+SHARED_ROW_BYTES = 128  # longer rows would leave too few blocks on a multiprocessor
+
+_SHARED_NAMES = (
+    (bins, "BIN_SLOTS MISSING_BIN WIDTH_UNITS CAP_UNITS MOST_CAPS"),
+    (rows, "MIX_STEP MIX_FIRST MIX_SECOND"),
+    (rules, "SHUFFLE_FACTORS ENTROPY_UNIT LOG_TERMS LN2 ROOT_HALF"),
+    (targets, "SHARE_ONE"),
+    (trees, "LEAF MIXED FEATURE_SHIFT MISSING_LEFT"),
+    (weights, "UNIT_DRAW_LIMITS"),
+)
+_SCALARS = {"u32": "u4", "u64": "u8", "i64": "i8", "double": "f8"}
+
+
+class Variant(NamedTuple):
+    """One compilation. Shapes, limits and the layout of entries are all run-time values."""
+
+    file: str
+    criterion: Criterion = Criterion.GINI
+    two_class_gini: bool = False
+    several_outputs: bool = False
+
+    @property
+    def name(self) -> str:
+        if self.file != "grow":
+            return self.file
+        outputs = "-two" * self.two_class_gini + "-several" * self.several_outputs
+        return f"grow-{self.criterion.name.lower()}{outputs}"
+
+    def source(self) -> str:
+        constants = {
+            name: getattr(module, name) for module, names in _SHARED_NAMES for name in names.split()
+        }
+        constants |= {name: value for name, value in globals().items() if _is_size(name, value)}
+        constants |= {criterion.name: criterion.value for criterion in Criterion}
+        constants |= {
+            "CRITERION": self.criterion.value,
+            "TWO_CLASS_GINI": int(self.two_class_gini),
+            "SEVERAL_OUTPUTS": int(self.several_outputs),
+        }
+        lines = [f"#define {name} {_literal(value)}" for name, value in constants.items()]
+        # CuPy keys its cache by this text alone, so it must change when an included file does.
+        digest = cache.source_digest("engines/cuda/kernels/*.cu*")
+        return "\n".join([f"// {digest}", *lines, f'#include "{self.file}.cu"', ""])
+
+
+TABLE = Variant("table")
+PREDICT = Variant("predict")
+VARIANTS = (
+    TABLE,
+    PREDICT,
+    Variant("grow", two_class_gini=True),
+    *(
+        Variant("grow", criterion, False, several)
+        for criterion in Criterion
+        for several in (False, True)
+    ),
+)
+
+
+def growth_variant(rules: Rules) -> Variant:
+    return Variant("grow", rules.criterion, rules.two_class_gini, rules.n_outputs > 1)
+
+
+@functools.cache
+def struct_type(name: str) -> np.dtype[Any]:
+    """Return the layout of a kernel struct that has one field to a line."""
+    text = "".join(path.read_text() for path in FOLDER.glob("*.cu*"))
+    (body,) = re.findall(rf"^struct {name} {{\n(.*?)^}};", text, re.MULTILINE | re.DOTALL)
+    fields = re.findall(r"^ +(?:const )?(\w+)(\*?) (\w+);", body, re.MULTILINE)
+    return np.dtype(
+        [
+            (field, "u8" if star else _SCALARS.get(kind) or struct_type(kind))
+            for kind, star, field in fields
+        ],
+        align=True,
+    )
+
+
+def struct(name: str, **fields: Any) -> HostArray:
+    """Return a kernel argument, in which a device array becomes its address and None is null."""
+    record = np.zeros(1, struct_type(name))
+    if fields.keys() != set(record.dtype.names or ()):
+        raise TypeError(f"{name} has other fields: {fields.keys() ^ set(record.dtype.names or ())}")
+    for field, value in fields.items():
+        if value is not None:
+            record[field] = value.data.ptr if hasattr(value, "__cuda_array_interface__") else value
+    return record
+
+
+def _is_size(name: str, value: object) -> bool:
+    return name.isupper() and type(value) is int
+
+
+def _literal(value: float | tuple[int, ...]) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_literal, value))
+    if isinstance(value, float):
+        return repr(value)
+    return f"{value}u" if value < 2**32 else f"{value}ull"

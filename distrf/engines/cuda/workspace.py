@@ -1,0 +1,99 @@
+"""The device memory of one batch, sized for the worst case so that no step waits for the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from distrf.engines.cuda.geometry import Plan
+from distrf.engines.cuda.sources import TINY_ROWS, struct_type
+from distrf.engines.rules import Rules
+from distrf.table.arrays import DeviceArray
+
+ROUND_STEPS = 16  # the most steps between two waits for the host; even, as lists alternate
+SPILLED_BLOCKS = 128
+ALIGNMENT = 256
+
+
+class Sizes:
+    """Every array's bytes for a batch of `n_trees`."""
+
+    def __init__(self, plan: Plan, rules: Rules, n_trees: int) -> None:
+        geometry = plan.geometry
+        positions = self.n_positions = n_trees * geometry.span
+        self.n_leaves = min(positions, n_trees << min(rules.max_depth, 31))
+        self.n_marks = positions * (2 if rules.width else 1)
+
+        def nodes_over(n_rows: int) -> int:
+            return min(self.n_leaves, positions // (n_rows + 1))
+
+        self.capacities = {
+            "large_capacity": nodes_over(geometry.block_rows),
+            "block_capacity": nodes_over(geometry.warp_rows),
+            "warp_capacity": nodes_over(TINY_ROWS) * (geometry.warp_rows > TINY_ROWS),
+        }
+        large, block, warp = self.capacities.values()
+        n_chunks = large + positions // geometry.chunk_rows
+        item = struct_type("Item").itemsize
+        group_bytes = geometry.block_group * plan.histogram_bytes
+        self.bytes = {
+            "trees": n_trees * struct_type("TreeState").itemsize,
+            "steps": (ROUND_STEPS + 1) * struct_type("Step").itemsize,
+            "n_tiny": 4,
+            "entries": 2 * positions * (8 if geometry.wide_entries else 4),
+            "stash": positions * plan.stash_bytes,
+            "large_nodes": 2 * large * struct_type("LargeNode").itemsize,
+            "block_items": 2 * block * item,
+            "warp_items": 2 * warp * item,
+            "tiny_items": self.n_leaves * item,
+            "queued_chunks": n_chunks * struct_type("Chunk").itemsize,
+            "chunks": n_chunks * struct_type("Chunk").itemsize,
+            "large_histograms": large * rules.max_features * plan.histogram_bytes,
+            "spilled_histograms": SPILLED_BLOCKS * group_bytes * plan.spilled,
+            "slots": 2 * positions * 8,
+            "marks": self.n_marks,
+            "bits": self.n_marks // 8,
+            "ranks": self.n_marks // 8 + 4,
+        }
+
+    @property
+    def total(self) -> int:
+        return sum(_aligned(size) for size in self.bytes.values())
+
+
+class Workspace:
+    """One allocation, cut into named arrays of bytes."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes
+        memory, start = cupy.empty(sizes.total, np.uint8), 0
+        self.arrays: dict[str, DeviceArray] = {}
+        for name, size in sizes.bytes.items():
+            self.arrays[name] = memory[start : start + size]
+            start += _aligned(size)
+        self.zero("large_histograms")
+
+    def batch_fields(self) -> dict[str, Any]:
+        """This workspace's part of the kernels' `Batch`."""
+        in_batch = struct_type("Batch").names or ()
+        arrays = {
+            name: a if a.size else None for name, a in self.arrays.items() if name in in_batch
+        }
+        return arrays | self.sizes.capacities | {"n_positions": self.sizes.n_positions}
+
+    def zero(self, *names: str) -> None:
+        for name in names:
+            self.arrays[name].data.memset_async(0, self.arrays[name].nbytes)
+
+    def read(self, name: str, kind: str) -> Any:
+        """Wait for the stream, and return an array as host records."""
+        return self.arrays[name].get().view(struct_type(kind))
+
+    def write(self, name: str, records: Any) -> None:
+        self.arrays[name][: records.nbytes].set(records.view(np.uint8))
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT

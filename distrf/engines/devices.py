@@ -1,0 +1,87 @@
+"""Which device this process can use, and why not."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import warnings
+
+from distrf.errors import DeviceError
+
+DEVICES = ("auto", "cpu", "cuda")
+LEAST_CAPABILITY = 70  # the kernels rely on the independent threads of Volta and later
+NO_GPU_STATUSES = (34, 100)  # CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE
+
+
+class NoGpuError(DeviceError):
+    """There is no GPU at all, which on some workers of a cluster is no fault."""
+
+
+def choose(device: str) -> str:
+    """Resolve "auto", and refuse a GPU that cannot be used."""
+    if device not in DEVICES:
+        raise ValueError(f"device must be one of {DEVICES}, not {device!r}.")
+    if device == "cpu":
+        return device
+    problem = gpu_problem()
+    if problem is None:
+        return "cuda"
+    if device == "cuda":
+        if count_gpus() == 0:
+            raise NoGpuError(f'device="cuda" needs a GPU, but no driver shows one, and {problem}')
+        raise DeviceError(f'device="cuda" needs a usable GPU, but {problem}')
+    return "cpu"
+
+
+def unused_gpu(device: str) -> str | None:
+    """Say why "auto" passes over a GPU that this host has, if it does."""
+    return gpu_problem() if device == "auto" and count_gpus() else None
+
+
+def warn_of_unused_gpu(problem: str, where: str) -> None:
+    warnings.warn(
+        f'{where} has a GPU, but trains on the CPU because {problem} Set device="cpu" if that is '
+        "what you want.",
+        stacklevel=2,
+    )
+
+
+@functools.cache
+def gpu_problem() -> str | None:
+    """Return why CUDA cannot be used here, as the end of a sentence, or None if it can."""
+    try:
+        import cupy
+    except ImportError as error:
+        cause = f"CuPy cannot be imported ({error})"
+        return f"{cause}. Install distrf with its cuda12 or cuda13 extra."
+    try:
+        capability = int(cupy.cuda.Device().compute_capability)
+        cupy.cuda.runtime.memGetInfo()
+        cupy.cuda.nvrtc.getVersion()
+    except Exception as error:  # CuPy has a type of its own for each library that it loads
+        return f"CUDA does not start ({type(error).__name__}: {error})."
+    if capability < LEAST_CAPABILITY:
+        return f"its compute capability, {capability / 10}, is below {LEAST_CAPABILITY / 10}."
+    return None
+
+
+@functools.cache
+def count_gpus() -> int:
+    """How many GPUs the driver shows this process, usable or not. It makes no CUDA context."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    if (status := driver.cuInit(0)) != 0:
+        return int(status not in NO_GPU_STATUSES)  # there is one, but its driver is at fault
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value
+
+
+def ordinal(device: str) -> int:
+    if device == "cpu":
+        return 0
+    import cupy
+
+    return int(cupy.cuda.runtime.getDevice())

@@ -1,0 +1,120 @@
+"""The interface of both engines. Nothing above it asks which one it has."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from distrf.engines.arena import Arena
+from distrf.engines.handle import Handle
+from distrf.engines.rules import LoadedTable, Rules, Shape
+from distrf.engines.stop import Stop
+from distrf.forest.forest import Forest
+from distrf.forest.trees import Tree
+from distrf.table.arrays import Array, HostArray
+from distrf.table.binned import Table
+from distrf.table.bins import Bins
+from distrf.table.layout import Tile
+from distrf.table.weights import Sampling
+
+TREE_ADVICE = "Raise max_memory, or give each tree fewer rows with max_samples or row_groups."
+
+Shard: TypeAlias = dict[int, Tree]  # by their numbers in the forest
+
+
+@dataclass(frozen=True, eq=False)
+class OutOfBag:
+    """Restricts a prediction to the trees that did not draw each row."""
+
+    first_row: int  # of the rows being predicted, in their table
+    rates: Array  # of the table's rows
+    draw_keys: HostArray  # (n_trees,) uint64
+    saw_table: HostArray  # (n_trees,) bool; false for the trees of other row groups
+
+
+class Engine(ABC):
+    """Does the heavy steps on a handle's threads and streams, in an arena's memory.
+
+    Arguments may be host or device arrays unless they are said to be the engine's own. An engine is
+    a context manager, and its methods and its arrays' operations belong inside it.
+    """
+
+    handle: Handle
+    arena: Arena | None
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The device, as a report gives it."""
+
+    @abstractmethod
+    def __enter__(self) -> Engine: ...
+
+    @abstractmethod
+    def __exit__(self, *exception: object) -> None: ...
+
+    @abstractmethod
+    def adopt(self, array: Array) -> Array:
+        """Return `array` as the engine's own, copying it if it is elsewhere."""
+
+    @abstractmethod
+    def export(self, array: Array) -> HostArray:
+        """Bring one of the engine's arrays to the host."""
+
+    @abstractmethod
+    def extremes(self, values: Array) -> HostArray:
+        """Return the (2, n_columns) least and greatest values, NaN where a column has none."""
+
+    @abstractmethod
+    def find_bins(self, sample: Array, n_bins: int) -> Bins:
+        """Bin a (n_features, n_values) float64 sample, which may be overwritten."""
+
+    @abstractmethod
+    def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> Array:
+        """Return (n_rows, n_features) uint8. A value equal to an edge takes the lower bin."""
+
+    @abstractmethod
+    def least_bytes(self, shape: Shape, rules: Rules) -> int:
+        """The memory that a table of this shape needs, with one tree growing on it."""
+
+    @abstractmethod
+    def tasks_at_once(self, table: LoadedTable, rules: Rules) -> int:
+        """How many threads, each with its handle, can usefully grow on a table within its arena."""
+
+    @abstractmethod
+    def load(self, pieces: Sequence[Table], bins: Bins, sampling: Sampling) -> LoadedTable:
+        """Join pieces, in order, into a table to grow on."""
+
+    @abstractmethod
+    def unload(self, table: LoadedTable) -> None:
+        """Stop counting a table that its holder is about to drop."""
+
+    @abstractmethod
+    def checksum(self, table: LoadedTable) -> int:
+        """Hash every row's number, bins, targets and rate, and add the hashes modulo 2**64."""
+
+    @abstractmethod
+    def grow(
+        self, table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop
+    ) -> Generator[Shard, None, None]:
+        """Grow the numbered trees, and yield them in order, a batch at a time."""
+
+    @abstractmethod
+    def draw_counts(self, table: LoadedTable, key: int) -> Array:
+        """Return how often the draw with this key counts each row, as uint32."""
+
+    @abstractmethod
+    def leaves(self, bins: Array, trees: Forest | Tree) -> Array:
+        """Return (n_rows, n_trees) int32: the leaf that each of the engine's binned rows meets."""
+
+    @abstractmethod
+    def leaf_sums(
+        self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
+    ) -> tuple[Array, Array | int]:
+        """Add up the leaves that binned rows meet.
+
+        Returns (n_rows, max(width, 1)) int64, and how many trees were added: one number, or out
+        of bag a (n_rows, 1) array. The sums are exact, so every device gives the same ones.
+        """

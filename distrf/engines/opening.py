@@ -1,0 +1,28 @@
+"""Make the engine and the arena that go with a handle. Each engine is imported on first use."""
+
+from __future__ import annotations
+
+from distributed.system import MEMORY_LIMIT
+
+from distrf.engines.arena import Arena
+from distrf.engines.engine import Engine
+from distrf.engines.handle import Handle
+
+
+def new_arena(device: str, limit: int | None, process_limit: int = MEMORY_LIMIT) -> Arena:
+    if device == "cpu":
+        return Arena(limit, process_limit)
+    from distrf.engines.cuda.arena import DeviceArena
+
+    return DeviceArena(limit)
+
+
+def open_engine(handle: Handle, arena: Arena | None = None) -> Engine:
+    """Without an arena, as in prediction, arrays come from the caller's own allocator."""
+    if handle.device == "cpu":
+        from distrf.engines.cpu.engine import CpuEngine
+
+        return CpuEngine(handle, arena or Arena())
+    from distrf.engines.cuda.engine import CudaEngine
+
+    return CudaEngine(handle, arena)

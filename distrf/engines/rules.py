@@ -1,0 +1,115 @@
+"""What an engine is told about the trees to grow."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distrf.forest.trees import value_width
+from distrf.table.arrays import Array, HostArray
+from distrf.table.bins import Bins
+from distrf.table.rows import mix
+from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS, Rates
+
+# One round of the keyed shuffle of features multiplies by each of these odd numbers.
+SHUFFLE_FACTORS = (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35)
+ENTROPY_UNIT = 2.0**24  # count * log(count) is kept in integers of 1 / ENTROPY_UNIT
+LOG_TERMS = 11  # of the series for a logarithm; the next is below 2**-53
+LN2 = 0.6931471805599453
+ROOT_HALF = 0.7071067811865476
+MAX_DEPTH = 2**31 - 1  # more than any tree of MAX_ROWS rows can reach
+
+
+class Criterion(IntEnum):
+    GINI = 0
+    ENTROPY = 1
+    SQUARED_ERROR = 2
+    POISSON = 3
+    GAMMA = 4
+    INVERSE_GAUSSIAN = 5
+
+    @property
+    def is_deviance(self) -> bool:
+        return self > Criterion.SQUARED_ERROR
+
+
+@dataclass(frozen=True)
+class Rules:
+    """With the table, these settle every bit of every tree."""
+
+    seed: int
+    criterion: Criterion
+    n_classes: tuple[int, ...]  # of each output; empty for regression
+    n_outputs: int
+    max_features: int
+    max_depth: int = MAX_DEPTH
+    min_split_rows: int = 2
+    min_leaf_rows: int = 1
+    min_leaf_fraction: float = 0.0  # of the tree's weight
+    min_gain: float = 0.0  # of a split, over its node's weight and its tree's
+    random_cuts: bool = False
+    balance_draws: bool = False
+
+    @property
+    def width(self) -> int:
+        return value_width(self.n_classes, self.n_outputs)
+
+    @property
+    def two_class_gini(self) -> bool:
+        """Gini on two classes is twice the variance of 0 and 1, and is grown as that."""
+        return self.criterion == Criterion.GINI and self.width == 0
+
+    def root_keys(self, trees: ArrayLike) -> HostArray:
+        return mix(mix(self.seed, trees), 0)
+
+    def draw_keys(self, trees: ArrayLike, redraws: ArrayLike) -> HostArray:
+        return mix(mix(self.seed, trees), np.add(1, redraws))
+
+    def min_leaf_weight(self, tree_weight: int) -> int:
+        return max(1, math.ceil(self.min_leaf_fraction * tree_weight))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that an engine needs to know of a table to size its memory."""
+
+    n_rows: int
+    n_features: int
+    most_bins: int  # of any feature
+    most_rows: int  # in one tree
+    most_count: int  # of one row
+    weighted: bool
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedTable:
+    """A whole table where an engine grows on it, in that engine's layout."""
+
+    bins: Array  # (n_rows, n_features) uint8
+    targets: Array  # (n_rows, n_outputs) int32, row-major
+    rates: Rates
+    feature_bins: Bins
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        rates, most_bins = self.rates, int(self.feature_bins.counts.max())
+        units = -(-int(rates.values.max()) // RATE_ONE)
+        most_count = units * len(UNIT_DRAW_LIMITS) if rates.poisson else units
+        n_rows, n_features = self.bins.shape
+        return Shape(
+            n_rows, n_features, most_bins, rates.most_rows, most_count, len(rates.values) > 1
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.bins.nbytes + self.targets.nbytes + self.rates.values.nbytes)
+
+
+def shuffle_bits(n_features: int) -> int:
+    """The width of the numbers that the shuffle permutes; fewer than 3 bits mix too little."""
+    return max(3, (n_features - 1).bit_length())

@@ -1,0 +1,261 @@
+"""What the four estimators share: their parameters, `fit`, `apply`, importances and saving."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import warnings
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from distributed import Client
+from sklearn.base import BaseEstimator, MultiOutputMixin
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.validation import check_is_fitted
+
+from distrf.cluster.predicting import Columns, Method, lazily, paired
+from distrf.cluster.runner import open_runner
+from distrf.cluster.session import Session
+from distrf.cluster.source import DaskSource, is_lazy, template_of
+from distrf.engines.rules import Criterion
+from distrf.engines.stop import Stop
+from distrf.estimators import inputs, storage
+from distrf.estimators.parameters import Parameters, read_cluster, read_resources, read_settings
+from distrf.forest.forest import Forest
+from distrf.table.adapters import Features, as_features, feature_names
+from distrf.table.arrays import HostArray
+from distrf.training.driver import OutOfBagSums, train
+from distrf.training.predictor import Predictor
+from distrf.training.report import FitReport
+from distrf.training.runner import LocalRunner
+from distrf.training.settings import Settings
+from distrf.training.source import Source, spans_of
+
+
+@dataclass(repr=False, eq=False)
+class BaseForest(MultiOutputMixin, BaseEstimator):
+    """The fields are the parameters; docs/estimators.md explains each."""
+
+    n_estimators: int = 100
+    _: KW_ONLY
+    criterion: str = ""
+    max_depth: int | None = None
+    min_samples_split: int | float = 2
+    min_samples_leaf: int | float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: str | int | float | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    bootstrap: bool = True
+    oob_score: Any = False
+    n_jobs: int | None = None
+    random_state: Any = None
+    verbose: int = 0
+    warm_start: bool = False
+    ccp_alpha: float = 0.0
+    max_samples: int | float | None = None
+    monotonic_cst: Any = None
+    n_bins: int = 255
+    categorical_features: Any = None
+    device: str = "auto"
+    n_streams: int = 4
+    client: Client | None = None
+    workers: Any = None
+    row_groups: int = 1
+    max_memory: int | str | None = None
+    max_time: float | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+
+    _random_cuts: ClassVar[bool] = False
+    _out_of_bag_attribute: ClassVar[str]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the forest: on a cluster if `client` is set, or if X is lazy and there is one.
+
+        Parameters
+        ----------
+        X : array, frame, sparse matrix or Dask collection of shape (n_rows, n_features)
+        y : of shape (n_rows,) or (n_rows, n_outputs)
+        sample_weight : of shape (n_rows,), optional
+
+        If it fails, the estimator stays as it was.
+        """
+        values = self.get_params(deep=False)
+        resources = read_resources(values)
+        client, workers = inputs.choose_cluster(X, *read_cluster(values))
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        source = inputs.as_source(X, y, sample_weight)
+        if source.n_outputs == 1 and inputs.has_columns(y):
+            message = (
+                "A column-vector y was passed when a 1d array was expected. It is read as one."
+            )
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        earlier = getattr(self, "forest_", None) if Parameters(values).flag("warm_start") else None
+        settings = read_settings(values, source.template, self._random_cuts, earlier)
+        self._check_request(settings, source, earlier)
+
+        if client is None:
+            opening: contextlib.AbstractContextManager[Any]
+            opening = LocalRunner.open(source, resources, Stop())
+        else:
+            opening = open_runner(client, workers, source, resources, Stop())
+        with opening as runner:
+            trained = train(runner, settings, earlier)
+        scores = self._score_out_of_bag(trained.forest, trained.out_of_bag)
+        self._adopt(trained.forest, trained.report, scores)
+        return self
+
+    def apply(self, X: Any) -> Any:
+        """Return (n_rows, n_trees): the index, in its tree, of the leaf that each row meets."""
+        check_is_fitted(self)
+        return self._predict(
+            X, Predictor.leaves, Columns(np.dtype(np.int32), range(self.forest_.n_trees))
+        )
+
+    @property
+    def feature_importances_(self) -> HostArray:
+        """Each feature's share of the fall in impurity, as a mean over the trees."""
+        from distrf.engines.cpu.subtrees import Statistic, importances
+
+        check_is_fitted(self)
+        forest, targets = self.forest_, self.forest_.schema.targets
+        criterion = Criterion[forest.origin.criterion.upper()]
+        statistic = Statistic(criterion, targets.n_classes, targets.n_outputs)
+        handle = replace(self._predictor().resources, device="cpu").handle()
+        shares = handle.map(
+            lambda _, tree: importances(tree, statistic, self.n_features_in_), forest.trees
+        )
+        total = np.sum(shares, axis=0)
+        return total / (total.sum() or 1.0)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, atomically. `distrf.load` reads it."""
+        check_is_fitted(self)
+        storage.save(self, path)
+
+    def _check_request(self, settings: Settings, source: Source, earlier: Forest | None) -> None:
+        if settings.quantiles and source.n_outputs > 1:
+            raise ValueError("quantiles=True needs y to have one column.")
+        if earlier is None:
+            return
+        self._check_columns(source.template)
+        kept = {
+            "criterion": (earlier.origin.criterion, settings.criterion.name.lower()),
+            "quantiles": (earlier.trees[0].leaf_targets is not None, settings.quantiles),
+            "number of outputs": (earlier.schema.targets.n_outputs, source.n_outputs),
+        }
+        for name, (before, now) in kept.items():
+            if before != now:
+                raise ValueError(f"warm_start cannot change the {name}, from {before} to {now}.")
+        if settings.n_trees < earlier.n_trees:
+            raise ValueError(
+                f"With warm_start, n_estimators={settings.n_trees} must be at least the "
+                f"{earlier.n_trees} trees that the forest has."
+            )
+        if settings.n_trees == earlier.n_trees:
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new trees.",
+                stacklevel=3,
+            )
+
+    def _adopt(self, forest: Forest, report: FitReport, scores: dict[str, Any]) -> None:
+        for stale in ("feature_names_in_", "oob_score_", self._out_of_bag_attribute):
+            vars(self).pop(stale, None)
+        self.forest_, self.fit_report_ = forest, report
+        layout = forest.schema.layout
+        self.n_features_in_, self.n_outputs_ = len(layout.columns), forest.schema.targets.n_outputs
+        if layout.names is not None:
+            self.feature_names_in_ = np.array(layout.names, object)
+        vars(self).update(scores)
+
+    def _score_out_of_bag(self, forest: Forest, found: OutOfBagSums | None) -> dict[str, Any]:
+        if found is None:
+            return {}
+        scored = found.votes[:, 0] > 0
+        if not scored.all():
+            warnings.warn(
+                f"{(~scored).sum()} of {len(scored)} rows were drawn by every tree, so they have "
+                "no out-of-bag prediction and are left out of oob_score_. Grow more trees.",
+                stacklevel=3,
+            )
+        kept = OutOfBagSums(
+            found.sums[scored], found.votes[scored], tuple(y[scored] for y in found.targets)
+        )
+        estimates, truth, predicted = self._read_out_of_bag(forest, kept)
+        by_row = np.full((len(scored), *estimates.shape[1:]), np.nan)
+        by_row[scored] = estimates
+        metric = self.oob_score if callable(self.oob_score) else self._metric
+        score = metric(truth, predicted) if scored.any() else np.nan
+        return {"oob_score_": score, self._out_of_bag_attribute: by_row}
+
+    def _read_out_of_bag(self, forest: Forest, found: OutOfBagSums) -> tuple[HostArray, ...]:
+        """Return the rows' estimates, and the true and predicted values for a metric."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _metric(truth: HostArray, predicted: HostArray, sample_weight: Any = None) -> float:
+        raise NotImplementedError
+
+    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
+        check_is_fitted(self)
+        source, predictor = inputs.as_source(X, y, sample_weight), self._predictor()
+        self._check_columns(source.template)
+        client, _ = inputs.choose_cluster(X, self.client, None)
+        if client is not None and isinstance(source, DaskSource):
+            with Session(client, None, Stop()) as session:
+                spans = spans_of(source.count(session.evaluate))
+                parts = session.evaluate(source.tasks(paired, "score", predictor, spans))
+        else:
+            parts = source.map(paired, predictor, spans_of(source.count()))
+        targets, predicted, weights = zip(*parts, strict=True)
+        columns = [np.concatenate(column) for column in zip(*targets, strict=True)]
+        truth = columns[0] if len(columns) == 1 else np.column_stack(columns)
+        weight = None if sample_weight is None else np.concatenate(weights)
+        return self._metric(truth, np.concatenate(predicted), weight)
+
+    def _predictor(self) -> Predictor:
+        return Predictor(self.forest_, read_resources(vars(self)))
+
+    def _predict(self, X: Any, method: Method, columns: Columns) -> Any:
+        if is_lazy(X):
+            self._check_columns(template_of(X))
+            return lazily(self._predictor(), method, columns, X)
+        features = as_features(X)
+        self._check_columns(features)
+        return method(self._predictor(), features)
+
+    def _check_columns(self, features: Features) -> None:
+        layout, name = self.forest_.schema.layout, type(self).__name__
+        has_names = feature_names(features) is not None
+        if has_names and layout.names is None:
+            warnings.warn(
+                f"X has feature names, but {name} was fitted without feature names", stacklevel=4
+            )
+        if not has_names and layout.names is not None:
+            message = (
+                f"X does not have valid feature names, but {name} was fitted with feature names"
+            )
+            warnings.warn(message, stacklevel=4)
+        layout.check(features, name)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "forest_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        """A Client cannot be copied, so a clone shares it."""
+        twin = BaseEstimator.__sklearn_clone__(copy.copy(self))
+        twin.client = self.client
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "client": None}

@@ -1,0 +1,83 @@
+"""A fitted estimator to and from a model file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from distrf._version import __version__
+from distrf.errors import ModelFileError
+from distrf.forest import file
+from distrf.forest.forest import Forest
+from distrf.forest.validation import validate
+from distrf.table.targets import Labels
+from distrf.training.report import FitReport, WorkerReport
+
+# These say where one fit ran, mean nothing elsewhere, and a URL may hold credentials.
+UNSAVED = ("client", "workers", "checkpoint")
+
+
+def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+    document, arrays = estimator.forest_.encode()
+    ours = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("distrf."))
+    document["estimator"] = {
+        "class": ours.__name__,
+        "distrf_version": __version__,
+        "parameters": _encode_parameters(estimator, ours),
+        "report": asdict(estimator.fit_report_),
+    }
+    if hasattr(estimator, "oob_score_"):
+        document["estimator"]["oob_score"] = estimator.oob_score_
+        arrays["out_of_bag"] = getattr(estimator, estimator._out_of_bag_attribute)
+    file.write(path, document, arrays)
+
+
+def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> Any:
+    document, arrays = file.read(path)
+    try:
+        forest = Forest.decode(document, arrays)
+        validate(forest)
+        saved = document["estimator"]
+        estimator = classes[saved["class"]](**_decode_parameters(saved["parameters"]))
+        if hasattr(estimator, "predict_proba") != isinstance(forest.schema.targets, Labels):
+            raise ValueError("its class does not match its forest")
+        workers = tuple(WorkerReport(**worker) for worker in saved["report"]["workers"])
+        scores = {}
+        if "oob_score" in saved:
+            scores = {
+                "oob_score_": saved["oob_score"],
+                estimator._out_of_bag_attribute: arrays["out_of_bag"],
+            }
+        estimator._adopt(forest, FitReport(**saved["report"] | {"workers": workers}), scores)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ModelFileError(f"{path} is not a valid model: {error}.") from error
+    return estimator
+
+
+def _encode_parameters(estimator: Any, cls: Any) -> dict[str, Any]:
+    values = {
+        name: getattr(estimator, name) for name in cls._get_param_names() if name not in UNSAVED
+    }
+    if isinstance(values["random_state"], np.random.RandomState | np.random.Generator):
+        values["random_state"] = estimator.forest_.origin.seed
+    if callable(values["oob_score"]):
+        values["oob_score"] = True
+    if values["categorical_features"] is not None:
+        values["categorical_features"] = list(values["categorical_features"])
+    if isinstance(weights := values.get("class_weight"), Mapping):  # JSON's keys are only text
+        values["class_weight"] = {"pairs": list(weights.items())}
+    elif isinstance(weights, list | tuple):
+        values["class_weight"] = [list(own.items()) for own in weights]
+    return values
+
+
+def _decode_parameters(values: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(weights := values.get("class_weight"), dict):
+        return values | {"class_weight": dict(weights["pairs"])}
+    if isinstance(weights, list):
+        return values | {"class_weight": [dict(pairs) for pairs in weights]}
+    return values

@@ -1,0 +1,1 @@
+"""The fitted forest: its arrays, and the file that holds them."""

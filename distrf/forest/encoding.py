@@ -1,0 +1,78 @@
+"""The schema and the trees as JSON and named arrays. docs/model-file.md describes the format."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from distrf.forest.trees import Packed
+from distrf.table.arrays import HostArray
+from distrf.table.bins import BIN_SLOTS, Bins
+from distrf.table.columns import Column
+from distrf.table.layout import Layout
+from distrf.table.schema import Schema
+from distrf.table.targets import Labels, Scale, TargetCodec
+
+FORMAT_VERSION = 1
+
+
+def encode_schema(schema: Schema) -> tuple[dict[str, Any], dict[str, HostArray]]:
+    columns = [
+        {"kind": column.kind, "levels": column.levels, "ordered": column.ordered}
+        for column in schema.layout.columns
+    ]
+    document: dict[str, Any] = {"names": schema.layout.names, "columns": columns}
+    if isinstance(schema.targets, Labels):
+        document["classes"] = [_encode_classes(classes) for classes in schema.targets.classes]
+    else:
+        document["scale"] = vars(schema.targets)
+    bins = schema.bins
+    used = np.arange(BIN_SLOTS) < bins.counts[:, None]
+    arrays = {"bin_counts": bins.counts, "bin_lows": bins.lows[used], "bin_highs": bins.highs[used]}
+    return document, arrays
+
+
+def decode_schema(document: dict[str, Any], arrays: dict[str, HostArray]) -> Schema:
+    columns = tuple(
+        Column(column["kind"], _optional_tuple(column["levels"]), column["ordered"])
+        for column in document["columns"]
+    )
+    used = np.arange(BIN_SLOTS) < arrays["bin_counts"][:, None]
+    lows, highs = np.full((2, *used.shape), np.inf)
+    lows[used], highs[used] = arrays["bin_lows"], arrays["bin_highs"]
+    layout = Layout(_optional_tuple(document["names"]), columns)
+    return Schema(layout, Bins(lows, highs, arrays["bin_counts"]), _decode_targets(document))
+
+
+def decode_trees(arrays: dict[str, HostArray]) -> Packed:
+    return Packed(**{field.name: arrays[field.name] for field in fields(Packed)})
+
+
+def _decode_targets(document: dict[str, Any]) -> TargetCodec:
+    if "classes" in document:
+        return Labels(tuple(map(_decode_classes, document["classes"])))
+    scale = document["scale"]
+    return Scale(tuple(scale["lows"]), tuple(scale["highs"]), scale["exponent"], scale["from_zero"])
+
+
+def _encode_classes(classes: HostArray) -> dict[str, Any]:
+    if classes.dtype.kind in "mM":
+        values = classes.view(np.int64).tolist()
+    elif classes.dtype.kind == "S":
+        values = [label.decode("latin-1") for label in classes.tolist()]
+    else:
+        values = classes.tolist()
+    return {"dtype": classes.dtype.str, "values": values}
+
+
+def _decode_classes(encoded: dict[str, Any]) -> HostArray:
+    dtype, values = np.dtype(encoded["dtype"]), encoded["values"]
+    if dtype.kind == "S":
+        values = [label.encode("latin-1") for label in values]
+    return np.fromiter(values, dtype, len(values))
+
+
+def _optional_tuple(values: Any) -> tuple[Any, ...] | None:
+    return None if values is None else tuple(values)

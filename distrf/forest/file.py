@@ -1,0 +1,117 @@
+"""The model file: safetensors with a JSON document, a format version and a checksum."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from distrf.errors import ModelFileError
+from distrf.forest.encoding import FORMAT_VERSION
+from distrf.table.arrays import HostArray
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a path to write to. It takes the place of `path` only once it is whole and on disk."""
+    final = Path(path)
+    if not final.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {final}: there is no folder {final.parent}.")
+    partial = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        partial.touch()
+        mode = partial.stat().st_mode  # as the umask has it; some writers are stricter
+        yield partial
+        partial.chmod(mode)
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(final)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(
+    path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[str, HostArray]
+) -> None:
+    arrays, metadata = _seal(document, arrays)
+    with replacing(path) as partial:
+        try:
+            safetensors.numpy.save_file(arrays, partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from error
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, HostArray]]:
+    with open(path, "rb") as file:
+        return _unseal(file, lambda: safetensors.numpy.load_file(path), path)
+
+
+def to_bytes(document: dict[str, Any], arrays: dict[str, HostArray]) -> bytes:
+    return bytes(safetensors.numpy.save(*_seal(document, arrays)))
+
+
+def from_bytes(data: bytes, name: str) -> tuple[dict[str, Any], dict[str, HostArray]]:
+    return _unseal(io.BytesIO(data), lambda: safetensors.numpy.load(data), name)
+
+
+def _seal(
+    document: dict[str, Any], arrays: dict[str, HostArray]
+) -> tuple[dict[str, HostArray], dict[str, str]]:
+    """The document travels as an array, since levels can outgrow safetensors' header."""
+    text = np.frombuffer(json.dumps(document, default=_as_json).encode(), np.uint8)
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    arrays["document"] = text
+    version = str(FORMAT_VERSION)
+    return arrays, {"format": "distrf", "format_version": version, "checksum": _checksum(arrays)}
+
+
+def _unseal(
+    file: BinaryIO, load: Callable[[], dict[str, HostArray]], name: str | os.PathLike[str]
+) -> tuple[dict[str, Any], dict[str, HostArray]]:
+    try:
+        arrays = load()
+    except (safetensors.SafetensorError, TypeError, KeyError) as error:
+        raise ModelFileError(f"{name} is not a distrf model, or is cut short: {error}") from error
+    header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    metadata = header.get("__metadata__") or {}
+    _check_format(name, metadata)
+    if metadata.get("checksum") != _checksum(arrays):
+        raise ModelFileError(f"{name} is damaged: its checksum does not match its contents.")
+    return json.loads(arrays.pop("document").tobytes()), arrays
+
+
+def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> None:
+    if metadata.get("format") != "distrf":
+        raise ModelFileError(f"{path} is a safetensors file, but not a distrf model.")
+    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+        raise ModelFileError(
+            f"{path} has format version {version}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade distrf."
+        )
+
+
+def _checksum(arrays: dict[str, HostArray]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array)
+    return digest.hexdigest()
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(
+        f"A model file cannot hold {value!r}, of type {type(value).__name__}. Use text, numbers or "
+        "datetime64 for labels, or pickle the model."
+    )

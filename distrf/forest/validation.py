@@ -1,0 +1,67 @@
+"""Check a forest from a file, so that no kernel is led outside its arrays or round a loop."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from distrf.forest.forest import Forest
+from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, Tree
+from distrf.table.arrays import HostArray
+from distrf.table.bins import MAX_BINS, MISSING_BIN
+
+
+def validate(forest: Forest) -> None:
+    """Raise ValueError, naming the fault."""
+    packed, schema = forest.packed, forest.schema
+    n_features, counts = len(schema.layout.columns), schema.bins.counts
+    _require(counts.shape == (n_features,), "the bins do not match the columns")
+    _require(counts.dtype == np.int32, "the bin counts have the wrong type")
+    _require(((counts >= 0) & (counts <= MAX_BINS)).all(), "a bin count is out of range")
+    _require(forest.n_trees > 0, "it has no trees")
+    _require(packed.redraws.dtype == np.int64, "the redraws have the wrong type")
+    for array, starts, width in (
+        (packed.nodes, packed.node_starts, 2),
+        (packed.values, packed.value_starts, forest.width),
+        (packed.steps, packed.step_starts, 2),
+    ):
+        _require(array.dtype == np.uint32 and array.shape[1:] == (width,), "an array is misshapen")
+        _require(starts.dtype == np.int64, "offsets have the wrong type")
+        _require(_are_starts(starts, forest.n_trees, len(array)), "offsets do not fit their array")
+    for index, tree in enumerate(forest.trees):
+        _validate_splits(tree, n_features, f"tree {index}")
+        _validate_leaves(tree, forest, f"tree {index}")
+
+
+def _validate_splits(tree: Tree, n_features: int, name: str) -> None:
+    tests, children = tree.nodes[tree.nodes[:, 1] < LEAF].T
+    _require(len(tree.nodes) == 2 * len(children) + 1, f"{name} has the wrong number of nodes")
+    # Every node but the root has one parent, so a walk from the root ends.
+    one_parent_each = np.array_equal(np.sort(children), np.arange(1, len(tree.nodes), 2))
+    _require(one_parent_each, f"{name} has a bad child index")
+    _require((tests >> FEATURE_SHIFT < n_features).all(), f"{name} reads an unknown feature")
+    _require((tests & 0xFF < MISSING_BIN).all(), f"{name} has a bad cut")
+
+
+def _validate_leaves(tree: Tree, forest: Forest, name: str) -> None:
+    is_leaf = tree.nodes[:, 1] >= LEAF
+    payloads = tree.nodes[is_leaf, 1] - LEAF
+    _require((tree.nodes[is_leaf, 0] > 0).all(), f"{name} has a leaf of no weight")
+    if forest.width:
+        limits = np.where(payloads >= MIXED, len(tree.values), forest.width)
+        _require((payloads % MIXED < limits).all(), f"{name} has a leaf that points nowhere")
+    _require(bool(tree.leaf_targets) == bool(len(forest.packed.steps)), f"{name} lacks targets")
+    if tree.leaf_targets:
+        starts, steps = tree.leaf_targets
+        fitting = starts.dtype == np.uint32 and _are_starts(starts, len(tree.nodes), len(steps))
+        _require(fitting and (np.diff(starts)[is_leaf] > 0).all(), f"{name} has bad leaf targets")
+
+
+def _are_starts(starts: HostArray, n_parts: int, total: int) -> bool:
+    if starts.shape != (n_parts + 1,):
+        return False
+    return bool(starts[0] == 0 and starts[-1] == total and (starts[1:] >= starts[:-1]).all())
+
+
+def _require(holds: object, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)

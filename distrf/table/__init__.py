@@ -1,0 +1,1 @@
+"""From users' data to the binned table: adapters, the survey and the schema."""

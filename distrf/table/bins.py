@@ -1,0 +1,58 @@
+"""Each feature's bins."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrf.table.arrays import HostArray
+
+MAX_BINS = 255
+MISSING_BIN = 255
+BIN_SLOTS = 256
+
+# How bins are placed when a feature has more distinct values than bins; docs/forest.md explains it.
+WIDTH_UNITS = 2**60  # the finite range of a feature, in the integers that measure gaps
+CAP_UNITS = 2**20  # a gap that is exactly at its cap
+MOST_CAPS = 2**10  # gaps of more caps than this count alike
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """The least and greatest sampled value of each bin.
+
+    `lows` and `highs` are (n_features, BIN_SLOTS) float64, padded with infinity.
+    """
+
+    lows: HostArray
+    highs: HostArray
+    counts: HostArray  # (n_features,) int32; 0 for a feature with no values
+
+    @classmethod
+    def stack(cls, parts: Sequence[Bins]) -> Bins:
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.lows for part in parts]),
+            np.concatenate([part.highs for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+        )
+
+    @functools.cached_property
+    def edges(self) -> HostArray:
+        """(n_features, BIN_SLOTS): edge i is the greatest value that takes bin i or lower.
+
+        It lies midway between two bins, or on the lower one where the midpoint is not finite or
+        not below the upper. The last bin's edge, and the padding, is infinity.
+        """
+        below, above = self.highs[:, :-1], self.lows[:, 1:]
+        with np.errstate(invalid="ignore"):
+            middle = below / 2 + above / 2
+        inner = np.arange(1, BIN_SLOTS) < self.counts[:, None]
+        edges = np.full(self.lows.shape, np.inf)
+        usable = (middle >= below) & (middle < above)
+        np.copyto(edges[:, :-1], np.where(usable, middle, below), where=inner)
+        return edges

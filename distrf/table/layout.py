@@ -1,0 +1,149 @@
+"""The columns of X, and reading X through them as tiles of floats."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from distrf.table import columns
+from distrf.table.adapters import Features, feature_names
+from distrf.table.arrays import Array, HostArray, to_host
+from distrf.table.columns import NUMBERS, Column
+
+TILE_CELLS = 1 << 22  # 32 MB of float64: the most that is converted at once, bar one long column
+
+
+class Tile(NamedTuple):
+    """A rectangle of X as float32 or float64, with any strides."""
+
+    rows: slice
+    columns: slice
+    values: Array
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: tuple[str, ...] | None
+    columns: tuple[Column, ...]
+
+    def label(self, index: int) -> str:
+        return _label(self.names, index)
+
+    def tiles(self, features: Features) -> Iterator[Tile]:
+        """Cover `features`. A float matrix is one tile, and is not copied."""
+        if features.shape[0] == 0:
+            return
+        plain = all(column is NUMBERS or column == NUMBERS for column in self.columns)
+        if not isinstance(features, pd.DataFrame):
+            yield from self._matrix_tiles(features, plain)
+        elif plain and features.size <= TILE_CELLS and _all_floats(features):
+            yield Tile(slice(0, len(features)), slice(0, features.shape[1]), features.to_numpy())
+        else:
+            yield from self._frame_tiles(features)
+
+    def select(self, features: Features, chosen: slice) -> tuple[Layout, Features]:
+        """Narrow both this layout and `features` to a run of columns."""
+        source = features.iloc if isinstance(features, pd.DataFrame) else features
+        names = self.names and self.names[chosen]
+        return Layout(names, self.columns[chosen]), source[:, chosen]
+
+    def _matrix_tiles(self, matrix: Features, plain: bool) -> Iterator[Tile]:
+        n_rows, n_columns = matrix.shape
+        sparse = scipy.sparse.issparse(matrix)
+        floats = matrix.dtype in (np.float32, np.float64)
+        step = n_rows if plain and floats and not sparse else max(1, TILE_CELLS // n_columns)
+        for start in range(0, n_rows, step):
+            rows = slice(start, min(start + step, n_rows))
+            values = matrix[rows].toarray() if sparse else matrix[rows]
+            if not plain:
+                values = self._encode(pd.DataFrame(to_host(values)), range(n_columns))
+            elif not floats:
+                values = values.astype(np.float64)
+            yield Tile(rows, slice(0, n_columns), values)
+
+    def _frame_tiles(self, frame: pd.DataFrame) -> Iterator[Tile]:
+        n_rows, n_columns = frame.shape
+        step = max(1, TILE_CELLS // n_rows)
+        for start in range(0, n_columns, step):
+            stop = min(start + step, n_columns)
+            values = self._encode(frame, range(start, stop))
+            yield Tile(slice(0, n_rows), slice(start, stop), values)
+
+    def _encode(self, frame: pd.DataFrame, indexes: range) -> HostArray:
+        encoded = [self.columns[i].encode(frame.iloc[:, i], self.label(i)) for i in indexes]
+        return encoded[0][:, None] if len(encoded) == 1 else np.stack(encoded).T
+
+    def check(self, features: Features, owner: str) -> None:
+        """Refuse features that do not have the columns seen in fit, in the same order."""
+        names = feature_names(features)
+        if names is not None and self.names is not None and names != self.names:
+            raise ValueError(_name_mismatch(self.names, names))
+        if features.shape[1] != len(self.columns):
+            raise ValueError(
+                f"X has {features.shape[1]} features, but {owner} is expecting "
+                f"{len(self.columns)} features as input."
+            )
+
+
+def describe(features: Features, categorical: Collection[int]) -> Layout:
+    """Describe one partition. The numbers in the `categorical` columns are levels."""
+    names = feature_names(features)
+    is_frame = isinstance(features, pd.DataFrame)
+    described = [NUMBERS] * features.shape[1]
+    for index in range(features.shape[1]) if is_frame else categorical:
+        values = column_values(features, index)
+        described[index] = columns.describe(values, _label(names, index), index in categorical)
+    return Layout(names, tuple(described))
+
+
+def merge(parts: Sequence[Layout]) -> Layout:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    for part in parts:
+        if part.names != first.names or len(part.columns) != len(first.columns):
+            raise ValueError(
+                f"The partitions of X have different columns: {first.names or len(first.columns)} "
+                f"and {part.names or len(part.columns)}."
+            )
+    by_column = zip(*(part.columns for part in parts), strict=True)
+    merged = (columns.merge(pieces, first.label(i)) for i, pieces in enumerate(by_column))
+    return Layout(first.names, tuple(merged))
+
+
+def column_values(features: Features, index: int) -> pd.Series:
+    if isinstance(features, pd.DataFrame):
+        return features.iloc[:, index]
+    if scipy.sparse.issparse(features):
+        return pd.Series(features[:, [index]].toarray().ravel())
+    return pd.Series(to_host(features[:, index]))
+
+
+def _label(names: tuple[str, ...] | None, index: int) -> str:
+    return str(index) if names is None else repr(names[index])
+
+
+def _all_floats(frame: pd.DataFrame) -> bool:
+    return all(dtype in (np.float32, np.float64) for dtype in frame.dtypes)
+
+
+def _name_mismatch(fitted: Sequence[str], given: Sequence[str]) -> str:
+    """The headings are scikit-learn's, which callers match on."""
+    lines = ["The feature names should match those that were passed during fit."]
+    unseen, missing = sorted({*given} - {*fitted}), sorted({*fitted} - {*given})
+    if unseen:
+        lines += ["Feature names unseen at fit time:", *(f"- {name}" for name in unseen)]
+    if missing:
+        lines += ["Feature names seen at fit time, yet now missing:"]
+        lines += [f"- {name}" for name in missing]
+    if not unseen and not missing:
+        lines += ["Feature names must be in the same order as they were in fit."]
+        lines += [
+            f"- {a} stands where {b} was" for a, b in zip(given, fitted, strict=True) if a != b
+        ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,55 @@
+"""Choices made from a row's global number, which no partitioning can change."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distrf.table.arrays import HostArray
+
+SAMPLE_CELLS = 1 << 22
+SAMPLE_ROWS = (8_192, 200_000)  # the fewest and the most
+
+# SplitMix64's increment and multipliers. The engines' hashes are built from the same three.
+MIX_STEP = 0x9E3779B97F4A7C15
+MIX_FIRST = 0xBF58476D1CE4E5B9
+MIX_SECOND = 0x94D049BB133111EB
+
+_SAMPLE_KEY = 1
+_GROUP_KEY = 2
+
+
+def mix(keys: ArrayLike, values: ArrayLike) -> HostArray:
+    """Hash values under keys to 64 bits. The two broadcast, and a lone pair gives one element."""
+    steps = (np.array(values, np.uint64, ndmin=1) + np.uint64(1)) * np.uint64(MIX_STEP)
+    z = np.array(keys, np.uint64) + steps
+    z = (z ^ z >> np.uint64(30)) * np.uint64(MIX_FIRST)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(MIX_SECOND)
+    return z ^ z >> np.uint64(31)
+
+
+def sample_size(n_rows: int, n_features: int) -> int:
+    fewest, most = SAMPLE_ROWS
+    return min(n_rows, max(fewest, min(most, SAMPLE_CELLS // n_features)))
+
+
+def sampled_rows(span: range, n_rows: int, n_features: int) -> HostArray:
+    """Return the sample's rows within `span`, ascending and counted from its start.
+
+    The table is cut into as many even strata as the sample has rows, and a hash picks one row of
+    each. The cost therefore follows the sample's size, not the table's.
+    """
+    size = sample_size(n_rows, n_features)
+    strata = np.arange(span.start * size // n_rows, min(size, span.stop * size // n_rows + 1))
+    starts, stops = strata * n_rows // size, (strata + 1) * n_rows // size
+    offsets = mix(_SAMPLE_KEY, strata) % (stops - starts).astype(np.uint64)
+    rows = starts + offsets.astype(np.int64)
+    return rows[(rows >= span.start) & (rows < span.stop)] - span.start
+
+
+def group_of_rows(span: range, n_groups: int) -> HostArray:
+    """Deal rows to groups. Each run of `n_groups` rows gives one to every group, starting from a
+    hashed place, so groups differ in size by one at most and follow no period in the data."""
+    runs, places = np.divmod(np.arange(span.start, span.stop), n_groups)
+    turns = (mix(_GROUP_KEY, runs) % np.uint64(n_groups)).astype(np.int64)
+    return (places + turns) % n_groups

@@ -1,0 +1,121 @@
+"""The schema: everything that turns raw rows into the table, merged from the surveys."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse
+
+from distrf.table import layout as layouts
+from distrf.table.adapters import Features
+from distrf.table.arrays import Array, HostArray, as_float64, namespace, on_device, to_host
+from distrf.table.bins import Bins
+from distrf.table.layout import Layout
+from distrf.table.levels import order_by_target, worth_ordering
+from distrf.table.survey import Survey
+from distrf.table.targets import Labels, Scale, TargetCodec, as_numbers, sort_classes
+
+SORT_CELLS = 1 << 24  # the most sampled values that an engine is given to sort at once
+FLAT_STEPS = 256  # a middle half of y that is narrower than this has lost its detail
+
+# Finds the bins of a (n_features, n_values) float64 array, which it may overwrite.
+FindBins: TypeAlias = Callable[[Array], Bins]
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    layout: Layout
+    bins: Bins
+    targets: TargetCodec
+
+
+def infer_labels(surveys: Sequence[Survey]) -> Labels:
+    by_output = zip(*(survey.classes for survey in surveys), strict=True)
+    return Labels(
+        tuple(
+            sort_classes(np.concatenate([part.classes for part in parts if len(part.classes)]))
+            for parts in by_output
+        )
+    )
+
+
+def infer_scale(surveys: Sequence[Survey], from_zero: bool) -> Scale:
+    lows = np.min([survey.target_range[0] for survey in surveys], axis=0)
+    highs = np.max([survey.target_range[1] for survey in surveys], axis=0)
+    scale = Scale.covering(lows.tolist(), highs.tolist(), from_zero)
+    for parts in zip(*(survey.sample.targets for survey in surveys), strict=True):
+        values = np.concatenate([as_numbers(part) for part in parts])
+        lower, upper = np.quantile(values, [0.25, 0.75], method="nearest").tolist()
+        if 0 < upper - lower < FLAT_STEPS * scale.step:
+            warnings.warn(
+                f"y runs from {lows.min():g} to {highs.max():g}, so it is rounded to steps of "
+                f"{scale.step:g}, but half of its values lie between {lower:g} and {upper:g}. "
+                "Remove the wild values, or transform or standardise y.",
+                stacklevel=2,
+            )
+    return scale
+
+
+def infer_schema(surveys: Sequence[Survey], targets: TargetCodec, find_bins: FindBins) -> Schema:
+    layout = layouts.merge([survey.layout for survey in surveys])
+    samples = [survey.sample for survey in surveys if survey.sample.n_rows]
+    layout = _order_levels(layout, surveys, targets)
+    extremes = _extremes(layout, surveys)
+    blocks = _sample_blocks(layout, [sample.features for sample in samples], extremes)
+    return Schema(layout, Bins.stack([find_bins(block) for block in blocks]), targets)
+
+
+def _order_levels(layout: Layout, surveys: Sequence[Survey], targets: TargetCodec) -> Layout:
+    samples = [survey.sample for survey in surveys if survey.sample.n_rows]
+    n_sampled = sum(sample.n_rows for sample in samples)
+    chosen = [
+        (index, column.levels)
+        for index, column in enumerate(layout.columns)
+        if column.levels and not column.ordered and worth_ordering(len(column.levels), n_sampled)
+    ]
+    if not chosen:
+        return layout
+    encoded = np.concatenate([targets.encode(sample.targets) for sample in samples])
+    columns = list(layout.columns)
+    for index, levels in chosen:
+        pieces = [layouts.column_values(sample.features, index) for sample in samples]
+        codes = np.concatenate([columns[index].encode(p, layout.label(index)) for p in pieces])
+        order = order_by_target(codes, len(levels), encoded, targets.n_classes)
+        columns[index] = replace(columns[index], levels=tuple(levels[code] for code in order))
+    return replace(layout, columns=tuple(columns))
+
+
+def _extremes(layout: Layout, surveys: Sequence[Survey]) -> HostArray:
+    """Return (2, n_features): the true least and greatest values, which the sample may lack."""
+    lows = np.fmin.reduce([survey.extremes[0] for survey in surveys])
+    highs = np.fmax.reduce([survey.extremes[1] for survey in surveys])
+    for index, column in enumerate(layout.columns):
+        if column.levels is not None and not np.isnan(lows[index]):
+            lows[index], highs[index] = 0, len(column.levels) - 1
+    return np.stack([lows, highs])
+
+
+def _sample_blocks(layout: Layout, samples: list[Features], extremes: HostArray) -> Iterator[Array]:
+    """Yield the sample a few features at a time, each as a row that ends with its extremes."""
+    n_values = sum(sample.shape[0] for sample in samples) + len(extremes)
+    n_features = len(layout.columns)
+    xp = namespace(samples[0]) if len(samples) == 1 else np
+    samples = [sample.tocsc() if scipy.sparse.issparse(sample) else sample for sample in samples]
+    step = max(1, SORT_CELLS // n_values)
+    for start in range(0, n_features, step):
+        chosen = slice(start, min(start + step, n_features))
+        block = xp.empty((chosen.stop - start, n_values))
+        block[:, -len(extremes) :] = xp.asarray(extremes[:, chosen].T)
+        rest = block
+        for sample in samples:
+            narrowed, features = layout.select(sample, chosen)
+            for tile in narrowed.tiles(features):
+                values = as_float64(tile.values) if on_device(tile.values) else tile.values
+                values = xp.asarray(values) if on_device(block) else to_host(values)
+                rest[tile.columns, tile.rows] = values.T
+            rest = rest[:, sample.shape[0] :]
+        yield block

@@ -1,0 +1,159 @@
+"""What one partition tells about the table.
+
+Every statistic is a count, a minimum, a maximum or an exact sum, or is part of the sample, so that
+merging surveys gives one answer for any partitioning.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from distrf.table import layout as layouts
+from distrf.table.adapters import Partition
+from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
+from distrf.table.layout import Layout
+from distrf.table.rows import MIX_STEP, sample_size, sampled_rows
+from distrf.table.targets import as_numbers, class_indexes, find_classes, require_finite
+
+# Gives a tile's (2, n_columns) least and greatest values, NaN for a column that has none.
+FindExtremes: TypeAlias = Callable[[Array], HostArray]
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What a fit wants to know."""
+
+    classify: bool
+    categorical: frozenset[int] = frozenset()  # columns whose numbers are levels
+    class_totals: bool = False
+    all_targets: bool = False  # to score out of bag
+    checksum: bool = False  # for input that will be read again
+
+
+@dataclass(frozen=True, eq=False)
+class ClassSurvey:
+    classes: HostArray
+    totals: list[Fraction]  # each class's weight, if asked for
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    n_rows: int
+    n_weighted: int  # rows of positive weight
+    layout: Layout
+    extremes: HostArray  # (2, n_features); not taken where the sample is the whole table
+    classes: tuple[ClassSurvey, ...]  # for each output of a classifier
+    target_range: HostArray  # (2, n_outputs) of a regressor, over rows of positive weight
+    sample: Partition
+    targets: tuple[HostArray, ...]  # if asked for
+    checksum: int | None
+
+
+def survey(
+    partition: Partition, span: range, n_rows: int, questions: Questions, extremes: FindExtremes
+) -> Survey:
+    """Survey the partition that holds the rows `span` of a table of `n_rows`."""
+    layout = layouts.describe(partition.features, questions.categorical)
+    n_features = len(layout.columns)
+    weighted = None if partition.weights is None else partition.weights > 0
+    targets = partition.targets
+    if not questions.classify:
+        targets = tuple(map(as_numbers, targets))
+    for column in targets:
+        require_finite(column, span.start)
+
+    if sample_size(n_rows, n_features) < n_rows:
+        sample = partition.take(sampled_rows(span, n_rows, n_features))
+        feature_range = _feature_range(partition, layout, extremes)
+    else:
+        everything = weighted is None or weighted.all()
+        sample = partition if everything else partition.take(np.flatnonzero(weighted))
+        sample = replace(sample, targets=tuple(map(to_host, sample.targets)))
+        feature_range = np.full((2, n_features), np.nan)
+
+    classify = questions.classify
+    return Survey(
+        n_rows=partition.n_rows,
+        n_weighted=partition.n_rows if weighted is None else int(weighted.sum()),
+        layout=layout,
+        extremes=feature_range,
+        classes=tuple(_classes(y, partition.weights, questions) for y in targets if classify),
+        target_range=np.array([_range(y, weighted) for y in targets if not classify]).T,
+        sample=sample,
+        targets=tuple(to_host(column) for column in targets if questions.all_targets),
+        checksum=content_checksum(partition) if questions.checksum else None,
+    )
+
+
+def _feature_range(partition: Partition, layout: Layout, extremes: FindExtremes) -> HostArray:
+    found = np.full((2, len(layout.columns)), np.nan)
+    for tile in layout.tiles(partition.features):
+        lows, highs = extremes(tile.values)
+        found[0, tile.columns] = np.fmin(found[0, tile.columns], lows)
+        found[1, tile.columns] = np.fmax(found[1, tile.columns], highs)
+    return found
+
+
+def _range(column: Array, weighted: HostArray | None) -> tuple[float, float]:
+    if weighted is not None:
+        column = column[weighted]
+    if len(column) == 0:
+        return np.inf, -np.inf
+    return float(column.min()) + 0.0, float(column.max()) + 0.0  # adding 0 drops a zero's sign
+
+
+def _classes(column: Array, weights: HostArray | None, questions: Questions) -> ClassSurvey:
+    classes = find_classes(column)
+    if not questions.class_totals:
+        return ClassSurvey(classes, [])
+    indexes = to_host(class_indexes(classes, column))
+    if weights is None:
+        counts = np.bincount(indexes, minlength=len(classes))
+        return ClassSurvey(classes, [Fraction(count) for count in counts.tolist()])
+    return ClassSurvey(classes, _exact_sums(indexes, weights, len(classes)))
+
+
+def _exact_sums(groups: HostArray, values: HostArray, n_groups: int) -> list[Fraction]:
+    """Sum without rounding: mantissas of one exponent add as integers, in halves."""
+    fractions, exponents = np.frexp(values)
+    upper, lower = np.divmod(np.ldexp(fractions, 53).astype(np.int64), 1 << 26)
+    halves = pd.DataFrame({"upper": upper, "lower": lower}).groupby([groups, exponents]).sum()
+    totals = [Fraction(0)] * n_groups
+    for (group, exponent), high, low in halves.itertuples():
+        totals[group] += ((int(high) << 26) + int(low)) * Fraction(2) ** (int(exponent) - 53)
+    return totals
+
+
+def content_checksum(partition: Partition) -> int:
+    """A checksum of the raw rows, which tells whether a second read gave the same ones."""
+    features = partition.features
+    if isinstance(features, pd.DataFrame):
+        parts = [column for _, column in features.items()]
+    elif hasattr(features, "indptr"):
+        parts = [features.data, features.indices, features.indptr]
+    else:
+        parts = [features]
+    checksum = 0
+    for part in (*parts, *partition.targets, partition.weights):
+        if part is not None:
+            checksum = zlib.crc32(_as_bytes(part), checksum)
+    return checksum
+
+
+def _as_bytes(values: Array | pd.Series) -> memoryview:
+    if on_device(values):
+        xp = namespace(values)
+        words = xp.ascontiguousarray(values).view(f"u{values.dtype.itemsize}")
+        by_row = words.sum(axis=1, dtype=np.uint64) if words.ndim == 2 else words
+        odd = xp.arange(len(by_row), dtype=np.uint64) * np.uint64(MIX_STEP) | np.uint64(1)
+        values = to_host((by_row * odd).sum(keepdims=True))
+    elif not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"):
+        values = pd.util.hash_pandas_object(pd.Series(values), index=False)
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data

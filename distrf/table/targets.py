@@ -1,0 +1,176 @@
+"""Targets as the integers that engines sum, and those sums as predictions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from distrf.table.adapters import first_true
+from distrf.table.arrays import Array, HostArray, as_float64, namespace, on_device, to_host
+
+TARGET_MAX = 2**31 - 1
+SHARE_ONE = 1 << 30  # a class share of 1, in a leaf
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The sorted classes of each output. A target is an index into them."""
+
+    classes: tuple[HostArray, ...]
+
+    @property
+    def n_classes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.classes))
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """One that holds every output's labels as they are."""
+        dtypes = [classes.dtype for classes in self.classes]
+        one_kind = len({dtype.kind for dtype in dtypes}) == 1
+        return np.result_type(*dtypes) if one_kind else np.dtype(object)
+
+    def encode(self, targets: Sequence[Array]) -> Array:
+        """Return (n_rows, n_outputs) int32."""
+        return _side_by_side([*map(class_indexes, self.classes, targets)])
+
+    def decode(self, sums: Array, n_trees: int | Array) -> list[Array]:
+        """Turn leaf sums into each output's (n_rows, n_classes) probabilities.
+
+        With one output of two classes or fewer, `sums` holds the second class's shares alone.
+        """
+        xp = namespace(sums)
+        if self.n_outputs == 1 and self.n_classes[0] <= 2:
+            sums = xp.concatenate([n_trees * SHARE_ONE - sums, sums], axis=1)
+        stops = np.cumsum(self.n_classes).tolist()
+        parts = [sums[:, stop - n : stop] for stop, n in zip(stops, self.n_classes, strict=True)]
+        return [part / part.sum(axis=1, keepdims=True) for part in parts]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A target is (y - offset) / 2**exponent, rounded. Whole numbers therefore stay exact."""
+
+    lows: tuple[float, ...]  # each output's least value in fit
+    highs: tuple[float, ...]
+    exponent: int
+    from_zero: bool  # no offset, and a positive y stays positive: for the deviance criteria
+
+    @classmethod
+    def covering(cls, lows: Sequence[float], highs: Sequence[float], from_zero: bool) -> Scale:
+        # Halves, because the width of float64's whole range overflows.
+        pairs = zip(lows, highs, strict=True)
+        half = max(high / 2 - (0.0 if from_zero else low / 2) for low, high in pairs)
+        fraction, exponent = math.frexp(half)
+        rounds_past_the_top = fraction * 2**31 > TARGET_MAX
+        exponent = max(exponent - 30 + rounds_past_the_top, -1000)
+        return cls(tuple(lows), tuple(highs), exponent, from_zero)
+
+    @property
+    def n_classes(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.lows)
+
+    @property
+    def step(self) -> float:
+        return math.ldexp(1.0, self.exponent)
+
+    @property
+    def offsets(self) -> tuple[float, ...]:
+        return (0.0,) * self.n_outputs if self.from_zero else self.lows
+
+    def encode(self, targets: Sequence[Array]) -> Array:
+        """Return (n_rows, n_outputs) int32. Only rows of zero weight can be out of range."""
+        encoded = []
+        for column, offset, low, high in zip(
+            targets, self.offsets, self.lows, self.highs, strict=True
+        ):
+            xp = namespace(column)
+            values = xp.clip(as_numbers(column), low, high)
+            steps = xp.rint((values / 2 - offset / 2) / (self.step / 2))
+            if self.from_zero:
+                steps = xp.maximum(steps, values > 0)
+            encoded.append(steps.astype(np.int32))
+        return _side_by_side(encoded)
+
+    def decode(self, sums: Array, n_trees: int | Array) -> Array:
+        """Turn leaf sums into (n_rows, n_outputs) means, which stay within y's range."""
+        xp = namespace(sums)
+        halves = sums / n_trees * (self.step / 2) + xp.asarray(self.offsets) / 2
+        return xp.clip(halves * 2, xp.asarray(self.lows), xp.asarray(self.highs))
+
+
+TargetCodec: TypeAlias = Labels | Scale
+
+
+def as_numbers(column: Array) -> Array:
+    """Return a regression target as float64."""
+    if column.dtype.kind in "biuf":
+        return as_float64(column)
+    if column.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    if column.dtype.kind in "mM":
+        raise TypeError(f"A regressor needs numbers in y, not {column.dtype}; convert it first.")
+    try:
+        return np.where(pd.isna(column), np.nan, column.astype(object)).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A regressor needs numbers in y: {error}") from None
+
+
+def require_finite(column: Array, first_row: int) -> None:
+    """Refuse a missing or infinite target, naming its row in the whole table."""
+    if column.dtype.kind in "biu":
+        return
+    bad = ~namespace(column).isfinite(column) if column.dtype.kind == "f" else pd.isna(column)
+    if bad.any():
+        row = first_true(bad)
+        infinite = column.dtype.kind == "f" and bool(abs(column[row]) == np.inf)
+        what = "infinity" if infinite else "a missing value (NaN)"
+        raise ValueError(f"Input y contains {what}, in row {first_row + row}.")
+
+
+def find_classes(column: Array) -> HostArray:
+    """Return the sorted classes of a column."""
+    if column.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    if on_device(column):
+        classes = to_host(namespace(column).unique(column))
+    else:
+        classes = sort_classes(np.asarray(pd.unique(column), column.dtype))
+    if classes.dtype.kind == "f" and (classes != np.floor(classes)).any():
+        raise ValueError(
+            "Unknown label type: continuous. A classifier needs discrete labels, and y has values "
+            f"such as {classes[classes != np.floor(classes)][0]}; use a regressor."
+        )
+    return classes
+
+
+def sort_classes(labels: HostArray) -> HostArray:
+    try:
+        return np.unique(labels)
+    except TypeError:
+        found = " and ".join(sorted({type(label).__name__ for label in labels}))
+        raise TypeError(f"Unknown label type: y mixes {found}, which have no order.") from None
+
+
+def class_indexes(classes: HostArray, column: Array) -> Array:
+    if on_device(column):
+        xp = namespace(column)
+        return xp.searchsorted(xp.asarray(classes), column).astype(np.int32)
+    places, present = pd.factorize(column)
+    return np.searchsorted(classes, present).astype(np.int32)[places]
+
+
+def _side_by_side(columns: Sequence[Array]) -> Array:
+    return columns[0][:, None] if len(columns) == 1 else namespace(columns[0]).stack(columns, 1)

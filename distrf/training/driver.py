@@ -1,0 +1,210 @@
+"""A fit, step by step."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from distrf.engines.engine import Shard
+from distrf.engines.stop import Stop
+from distrf.errors import FitCancelledError, TimeLimitError
+from distrf.forest.forest import Forest, Origin
+from distrf.table.arrays import HostArray
+from distrf.table.rows import group_of_rows
+from distrf.table.survey import Questions, Survey
+from distrf.training import budget, schemas
+from distrf.training.checkpoint import Checkpoint
+from distrf.training.plan import Plan, check_size, make_plan
+from distrf.training.progress import Progress
+from distrf.training.report import FitReport
+from distrf.training.runner import Runner
+from distrf.training.settings import Settings
+from distrf.training.source import spans_of
+from distrf.training.steps import Asked, Expected
+
+
+class OutOfBagSums(NamedTuple):
+    """For each row in input order: its leaves' sums, their number, and its targets."""
+
+    sums: HostArray
+    votes: HostArray
+    targets: tuple[HostArray, ...]
+
+
+class Trained(NamedTuple):
+    forest: Forest
+    report: FitReport
+    out_of_bag: OutOfBagSums | None
+
+
+def train(runner: Runner, settings: Settings, earlier: Forest | None) -> Trained:
+    """Grow a forest or, on a warm start, add to the `earlier` one."""
+    with Progress(settings.n_trees, settings.verbose) as progress:
+        return _Fit(runner, settings, earlier, progress).run()
+
+
+class _Fit:
+    def __init__(
+        self, runner: Runner, settings: Settings, earlier: Forest | None, progress: Progress
+    ) -> None:
+        self.runner, self.settings, self.progress = runner, settings, progress
+        self.earlier = earlier
+        self.trees: Shard = {}
+        self.checkpoint: Checkpoint | None = None
+
+    def run(self) -> Trained:
+        step = self.progress.step
+        with _time_limit(self.runner.stop, self.settings.max_time):
+            with step("survey"):
+                expected, surveys = self._survey()
+            with step("schema"):
+                plan = self._plan(surveys)
+            with step("bin"):
+                self.runner.bin(plan, expected)
+            with step("grow"):
+                plan = self._resume(plan)
+                self._grow(plan)
+        self._require_a_tree()
+        with step("merge"):
+            forest = self._merge(plan)
+        out_of_bag = None
+        if self.settings.out_of_bag:
+            with step("out_of_bag"):
+                out_of_bag = self._out_of_bag(plan, forest, surveys)
+        return Trained(forest, self._finish(forest), out_of_bag)
+
+    def _survey(self) -> tuple[list[Expected], list[Survey]]:
+        settings, source = self.settings, self.runner.source
+        spans = spans_of(self.runner.count())
+        check_size(spans[-1].stop, source.template.shape[1], settings.n_groups)
+        questions = Questions(
+            classify=settings.classify,
+            categorical=settings.categorical,
+            class_totals=settings.balance_table,
+            all_targets=settings.out_of_bag,
+            checksum=source.is_lazy,
+        )
+        surveys = self.runner.survey(Asked(questions, spans[-1].stop), spans)
+        expected = [
+            Expected(span, survey.checksum) for span, survey in zip(spans, surveys, strict=True)
+        ]
+        return expected, [survey for survey in surveys if survey.n_rows]
+
+    def _plan(self, surveys: Sequence[Survey]) -> Plan:
+        settings = self.settings
+        if self.earlier is None:
+            find_bins = functools.partial(self.runner.find_bins, n_bins=settings.n_bins)
+            return make_plan(settings, schemas.new_schema(surveys, settings, find_bins), surveys)
+        self.earlier = schemas.fitted_to(self.earlier, surveys, settings)
+        self.trees = dict(enumerate(self.earlier.trees))
+        return make_plan(settings, self.earlier.schema, surveys)
+
+    def _resume(self, plan: Plan) -> Plan:
+        """Take up what earlier fits left: a warm start's trees, and a checkpoint's."""
+        settings = self.settings
+        if settings.out_of_bag and self.earlier and not self._origin(plan).checksum:
+            raise ValueError(
+                "oob_score needs every tree to have been drawn from these rows in the same way, "
+                "but this warm start has other data, weights, sampling or random_state."
+            )
+        if settings.checkpoint is None:
+            return plan
+        checksum = self._checksum(plan)
+        self.checkpoint = Checkpoint(settings.checkpoint, plan, checksum, settings.seed_is_given)
+        self.trees = self.checkpoint.resume() | self.trees
+        return replace(plan, rules=replace(plan.rules, seed=self.checkpoint.seed))
+
+    def _grow(self, plan: Plan) -> None:
+        missing = [tree for tree in range(plan.n_trees) if tree not in self.trees]
+        held_bytes = sum(tree.nbytes for tree in self.trees.values())
+        may_stop_early = self.settings.max_time is not None
+        self.progress.show(len(self.trees))
+        try:
+            for wave in _waves(missing, plan.n_groups) if may_stop_early else [missing]:
+                with contextlib.closing(self.runner.grow(plan, wave)) as shards:
+                    for shard in shards:
+                        self.trees |= shard
+                        if self.checkpoint:
+                            self.checkpoint.add(shard)
+                        self.progress.show(len(self.trees))
+                        held_bytes += sum(tree.nbytes for tree in shard.values())
+                        n_expected = len(self.trees) if may_stop_early else plan.n_trees
+                        budget.require_model(held_bytes, len(self.trees), n_expected)
+        finally:
+            if self.checkpoint and len(self.trees) < plan.n_trees + self.settings.out_of_bag:
+                self.checkpoint.flush()
+
+    def _n_unbroken(self) -> int:
+        return next(number for number in itertools.count() if number not in self.trees)
+
+    def _require_a_tree(self) -> None:
+        if "grow" not in self.progress.seconds or self._n_unbroken() == 0:
+            step = list(self.progress.seconds)[-1]
+            raise TimeLimitError(
+                f'max_time={self.settings.max_time:g} ran out in the step "{step}", before a tree '
+                "was finished. Raise it, or make trees cheaper with max_samples or max_depth."
+            )
+
+    def _merge(self, plan: Plan) -> Forest:
+        trees = [self.trees[number] for number in range(self._n_unbroken())]
+        return Forest(plan.schema, trees, self._origin(plan))
+
+    def _checksum(self, plan: Plan) -> str:
+        return hashlib.sha256(repr(self.runner.checksums(plan)).encode()).hexdigest()[:32]
+
+    def _origin(self, plan: Plan) -> Origin:
+        criterion = plan.rules.criterion.name.lower()
+        origin = Origin(plan.rules.seed, criterion, plan.sampling.bootstrap, self._checksum(plan))
+        mixed = self.earlier is not None and self.earlier.origin != origin
+        return replace(origin, checksum="") if mixed else origin
+
+    def _out_of_bag(self, plan: Plan, forest: Forest, surveys: Sequence[Survey]) -> OutOfBagSums:
+        sums = np.empty((plan.n_rows, max(forest.width, 1)), np.int64)
+        votes = np.empty((plan.n_rows, 1), np.int64)
+        groups = group_of_rows(range(plan.n_rows), plan.n_groups)
+        rows_of = [np.flatnonzero(groups == group) for group in range(plan.n_groups)]
+        for block, found in self.runner.out_of_bag(plan, forest):
+            rows = rows_of[block.group][block.start : block.stop]
+            sums[rows], votes[rows] = found
+        by_output = zip(*(survey.targets for survey in surveys), strict=True)
+        return OutOfBagSums(sums, votes, tuple(map(np.concatenate, by_output)))
+
+    def _finish(self, forest: Forest) -> FitReport:
+        stopped_early = forest.n_trees < self.settings.n_trees
+        if stopped_early:
+            warnings.warn(
+                f"max_time={self.settings.max_time:g} ran out, so the forest has {forest.n_trees} "
+                f"of its {self.settings.n_trees} trees.",
+                stacklevel=5,
+            )
+        workers = self.runner.workers(range(forest.n_trees))
+        if self.checkpoint and not stopped_early:
+            self.checkpoint.remove()
+        return FitReport(self.progress.seconds, stopped_early, workers)
+
+
+def _waves(trees: list[int], n_groups: int) -> Iterator[list[int]]:
+    """Groups take turns on a worker, so growing all of one first would leave no unbroken run."""
+    size = len(trees) if n_groups == 1 else n_groups
+    while trees:
+        yield trees[:size]
+        trees, size = trees[size:], 2 * size
+
+
+@contextlib.contextmanager
+def _time_limit(stop: Stop, seconds: float | None) -> Iterator[None]:
+    """End the block quietly when the time is up. `stop` is clear again afterwards."""
+    try:
+        with stop.after(seconds) as expired:
+            yield
+    except FitCancelledError:
+        if not expired.is_set():
+            raise

@@ -1,0 +1,137 @@
+"""The plan: the settings resolved against the surveyed table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from distrf.engines.rules import ENTROPY_UNIT, LN2, MAX_DEPTH, Criterion, Rules, Shape
+from distrf.table.binned import MAX_ROWS
+from distrf.table.schema import Schema
+from distrf.table.survey import Survey
+from distrf.table.targets import Labels, Scale, TargetCodec
+from distrf.table.weights import (
+    MAX_TOTAL,
+    UNIT_DRAW_LIMITS,
+    Sampling,
+    balanced_factors,
+    draws_per_tree,
+    most_in_bag,
+    stated_factors,
+)
+from distrf.training.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    schema: Schema
+    rules: Rules
+    sampling: Sampling
+    n_rows: int
+    weighted: bool
+    n_trees: int
+    n_groups: int  # tree i grows on group i mod n_groups
+    max_leaves: int | None
+    quantiles: bool
+
+    def by_group(self, trees: Sequence[int]) -> dict[int, list[int]]:
+        groups: dict[int, list[int]] = {}
+        for tree in trees:
+            groups.setdefault(tree % self.n_groups, []).append(tree)
+        return groups
+
+    def shape(self, n_groups: int) -> Shape:
+        """The largest that a group's table can be, if there were `n_groups`."""
+        n_rows, sampling = -(-self.n_rows // n_groups), self.sampling
+        most_rows = n_rows
+        if sampling.bootstrap and not (self.weighted and isinstance(sampling.max_samples, float)):
+            most_rows = most_in_bag(n_rows, draws_per_tree(n_rows, n_rows, sampling.max_samples))
+        plain = not self.weighted and sampling.max_samples is None
+        return Shape(
+            n_rows=n_rows,
+            n_features=len(self.schema.bins.counts),
+            most_bins=int(self.schema.bins.counts.max()),
+            most_rows=most_rows,
+            most_count=len(UNIT_DRAW_LIMITS) if plain else MAX_TOTAL,
+            weighted=self.weighted,
+        )
+
+
+def make_plan(settings: Settings, schema: Schema, surveys: Sequence[Survey]) -> Plan:
+    n_rows = sum(survey.n_rows for survey in surveys)
+    sampling = _sampling(settings, schema.targets, surveys)
+    has_weights = any(survey.sample.weights is not None for survey in surveys)
+    return Plan(
+        schema=schema,
+        rules=_rules(settings, schema.targets, n_rows // settings.n_groups),
+        sampling=sampling,
+        n_rows=n_rows,
+        weighted=has_weights or bool(sampling.class_weights),
+        n_trees=settings.n_trees,
+        n_groups=settings.n_groups,
+        max_leaves=settings.max_leaves,
+        quantiles=settings.quantiles,
+    )
+
+
+def check_size(n_rows: int, n_features: int, n_groups: int) -> None:
+    if n_rows == 0:
+        raise ValueError(
+            f"X has no rows: 0 sample(s) (shape=(0, {n_features})) while a minimum of 1 is "
+            "required."
+        )
+    if n_rows < n_groups:
+        raise ValueError(f"row_groups={n_groups} is more than the {n_rows} rows of X.")
+    if n_rows > MAX_ROWS * n_groups:
+        raise ValueError(
+            f"A tree can grow on {MAX_ROWS} rows, and X has {n_rows}; "
+            f"set row_groups={-(-n_rows // MAX_ROWS)} or more."
+        )
+
+
+def _sampling(settings: Settings, targets: TargetCodec, surveys: Sequence[Survey]) -> Sampling:
+    factors = ()
+    if isinstance(targets, Labels) and settings.balance_table:
+        factors = balanced_factors(targets, surveys)
+    elif isinstance(targets, Labels) and isinstance(settings.class_weight, tuple):
+        factors = stated_factors(targets, settings.class_weight)
+    return Sampling(settings.bootstrap, settings.max_samples, factors)
+
+
+def _rules(settings: Settings, targets: TargetCodec, n_rows: int) -> Rules:
+    def in_rows(limit: int | float) -> int:
+        return min(limit, MAX_ROWS) if isinstance(limit, int) else math.ceil(limit * n_rows)
+
+    min_leaf_rows = max(1, in_rows(settings.min_samples_leaf))
+    leaves_depth = (settings.max_leaves or MAX_DEPTH) - 1
+    return Rules(
+        seed=settings.seed,
+        criterion=settings.criterion,
+        n_classes=targets.n_classes,
+        n_outputs=targets.n_outputs,
+        max_features=settings.max_features,
+        max_depth=min(settings.max_depth or MAX_DEPTH, leaves_depth, MAX_DEPTH),
+        min_split_rows=max(in_rows(settings.min_samples_split), 2 * min_leaf_rows),
+        min_leaf_rows=min_leaf_rows,
+        min_leaf_fraction=settings.min_weight_fraction_leaf,
+        min_gain=_in_gain_units(settings.min_impurity_decrease, settings.criterion, targets),
+        random_cuts=settings.random_cuts,
+        balance_draws=settings.class_weight == "balanced_subsample" and settings.bootstrap,
+    )
+
+
+def _in_gain_units(decrease: float, criterion: Criterion, targets: TargetCodec) -> float:
+    """Convert a fall in scikit-learn's impurity, which is a mean over outputs, to the engines'."""
+    decrease *= targets.n_outputs
+    if isinstance(targets, Scale):
+        return {
+            Criterion.SQUARED_ERROR: decrease / targets.step / targets.step,
+            Criterion.POISSON: decrease / targets.step,
+            Criterion.GAMMA: decrease,
+            Criterion.INVERSE_GAUSSIAN: decrease * 2 * targets.step,
+        }[criterion]
+    if criterion == Criterion.ENTROPY:
+        return decrease * LN2 * ENTROPY_UNIT
+    two_classes = targets.n_outputs == 1 and targets.n_classes[0] <= 2
+    return decrease / 2 if two_classes else decrease

@@ -1,0 +1,112 @@
+"""Predictions for rows in memory: bin them, route them, and decode the leaves' sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from distrf.engines import devices
+from distrf.engines.engine import Engine
+from distrf.engines.opening import open_engine
+from distrf.forest.forest import Forest
+from distrf.table.adapters import Features
+from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
+from distrf.table.targets import Labels, Scale
+from distrf.training.settings import Resources
+
+GPU_VISITS = 1 << 20  # rows times trees from which host rows are worth sending to a GPU
+BLOCK_CELLS = 1 << 28  # bytes of bins and of sums that are held at once
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Results are CuPy arrays for CuPy rows, and otherwise NumPy's. Devices agree to the bit."""
+
+    forest: Forest
+    resources: Resources
+    on_worker: bool = False
+
+    def probabilities(self, features: Features, output: int, log: bool) -> Array:
+        labels = self.forest.schema.targets
+        assert isinstance(labels, Labels)
+
+        def decode(engine: Engine, bins: Array) -> Array:
+            return labels.decode(*engine.leaf_sums(bins, self.forest))[output]
+
+        shares = self._by_block(features, decode)
+        with np.errstate(divide="ignore"):
+            return namespace(shares).log(shares) if log else shares
+
+    def predictions(self, features: Features) -> Array:
+        """Return (n_rows,) labels or means; with several outputs, (n_rows, n_outputs)."""
+        targets = self.forest.schema.targets
+
+        def decode(engine: Engine, bins: Array) -> Array:
+            decoded = targets.decode(*engine.leaf_sums(bins, self.forest))
+            if isinstance(targets, Scale):
+                return decoded
+            return namespace(bins).stack([shares.argmax(axis=1) for shares in decoded], axis=1)
+
+        found = self._by_block(features, decode)
+        if isinstance(targets, Labels):
+            found = _as_labels(found, targets)
+        return found[:, 0] if targets.n_outputs == 1 else found
+
+    def leaves(self, features: Features) -> Array:
+        return self._by_block(features, lambda engine, bins: engine.leaves(bins, self.forest))
+
+    def quantiles(self, features: Features, levels: HostArray) -> Array:
+        from distrf.engines.cpu.quantiles import leaf_quantiles
+
+        scale, packed = self.forest.schema.targets, self.forest.packed
+        assert isinstance(scale, Scale)
+        handle = replace(self.resources, device="cpu").handle(self.on_worker)
+
+        def find(engine: Engine, bins: Array) -> Array:
+            leaves = engine.export(engine.leaves(bins, self.forest))
+            parts = np.array_split(leaves, max(1, min(handle.width, len(leaves))))
+            found = handle.map(lambda _, part: leaf_quantiles(part, packed, levels), parts)
+            return scale.decode(np.concatenate(found), 1)
+
+        return self._by_block(features, find)
+
+    def _by_block(self, features: Features, compute: Callable[[Engine, Array], Array]) -> Array:
+        schema, n_rows = self.forest.schema, features.shape[0]
+        row_bytes = features.shape[1] + 16 * self.forest.width + 4 * self.forest.n_trees
+        step = max(1, BLOCK_CELLS // row_bytes)
+        resources = replace(self.resources, device=self._device(features))
+        rows_of = features.iloc if isinstance(features, pd.DataFrame) else features
+        results = []
+        with open_engine(resources.handle(self.on_worker)) as engine:
+            for start in range(0, max(n_rows, 1), step):
+                block = features if n_rows <= step else rows_of[start : start + step]
+                bins = engine.assign_bins(
+                    schema.layout.tiles(block), block.shape[0], schema.bins.edges
+                )
+                found = compute(engine, bins)
+                results.append(
+                    namespace(features).asarray(found)
+                    if on_device(features)
+                    else engine.export(found)
+                )
+        return results[0] if len(results) == 1 else namespace(features).concatenate(results)
+
+    def _device(self, features: Features) -> str:
+        """A model fitted with device="cuda" must still predict on a host that has no GPU."""
+        worth_it = on_device(features) or features.shape[0] * self.forest.n_trees >= GPU_VISITS
+        usable = self.resources.device != "cpu" and worth_it and devices.gpu_problem() is None
+        return "cuda" if usable else "cpu"
+
+
+def _as_labels(indexes: Array, labels: Labels) -> Array:
+    """Labels that are not numbers cannot live on a GPU, and come back on the host."""
+    if labels.dtype.kind not in "biuf":
+        indexes = to_host(indexes)
+    xp = namespace(indexes)
+    found = xp.empty(indexes.shape, labels.dtype)
+    for output, classes in enumerate(labels.classes):
+        found[:, output] = xp.asarray(classes)[indexes[:, output]]
+    return found

@@ -1,0 +1,39 @@
+"""What a fit tells about how it went."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WorkerReport:
+    """One worker's part in a fit.
+
+    Attributes
+    ----------
+    address : the worker's, or "local" for a fit in one process
+    device : "cpu", or "cuda" and the GPU's name
+    trees : how many of the forest's trees it grew
+    peak_bytes : the most that the fit held on that device
+    """
+
+    address: str
+    device: str
+    trees: int
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class FitReport:
+    """A fitted estimator's `fit_report_`.
+
+    Attributes
+    ----------
+    seconds : the time of each step, in order
+    stopped_early : whether `max_time` ended the fit before it had all its trees
+    workers : each worker that took part
+    """
+
+    seconds: dict[str, float]
+    stopped_early: bool
+    workers: tuple[WorkerReport, ...]

@@ -1,0 +1,153 @@
+"""Who executes a fit's steps: the interface, and the runner that stays in this process."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, Protocol
+
+from distrf.engines import devices
+from distrf.engines.engine import Shard
+from distrf.engines.opening import new_arena, open_engine
+from distrf.engines.rules import LoadedTable
+from distrf.engines.stop import Stop
+from distrf.forest.forest import Forest
+from distrf.table.arrays import Array, HostArray
+from distrf.table.binned import Table
+from distrf.table.bins import Bins
+from distrf.table.survey import Survey
+from distrf.training import budget, steps
+from distrf.training.plan import Plan
+from distrf.training.report import WorkerReport
+from distrf.training.settings import Resources
+from distrf.training.source import Result, Source
+from distrf.training.steps import Asked, Block, Expected
+
+
+class Runner(Protocol):
+    """Each method raises FitCancelledError soon after `stop` is set."""
+
+    source: Source
+    stop: Stop
+
+    def count(self) -> list[int]: ...
+
+    def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]: ...
+
+    def find_bins(self, sample: Array, n_bins: int) -> Bins: ...
+
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None: ...
+
+    def checksums(self, plan: Plan) -> list[int]:
+        """Return each row group's."""
+
+    def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
+        """Yield the trees, each once, in any order."""
+
+    def out_of_bag(
+        self, plan: Plan, forest: Forest
+    ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]: ...
+
+    def workers(self, trees: range) -> tuple[WorkerReport, ...]:
+        """Report on each worker's part in the `trees` that were kept."""
+
+
+class LocalRunner:
+    """Make one with `open`, which frees everything that the fit held on leaving."""
+
+    def __init__(self, source: Source, resources: Resources, stop: Stop) -> None:
+        self.source, self.stop = source, stop
+        handle = resources.handle()
+        self._arena = new_arena(handle.device, resources.max_memory)
+        self.engine = open_engine(handle, self._arena)
+        self._pieces: dict[int, list[Table]] = {}
+        self._loaded: dict[int, LoadedTable] = {}  # one group at a time
+        self._checksums: dict[int, int] = {}
+        self._grown: set[int] = set()
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, source: Source, resources: Resources, stop: Stop) -> Iterator[LocalRunner]:
+        if problem := devices.unused_gpu(resources.device):
+            devices.warn_of_unused_gpu(problem, "This host")
+        runner = cls(source, resources, stop)
+        with runner._arena, runner.engine:
+            try:
+                yield runner
+            finally:
+                runner._pieces.clear()
+                runner._loaded.clear()
+
+    def count(self) -> list[int]:
+        return self.source.count()
+
+    def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
+        return self.source.map(self._checked(steps.survey_partition), asked, spans)
+
+    def find_bins(self, sample: Array, n_bins: int) -> Bins:
+        self.stop.check()
+        return self.engine.find_bins(sample, n_bins)
+
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+        need = functools.partial(self.engine.least_bytes, rules=plan.rules)
+        budget.require_table(plan, need, self._arena, "the table and one tree")
+        in_one_piece = plan.n_groups == 1 and len(expected) == 1
+        self._pieces = dict(enumerate(self.make_pieces(plan, expected, not in_one_piece)))
+
+    def make_pieces(
+        self, plan: Plan, expected: Sequence[Expected], on_host: bool
+    ) -> list[list[Table]]:
+        """Return each group's pieces."""
+
+        def bin_one(*arguments: Any) -> list[Table]:
+            pieces = steps.bin_partition(*arguments)
+            return (
+                [steps.export_piece(self.engine, piece) for piece in pieces] if on_host else pieces
+            )
+
+        by_partition = self.source.map(self._checked(bin_one), plan, expected)
+        return [list(pieces) for pieces in zip(*by_partition, strict=True)]
+
+    def checksums(self, plan: Plan) -> list[int]:
+        for group in set(range(plan.n_groups)) - self._checksums.keys():
+            self._table(plan, group)
+        return [self._checksums[group] for group in range(plan.n_groups)]
+
+    def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
+        self._grown.update(trees)
+        for group, own in plan.by_group(trees).items():
+            yield from steps.grow(self.engine, self._table(plan, group), plan, own, self.stop)
+
+    def out_of_bag(
+        self, plan: Plan, forest: Forest
+    ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
+        for group, blocks in steps.out_of_bag_blocks(plan).items():
+            for block in blocks:
+                self.stop.check()
+                yield (
+                    block,
+                    steps.out_of_bag(self.engine, self._table(plan, group), plan, forest, block),
+                )
+
+    def workers(self, trees: range) -> tuple[WorkerReport, ...]:
+        n_grown = len(self._grown.intersection(trees))
+        return (WorkerReport("local", self.engine.name, n_grown, self._arena.peak),)
+
+    def _table(self, plan: Plan, group: int) -> LoadedTable:
+        if group not in self._loaded:
+            self.stop.check()
+            if self._loaded:
+                self.engine.unload(self._loaded.popitem()[1])
+            pieces = self._pieces.pop(group) if plan.n_groups == 1 else self._pieces[group]
+            self._loaded[group] = self.engine.load(pieces, plan.schema.bins, plan.sampling)
+            if group not in self._checksums:
+                self._checksums[group] = self.engine.checksum(self._loaded[group])
+        return self._loaded[group]
+
+    def _checked(self, step: Callable[..., Result]) -> Callable[..., Result]:
+        def run(*arguments: Any) -> Result:
+            self.stop.check()
+            return step(self.engine, *arguments)
+
+        return run

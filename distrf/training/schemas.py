@@ -1,0 +1,55 @@
+"""The schema of a fit: a new one from the surveys or, on a warm start, the first fit's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from distrf.engines.rules import Criterion
+from distrf.forest.forest import Forest
+from distrf.table.schema import FindBins, Schema, infer_labels, infer_scale, infer_schema
+from distrf.table.survey import Survey
+from distrf.table.targets import Labels, Scale, TargetCodec
+from distrf.training.settings import Settings
+
+
+def new_schema(surveys: Sequence[Survey], settings: Settings, find_bins: FindBins) -> Schema:
+    return infer_schema(surveys, _infer_targets(surveys, settings), find_bins)
+
+
+def fitted_to(forest: Forest, surveys: Sequence[Survey], settings: Settings) -> Forest:
+    """Return the forest to add trees to: itself, or rescaled if the new targets reach further."""
+    old, new = forest.schema.targets, _infer_targets(surveys, settings)
+    if isinstance(old, Labels) and isinstance(new, Labels):
+        for known, found in zip(old.classes, new.classes, strict=True):
+            if unknown := sorted(set(found.tolist()) - set(known.tolist())):
+                raise ValueError(
+                    f"warm_start keeps the classes of the first fit, and y has new ones: {unknown}."
+                )
+        return forest
+    assert isinstance(old, Scale)
+    assert isinstance(new, Scale)
+    lows, highs = np.minimum(old.lows, new.lows), np.maximum(old.highs, new.highs)
+    scale = Scale.covering(lows.tolist(), highs.tolist(), old.from_zero)
+    return forest if scale == old else forest.rescaled(scale)
+
+
+def _infer_targets(surveys: Sequence[Survey], settings: Settings) -> TargetCodec:
+    if not any(survey.n_weighted for survey in surveys):
+        raise ValueError("sample_weight is zero for every row; at least one must be above zero.")
+    if settings.classify:
+        return infer_labels(surveys)
+    scale = infer_scale(surveys, settings.criterion.is_deviance)
+    _check_domain(scale, settings.criterion)
+    return scale
+
+
+def _check_domain(scale: Scale, criterion: Criterion) -> None:
+    name, least = f'criterion="{criterion.name.lower()}"', min(scale.lows)
+    if criterion == Criterion.POISSON and least < 0:
+        raise ValueError(f"{name} needs y that is not negative, but y has the value {least:g}.")
+    if criterion == Criterion.POISSON and min(scale.highs) == 0:
+        raise ValueError(f"{name} needs some positive y, but every value is 0.")
+    if criterion > Criterion.POISSON and least <= 0:
+        raise ValueError(f"{name} needs y that is positive, but y has the value {least:g}.")

@@ -1,0 +1,71 @@
+"""An estimator's parameters once they are checked: plain values that can travel to a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from dask.system import CPU_COUNT
+
+from distrf.engines import devices
+from distrf.engines.handle import Handle, get_handle
+from distrf.engines.rules import Criterion
+
+ClassWeight: TypeAlias = Literal["balanced", "balanced_subsample"] | tuple[Mapping[Any, float], ...]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a fit may use. None of it changes the forest."""
+
+    device: str
+    n_streams: int
+    n_jobs: int | None
+    max_memory: int | None = None
+
+    def handle(self, on_worker: bool = False) -> Handle:
+        """Return the calling thread's handle. A worker's other threads have tasks of their own."""
+        device = devices.choose(self.device)
+        if device == "cuda":
+            return get_handle(device, self.n_streams)
+        n_jobs = self.n_jobs or (1 if on_worker else CPU_COUNT)
+        return get_handle(device, n_jobs if n_jobs > 0 else max(1, CPU_COUNT + 1 + n_jobs))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The parameters that are not `Resources`. Fractions still wait for the table's size."""
+
+    n_trees: int
+    criterion: Criterion
+    random_cuts: bool
+    seed: int
+    seed_is_given: bool
+    n_bins: int
+    categorical: frozenset[int]
+    max_features: int
+    max_depth: int | None
+    max_leaves: int | None
+    min_samples_split: int | float
+    min_samples_leaf: int | float
+    min_weight_fraction_leaf: float
+    min_impurity_decrease: float
+    bootstrap: bool
+    max_samples: int | float | None
+    class_weight: ClassWeight | None
+    n_groups: int
+    quantiles: bool
+    out_of_bag: bool
+    max_time: float | None
+    checkpoint: str | None
+    verbose: bool
+
+    @property
+    def classify(self) -> bool:
+        return self.criterion <= Criterion.ENTROPY
+
+    @property
+    def balance_table(self) -> bool:
+        subsample = self.class_weight == "balanced_subsample"
+        return self.class_weight == "balanced" or (subsample and not self.bootstrap)

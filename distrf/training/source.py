@@ -1,0 +1,54 @@
+"""Where a fit's partitions come from."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from distrf.table.adapters import Features, Partition
+
+Result = TypeVar("Result")
+
+
+class Source(Protocol):
+    @property
+    def template(self) -> Features:
+        """Features that have the table's columns, with or without rows."""
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether each pass computes the partitions afresh, so that they could differ."""
+
+    def count(self) -> list[int]:
+        """Return each partition's rows. This comes before any `map`."""
+
+    def map(
+        self, step: Callable[..., Result], common: Any, specifics: Sequence[Any]
+    ) -> list[Result]:
+        """Call `step(partition, common, specific)` for each partition, in this thread."""
+
+
+class MemorySource:
+    is_lazy = False
+
+    def __init__(self, partition: Partition) -> None:
+        self.partition = partition
+        self.template = partition.features
+        self.n_outputs = len(partition.targets)
+
+    def count(self) -> list[int]:
+        return [self.partition.n_rows]
+
+    def map(
+        self, step: Callable[..., Result], common: Any, specifics: Sequence[Any]
+    ) -> list[Result]:
+        return [step(self.partition, common, specifics[0])]
+
+
+def spans_of(counts: Sequence[int]) -> list[range]:
+    """Return the global rows of each partition."""
+    return [range(*pair) for pair in itertools.pairwise(itertools.accumulate(counts, initial=0))]

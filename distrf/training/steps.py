@@ -1,0 +1,146 @@
+"""The steps of a fit. A worker and a fit in one process call the same functions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distrf.engines.engine import Engine, OutOfBag, Shard
+from distrf.engines.rules import LoadedTable
+from distrf.engines.stop import Stop
+from distrf.forest.forest import Forest
+from distrf.forest.trees import LeafTargets, Tree
+from distrf.table.adapters import Partition
+from distrf.table.arrays import HostArray, namespace
+from distrf.table.binned import Table
+from distrf.table.rows import group_of_rows
+from distrf.table.survey import Questions, Survey, content_checksum, survey
+from distrf.training.plan import Plan
+
+OUT_OF_BAG_CELLS = 1 << 20  # rows times columns of sums in one block
+
+
+class Expected(NamedTuple):
+    """What an earlier pass saw of a partition."""
+
+    span: range
+    checksum: int | None = None
+
+
+class Asked(NamedTuple):
+    questions: Questions
+    n_rows: int
+
+
+class Block(NamedTuple):
+    """A run of one row group's rows."""
+
+    group: int
+    start: int
+    stop: int
+
+
+def survey_partition(engine: Engine, partition: Partition, asked: Asked, span: range) -> Survey:
+    _require_unchanged(partition, Expected(span))
+    return survey(partition, span, asked.n_rows, asked.questions, engine.extremes)
+
+
+def bin_partition(
+    engine: Engine, partition: Partition, plan: Plan, expected: Expected
+) -> list[Table]:
+    """Return the partition's piece of each row group, in the engine's arrays."""
+    _require_unchanged(partition, expected)
+    schema = plan.schema
+    tiles = schema.layout.tiles(partition.features)
+    bins = engine.assign_bins(tiles, partition.n_rows, schema.bins.edges)
+    piece = Table(bins, schema.targets.encode(partition.targets), partition.weights)
+    if plan.n_groups == 1:
+        return [piece]
+    groups = group_of_rows(expected.span, plan.n_groups)
+    return [piece.take(np.flatnonzero(groups == group)) for group in range(plan.n_groups)]
+
+
+def export_piece(engine: Engine, piece: Table) -> Table:
+    return Table(engine.export(piece.bins), engine.export(piece.targets), piece.weights)
+
+
+def _require_unchanged(partition: Partition, expected: Expected) -> None:
+    span = expected.span
+    if partition.n_rows != len(span):
+        difference = f"has {partition.n_rows} rows where it had {len(span)}"
+    elif expected.checksum is not None and content_checksum(partition) != expected.checksum:
+        difference = "has other values, or another order"
+    else:
+        return
+    raise ValueError(
+        f"The input differs each time it is read: the partition at row {span.start} {difference}. "
+        "Seed or remove what is random in it, or persist it before the fit."
+    )
+
+
+def grow(
+    engine: Engine, table: LoadedTable, plan: Plan, trees: Sequence[int], stop: Stop
+) -> Iterator[Shard]:
+    """Yield finished trees, in order."""
+    with contextlib.closing(engine.grow(table, plan.rules, trees, stop)) as batches:
+        for batch in batches:
+            for number, tree in batch.items():
+                if plan.max_leaves is not None:
+                    stop.check()
+                    tree = _prune(tree, number, plan.max_leaves, plan)
+                if plan.quantiles:
+                    stop.check()
+                    tree = _with_leaf_targets(tree, number, engine, table, plan)
+                batch[number] = tree
+            yield batch
+
+
+def _prune(tree: Tree, number: int, max_leaves: int, plan: Plan) -> Tree:
+    from distrf.engines.cpu import pruning, subtrees
+
+    rules = plan.rules
+    statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
+    return pruning.prune(tree, max_leaves, rules.root_keys(number)[0], statistic)
+
+
+def _with_leaf_targets(
+    tree: Tree, number: int, engine: Engine, table: LoadedTable, plan: Plan
+) -> Tree:
+    xp = namespace(table.bins)
+    counts = engine.draw_counts(table, plan.rules.draw_keys(number, tree.redraws)[0])
+    drawn = xp.flatnonzero(counts)
+    leaves = engine.leaves(table.bins, tree)[drawn, 0]
+    keys = leaves.astype(np.int64) << 32 | table.targets[drawn, 0]
+    order = xp.argsort(keys)
+    keys, running = keys[order], xp.cumsum(counts[drawn[order]], dtype=np.int64)
+    is_last = xp.append(keys[1:] != keys[:-1], True)  # of the rows with one leaf and one target
+    keys, running = keys[is_last], running[is_last]
+    starts = xp.searchsorted(keys, xp.arange(len(tree.nodes) + 1) << 32)
+    in_earlier_leaves = xp.concatenate([xp.zeros(1, np.int64), running])[starts[keys >> 32]]
+    steps = xp.stack([keys & 0xFFFFFFFF, running - in_earlier_leaves], axis=1)
+    kept = LeafTargets(*(engine.export(array.astype(np.uint32)) for array in (starts, steps)))
+    return tree._replace(leaf_targets=kept)
+
+
+def out_of_bag_blocks(plan: Plan) -> dict[int, list[Block]]:
+    """Cover each group's rows. The last block may reach past the end of a smaller group."""
+    n_rows = -(-plan.n_rows // plan.n_groups)
+    step = max(1, OUT_OF_BAG_CELLS // max(1, plan.rules.width))
+    return {
+        group: [Block(group, start, start + step) for start in range(0, n_rows, step)]
+        for group in range(plan.n_groups)
+    }
+
+
+def out_of_bag(
+    engine: Engine, table: LoadedTable, plan: Plan, forest: Forest, block: Block
+) -> tuple[HostArray, HostArray]:
+    """Return the block's leaf sums over the trees that did not draw each row, and their number."""
+    numbers = np.arange(forest.n_trees)
+    keys = plan.rules.draw_keys(numbers, [tree.redraws for tree in forest.trees])
+    bag = OutOfBag(block.start, table.rates.values, keys, numbers % plan.n_groups == block.group)
+    sums, votes = engine.leaf_sums(table.bins[block.start : block.stop], forest, bag)
+    return engine.export(sums), engine.export(votes)

@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import HealthCheck, settings
+
+from distrf.engines import devices
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+DATA = Path(os.environ.get("DISTRF_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := devices.gpu_problem()):
+        pytest.skip(f"no usable GPU: {problem}")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def real_table():
+    def read(name):
+        if not (DATA / f"{name}.parquet").exists():
+            pytest.skip(f"no {name}.parquet in {DATA}")
+        return pd.read_parquet(DATA / f"{name}.parquet")
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=3, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(_cluster):
+    """A client of three one-thread worker processes, which all tests share. Do not harm them."""
+    with Client(_cluster) as client:
+        yield client

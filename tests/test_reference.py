@@ -1,0 +1,88 @@
+"""Both engines equal the reference, bit for bit."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import distrf
+from tests import reference
+from tests.problems import CLASS_CRITERIA, VALUE_CRITERIA, problems, table
+from tests.reference import hashing
+from tests.reference.binning import Bins
+
+
+def assert_equal_forests(forest, expected):
+    bins = forest.schema.bins
+    for feature, own in enumerate(expected.bins):
+        assert bins.lows[feature, : bins.counts[feature]].tolist() == own.lows
+        assert bins.highs[feature, : bins.counts[feature]].tolist() == own.highs
+        assert bins.edges[feature, : len(own.edges)].tolist() == own.edges
+    for tree, (nodes, values) in zip(forest.trees, expected.trees, strict=True):
+        assert tree.nodes.tolist() == nodes
+        assert tree.values.tolist() == values
+
+
+@pytest.mark.filterwarnings("ignore:y runs from")
+@pytest.mark.parametrize("criterion", CLASS_CRITERIA + VALUE_CRITERIA)
+def test_engines_grow_and_predict_as_the_reference_does(device, criterion):
+    @given(problems(criterion, [90, 1, 2, 3, 20, 33, 60, 150, 280]))
+    @settings(max_examples=120 if criterion in ("gini", "squared_error") else 50)
+    def check(problem):
+        model = problem.fit(device=device)
+        expected = reference.fit(problem.X, problem.y, problem.weights, **problem.parameters)
+        assert_equal_forests(model.forest_, expected)
+
+        rows = np.vstack([problem.X[:20], -problem.X[:5], np.full_like(problem.X[:1], np.nan)])
+        means = expected.leaf_values(rows).mean(axis=1)
+        if device == "cuda":
+            rows = pytest.importorskip("cupy").asarray(rows)
+        predict = getattr(model, "predict_proba", model.predict)
+        found = predict(rows) if problem.y.ndim == 2 and criterion in CLASS_CRITERIA else [predict(rows)]
+        found = np.column_stack([np.array(part.tolist()) for part in found])
+        assert model.apply(rows).tolist() == expected.leaves(np.array(rows.tolist())).tolist()
+        np.testing.assert_allclose(found, means, atol=1e-8 * np.abs(means).max())
+
+    check()
+
+
+@pytest.mark.parametrize(("criterion", "n_classes"), [("gini", 2), ("gini", 5), ("squared_error", 0)])
+def test_large_nodes_equal_the_reference(device, criterion, n_classes):
+    """The table is also larger than its sample, and is repacked on the CPU."""
+    X, y = table(40_000, 110, n_classes, missing=0.05)
+    parameters = {"n_estimators": 1, "random_state": 3, "max_features": 7, "max_depth": 5, "n_bins": 12}
+    estimator = distrf.RandomForestClassifier if n_classes else distrf.RandomForestRegressor
+    model = estimator(**parameters, device=device).fit(X, y)
+    assert_equal_forests(model.forest_, reference.fit(X, y, criterion=criterion, **parameters))
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=400), st.integers(2, 255))
+@settings(max_examples=200)
+def check_bins(device, values, n_bins):
+    X = np.array(values)[:, None]
+    model = distrf.RandomForestClassifier(1, n_bins=n_bins, device=device).fit(X, np.zeros(len(X)))
+    bins, expected = model.forest_.schema.bins, Bins(values, n_bins)
+    assert bins.counts[0] <= n_bins
+    assert bins.lows[0, : bins.counts[0]].tolist() == expected.lows
+    assert bins.edges[0, : len(expected.edges)].tolist() == expected.edges
+
+
+def test_any_floats_get_the_reference_bins(device):
+    check_bins(device)
+
+
+@pytest.mark.parametrize("n_features", [2, 3, 5, 8, 9, 28])
+def test_every_pair_of_features_is_about_as_likely_to_be_drawn(n_features):
+    pairs = np.zeros((n_features, n_features))
+    for node in range(400 * n_features * (n_features - 1) // 2):
+        order = hashing.permutation(hashing.mix(7, node), n_features)
+        pairs[min(order[:2]), max(order[:2])] += 1
+    assert sorted(order) == list(range(n_features))
+    assert np.abs(pairs[np.triu_indices(n_features, 1)] / 400 - 1).max() < 0.3
+
+
+@pytest.mark.parametrize("rate", [0.1, 1.0, 2.75])
+def test_counts_have_the_mean_and_variance_of_poisson(rate):
+    counts = np.array([hashing.poisson(5, row, round(rate * 2**32)) for row in range(40_000)])
+    np.testing.assert_allclose([counts.mean(), counts.var()], rate, rtol=0.05)
+    assert (counts == 0).mean() == pytest.approx(np.exp(-rate), abs=0.01)
