@@ -30,7 +30,7 @@ def compile_variant(variant, architecture):
     _, program = nvrtc.nvrtcCreateProgram(
         (variant.source() + sizes).encode(), b"main.cu", 0, [], []
     )
-    options = [*sources.OPTIONS, "-ftz=true", f"-arch={architecture}", *sys.argv[1:]]
+    options = [*sources.OPTIONS, f"-I{sources.FOLDER}", f"-arch={architecture}", *sys.argv[1:]]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)

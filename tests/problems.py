@@ -38,7 +38,9 @@ class Problem:
         parameters = dict(self.parameters)
         family = "ExtraTrees" if parameters.pop("random_cuts") else "RandomForest"
         role = "Classifier" if parameters["criterion"] in CLASS_CRITERIA else "Regressor"
-        return getattr(distrf, family + role)(**parameters, **more).fit(self.X, self.y, self.weights)
+        return getattr(distrf, family + role)(**parameters, **more).fit(
+            self.X, self.y, self.weights
+        )
 
 
 def _column(rng, kind, n_rows):
@@ -78,7 +80,9 @@ def make_problem(seed, n_rows, criterion):
         y[0] = y.max() if criterion == "poisson" else y[0]
 
     bootstrap, n_groups = sometimes(True, False), sometimes(1, min(2, n_rows))
-    weights = sometimes(None, rng.integers(0, 4, n_rows) * 1.0, np.exp(2 * rng.standard_normal(n_rows)))
+    weights = sometimes(
+        None, rng.integers(0, 4, n_rows) * 1.0, np.exp(2 * rng.standard_normal(n_rows))
+    )
     if weights is not None:
         weights[:2] += 1  # one for each group
     parameters = {

@@ -38,7 +38,11 @@ def test_engines_grow_and_predict_as_the_reference_does(device, criterion):
         if device == "cuda":
             rows = pytest.importorskip("cupy").asarray(rows)
         predict = getattr(model, "predict_proba", model.predict)
-        found = predict(rows) if problem.y.ndim == 2 and criterion in CLASS_CRITERIA else [predict(rows)]
+        found = (
+            predict(rows)
+            if problem.y.ndim == 2 and criterion in CLASS_CRITERIA
+            else [predict(rows)]
+        )
         found = np.column_stack([np.array(part.tolist()) for part in found])
         assert model.apply(rows).tolist() == expected.leaves(np.array(rows.tolist())).tolist()
         np.testing.assert_allclose(found, means, atol=1e-8 * np.abs(means).max())
@@ -46,14 +50,32 @@ def test_engines_grow_and_predict_as_the_reference_does(device, criterion):
     check()
 
 
-@pytest.mark.parametrize(("criterion", "n_classes"), [("gini", 2), ("gini", 5), ("squared_error", 0)])
+@pytest.mark.parametrize(
+    ("criterion", "n_classes"), [("gini", 2), ("gini", 5), ("squared_error", 0)]
+)
 def test_large_nodes_equal_the_reference(device, criterion, n_classes):
-    """The table is also larger than its sample, and is repacked on the CPU."""
-    X, y = table(40_000, 110, n_classes, missing=0.05)
-    parameters = {"n_estimators": 1, "random_state": 3, "max_features": 7, "max_depth": 5, "n_bins": 12}
+    """They are shared among blocks on the GPU, and repacked on the CPU."""
+    X, y = table(30_000, 12, n_classes, missing=0.05)
+    parameters = {
+        "n_estimators": 1,
+        "random_state": 3,
+        "max_features": 4,
+        "max_depth": 6,
+        "n_bins": 12,
+    }
     estimator = distrf.RandomForestClassifier if n_classes else distrf.RandomForestRegressor
     model = estimator(**parameters, device=device).fit(X, y)
     assert_equal_forests(model.forest_, reference.fit(X, y, criterion=criterion, **parameters))
+
+
+def test_a_table_larger_than_its_sample_gets_the_reference_bins(device):
+    X, y = table(9_000, 520, missing=0.05)
+    model = distrf.RandomForestClassifier(1, max_depth=1, device=device).fit(X, y)
+    sample = np.vstack([X[hashing.sample(*X.shape)], np.nanmin(X, axis=0), np.nanmax(X, axis=0)])
+    assert len(sample) < len(X)
+    for feature in (0, 519):
+        expected = Bins(sample[:, feature].tolist(), 255).edges
+        assert model.forest_.schema.bins.edges[feature, : len(expected)].tolist() == expected
 
 
 @given(st.lists(st.floats(), min_size=1, max_size=400), st.integers(2, 255))
@@ -71,7 +93,7 @@ def test_any_floats_get_the_reference_bins(device):
     check_bins(device)
 
 
-@pytest.mark.parametrize("n_features", [2, 3, 5, 8, 9, 28])
+@pytest.mark.parametrize("n_features", [2, 3, 5, 8, 9, 16])
 def test_every_pair_of_features_is_about_as_likely_to_be_drawn(n_features):
     pairs = np.zeros((n_features, n_features))
     for node in range(400 * n_features * (n_features - 1) // 2):

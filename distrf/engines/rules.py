@@ -16,8 +16,7 @@ from distrf.table.bins import Bins
 from distrf.table.rows import mix
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS, Rates
 
-# One round of the keyed shuffle of features multiplies by each of these odd numbers.
-SHUFFLE_FACTORS = (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35)
+SHUFFLE_ROUNDS = 4  # with fewer, some pairs of features are drawn together twice as often as others
 ENTROPY_UNIT = 2.0**24  # count * log(count) is kept in integers of 1 / ENTROPY_UNIT
 LOG_TERMS = 11  # of the series for a logarithm; the next is below 2**-53
 LN2 = 0.6931471805599453

@@ -165,13 +165,13 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
 
     def _adopt(self, forest: Forest, report: FitReport, scores: dict[str, Any]) -> None:
         for stale in ("feature_names_in_", "oob_score_", self._out_of_bag_attribute):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self.forest_, self.fit_report_ = forest, report
         layout = forest.schema.layout
         self.n_features_in_, self.n_outputs_ = len(layout.columns), forest.schema.targets.n_outputs
         if layout.names is not None:
             self.feature_names_in_ = np.array(layout.names, object)
-        vars(self).update(scores)
+        self.__dict__.update(scores)
 
     def _score_out_of_bag(self, forest: Forest, found: OutOfBagSums | None) -> dict[str, Any]:
         if found is None:

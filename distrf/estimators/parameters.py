@@ -155,7 +155,7 @@ def read_settings(
         if values["max_time"] is None
         else given.real("max_time", lambda value: value > 0, "None or seconds above 0"),
         checkpoint=_checkpoint(given),
-        verbose=values["verbose"] > 0,
+        verbose=bool(values["verbose"]),
     )
 
 
@@ -246,7 +246,7 @@ def _checkpoint(given: Parameters) -> str | None:
     value = given.values["checkpoint"]
     if value is not None and not (isinstance(value, str | os.PathLike) and os.fspath(value)):
         given.refuse("checkpoint", "None, a folder or an fsspec URL")
-    return value and os.fspath(value)
+    return None if value is None else str(os.fspath(value))
 
 
 def _is_whole(value: object) -> bool:

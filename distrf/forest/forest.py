@@ -71,10 +71,10 @@ class Forest:
             [len(tree.nodes) for tree in self.trees],
         ]
         digest = hashlib.sha256(json.dumps(header).encode())
-        digest.update(self.schema.bins.edges)
+        digest.update(self.schema.bins.edges.data)
         for tree in self.trees:
-            digest.update(tree.nodes)
-            digest.update(tree.values)
+            digest.update(tree.nodes.data)
+            digest.update(tree.values.data)
         return digest.hexdigest()
 
     def rescaled(self, scale: Scale) -> Forest:

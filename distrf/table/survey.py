@@ -73,8 +73,7 @@ def survey(
         sample = partition.take(sampled_rows(span, n_rows, n_features))
         feature_range = _feature_range(partition, layout, extremes)
     else:
-        everything = weighted is None or weighted.all()
-        sample = partition if everything else partition.take(np.flatnonzero(weighted))
+        sample = partition if weighted is None else partition.take(np.flatnonzero(weighted))
         sample = replace(sample, targets=tuple(map(to_host, sample.targets)))
         feature_range = np.full((2, n_features), np.nan)
 

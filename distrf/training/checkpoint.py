@@ -31,8 +31,8 @@ class Checkpoint:
         shaping = [FORMAT_VERSION, checksum, asdict(rules), plan.sampling.bootstrap]
         shaping += [plan.n_trees, plan.n_groups, plan.max_leaves, plan.quantiles]
         digest = hashlib.sha256(json.dumps(shaping).encode())
-        digest.update(plan.schema.bins.lows)
-        digest.update(plan.schema.bins.highs)
+        digest.update(plan.schema.bins.lows.data)
+        digest.update(plan.schema.bins.highs.data)
         self._folder = f"{root.rstrip('/')}/distrf-{digest.hexdigest()[:32]}"
         self._unwritten: Shard = {}
         self._written_at = -WRITE_SECONDS

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distrf.engines.rules import ENTROPY_UNIT, LN2, MAX_DEPTH, Criterion, Rules, Shape
+from distrf.table.arrays import HostArray
 from distrf.table.binned import MAX_ROWS
 from distrf.table.schema import Schema
 from distrf.table.survey import Survey
@@ -91,7 +92,7 @@ def check_size(n_rows: int, n_features: int, n_groups: int) -> None:
 
 
 def _sampling(settings: Settings, targets: TargetCodec, surveys: Sequence[Survey]) -> Sampling:
-    factors = ()
+    factors: tuple[HostArray, ...] = ()
     if isinstance(targets, Labels) and settings.balance_table:
         factors = balanced_factors(targets, surveys)
     elif isinstance(targets, Labels) and isinstance(settings.class_weight, tuple):

@@ -45,7 +45,9 @@ def _blend(counts, n_bins):
     ranks = [counts[a] + counts[b] for a, b in pairwise(values)]
     halves = [b / 2 - a / 2 for a, b in pairwise(values)]
     widths = [max(1, int(half / reach * 2**60)) if half < reach else 2**60 for half in halves]
-    steps = [sum(pair) for pair in zip(_in_caps(ranks, n_bins), _in_caps(widths, n_bins), strict=True)]
+    steps = [
+        sum(pair) for pair in zip(_in_caps(ranks, n_bins), _in_caps(widths, n_bins), strict=True)
+    ]
     cap = _cap(steps, n_bins)
     positions = [cap // 2]
     for step in steps:

@@ -70,7 +70,9 @@ def fit(X, y, weights=None, **parameters):
     classify = p["criterion"] in ("gini", "entropy")
     weighted = np.ones(len(X), bool) if weights is None else weights > 0
     bins = _find_bins(X, weighted, p["n_bins"])
-    table = np.array([[own.of(value) for own, value in zip(bins, row, strict=True)] for row in X.tolist()])
+    table = np.array(
+        [[own.of(value) for own, value in zip(bins, row, strict=True)] for row in X.tolist()]
+    )
     if classify:
         found = [np.unique(column, return_inverse=True) for column in y.T]
         n_classes, offsets, step = [len(classes) for classes, _ in found], [], 1.0
@@ -87,7 +89,9 @@ def fit(X, y, weights=None, **parameters):
         own = np.flatnonzero(groups == number % p["row_groups"])
         counts = np.zeros(len(X), np.int64)
         counts[own] = _draw(key, targets[own], None if weights is None else weights[own], p)
-        rules = _rules(p, len(X) // p["row_groups"], int(counts.sum()), y.shape[1], step, two_classes)
+        rules = _rules(
+            p, len(X) // p["row_groups"], int(counts.sum()), y.shape[1], step, two_classes
+        )
         gain = gains.two_class_gini if two_classes else plain_gain
         grower = Grower(table, targets, counts, bins, n_classes, gain, rules)
         root = grower.grow(np.flatnonzero(counts), hashing.mix(key, 0))
@@ -111,7 +115,11 @@ def _scale(y, weighted, criterion):
     lows, highs = y[weighted].min(axis=0), y[weighted].max(axis=0)
     offsets = lows if criterion == "squared_error" else np.zeros_like(lows)
     reach = (highs - offsets).max()
-    step = next(2.0**e for e in range(-1000, 999) if reach <= MAX_TOTAL * 2.0**e) if reach else 2.0**-30
+    step = (
+        next(2.0**e for e in range(-1000, 999) if reach <= MAX_TOTAL * 2.0**e)
+        if reach
+        else 2.0**-30
+    )
     clipped = np.clip(y, lows, highs)
     targets = np.rint((clipped - offsets) / step).astype(np.int64)
     if criterion != "squared_error":
@@ -130,7 +138,9 @@ def _draw(key, targets, weights, p):
         draws = max(1, int(draws * total))
     rates = [max(round(w * (draws / total * 2**32)), w > 0) for w in weights.tolist()]
     for attempt in range(1, 1000):
-        counts = [hashing.poisson(hashing.mix(key, attempt), row, rate) for row, rate in enumerate(rates)]
+        counts = [
+            hashing.poisson(hashing.mix(key, attempt), row, rate) for row, rate in enumerate(rates)
+        ]
         if any(counts):
             break
     if p["class_weight"] != "balanced_subsample":

@@ -37,9 +37,9 @@ def permutation(key, n):
     bits = max(3, (n - 1).bit_length())
 
     def scramble(value):
-        for turn, factor in enumerate((0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35)):
-            value = (value + (key >> 10 * turn)) * factor % 2**bits
-            value ^= value >> (bits + 1) // 2
+        for salt in (key, key >> 8, key >> 16, key >> 24):
+            value = (value + salt) * (salt >> 4 | 1) % 2**bits
+            value ^= value >> bits // 2
         return value if value < n else scramble(value)
 
     return [(scramble(index) + below(key, n)) % n for index in range(n)]

@@ -81,7 +81,9 @@ class Grower:
                     continue
                 first_right = int(column[~goes_left].min())
                 keeps_cut = self.rules["random_cuts"] and first_right != MISSING
-                centred = cut if keeps_cut else self.feature_bins[feature].centred_cut(cut, first_right)
+                centred = (
+                    cut if keeps_cut else self.feature_bins[feature].centred_cut(cut, first_right)
+                )
                 side = missing_left if missing.any() else left[0] >= right[0]
                 yield gain, (feature, centred, side), goes_left
 
@@ -143,7 +145,11 @@ def as_arrays(root, classify):
             feature, cut, missing_left = node.test
             nodes.append([feature << 9 | missing_left << 8 | cut, links[id(node)]])
             continue
-        row = [mean(total * (ONE if classify else 1), node.weight) for own in node.sums for total in own]
+        row = [
+            mean(total * (ONE if classify else 1), node.weight)
+            for own in node.sums
+            for total in own
+        ]
         if len(node.sums) == 1 and len(row) <= 2:
             payload = row[-1]
         elif len(node.sums) == 1 and np.count_nonzero(node.sums[0]) == 1:

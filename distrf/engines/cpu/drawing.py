@@ -5,7 +5,7 @@ from __future__ import annotations
 from numba import types
 
 from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, u64, writes
-from distrf.engines.rules import SHUFFLE_FACTORS
+from distrf.engines.rules import SHUFFLE_ROUNDS
 from distrf.table.arrays import HostArray
 from distrf.table.rows import MIX_FIRST, MIX_SECOND, MIX_STEP
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
@@ -66,13 +66,13 @@ def candidate(key: int, index: int, n_features: int, bits: int) -> int:
     Each round is a bijection of `bits`-bit numbers. Repeating them until the result is a feature
     gives a bijection of the features, and the final turn makes every one equally likely.
     """
-    mask, shift, value = (1 << bits) - 1, (bits + 1) >> 1, index
+    mask, shift, value = (1 << bits) - 1, bits >> 1, index
     while True:
         salts = i64(key)
-        for factor in SHUFFLE_FACTORS:
-            value = ((value + salts) & mask) * factor & mask
+        for _ in range(SHUFFLE_ROUNDS):
+            value = (value + salts) * (salts >> 4 | 1) & mask
             value ^= value >> shift
-            salts >>= 10
+            salts >>= 8
         if value < n_features:
             break
     value += below(key, n_features)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -157,13 +158,13 @@ def _runs(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def _join(parts: Sequence[Array], order: str) -> HostArray:
+def _join(parts: Sequence[Array], order: Literal["C", "F"]) -> HostArray:
     """Concatenate in a memory order. A lone part that has it already is not copied."""
     parts = [to_host(part) for part in parts]
     if len(parts) == 1:
-        return np.require(parts[0], requirements=order)
+        return np.asarray(parts[0], order=order)
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
-    return np.concatenate(parts, out=np.empty(shape, parts[0].dtype, "F" if order == "F" else "C"))
+    return np.concatenate(parts, out=np.empty(shape, parts[0].dtype, order))
 
 
 def _flatten(packed: Packed) -> predicting.Trees:

@@ -1,38 +1,32 @@
-"""Compile kernels on first use, and launch them on the current stream."""
+"""Load kernels on first use, and launch them on the current stream."""
 
 from __future__ import annotations
 
 import functools
-import threading
 from typing import Any
 
 import cupy
 import numpy as np
 
-from distrf.engines import cache
 from distrf.engines.cuda import sources
+from distrf.engines.cuda.compiling import binary
 from distrf.engines.cuda.sources import Variant
-from distrf.errors import DeviceError
 from distrf.table.weights import Rates
 
 STATIC_SHARED_BYTES = 1024  # left to a growth kernel's own variables
+_HISTOGRAM_KERNELS = ("sum_chunks", "grow_blocks", "grow_warps")
 NULL = np.uint64(0)
 
-_lock = threading.Lock()
+_kernels: dict[tuple[Variant, int], Kernels] = {}
 
 
 class Kernels:
     """One variant's kernels on one GPU."""
 
     def __init__(self, variant: Variant) -> None:
-        self._module = cupy.RawModule(code=variant.source(), options=sources.OPTIONS)
         self._loaded: dict[str, Any] = {}
-        self._takes_histograms = variant.file == "grow"
-        try:
-            with cache.compiling(cache.writable_folder("cuda"), variant.name):
-                self._module.compile()
-        except cupy.cuda.compiler.CompileException as error:
-            raise DeviceError(f"The CUDA kernels do not compile for this GPU: {error}") from error
+        self._module = cupy.cuda.Module()
+        self._module.load(binary(variant))
 
     def launch(
         self, name: str, grid: int | tuple[int, int], threads: int, *arguments: Any, shared: int = 0
@@ -40,32 +34,34 @@ class Kernels:
         """Plain ints are passed as 32 bits; give other scalars their NumPy type."""
         typed = tuple(np.uint32(value) if isinstance(value, int) else value for value in arguments)
         blocks = grid if isinstance(grid, tuple) else (grid,)
-        self._kernel(name)(blocks, (threads,), typed, shared_mem=shared)
+        self._kernel(name)(blocks, (threads,), typed, shared)
 
     def resident_blocks(self, name: str, threads: int, shared: int = 0) -> int:
         """How many blocks the whole GPU runs at once."""
         occupancy = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
-        return int(occupancy(self._kernel(name).kernel.ptr, threads, shared)) * multiprocessors()
+        return int(occupancy(self._kernel(name).ptr, threads, shared)) * multiprocessors()
 
     def _kernel(self, name: str) -> Any:
         if name not in self._loaded:
             kernel = self._module.get_function(name)
-            if self._takes_histograms:  # set once, since fits in other threads share the kernel
-                kernel.max_dynamic_shared_size_bytes = (
-                    shared_limit() - kernel.shared_size_bytes // 1024 * 1024
-                )
+            if name in _HISTOGRAM_KERNELS:  # set once, since fits in other threads share the kernel
+                driver = cupy.cuda.driver
+                most_shared = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(kernel.ptr, most_shared, shared_limit())
             self._loaded[name] = kernel
         return self._loaded[name]
 
 
-def kernels(variant: Variant) -> Kernels:
-    with _lock:
-        return _kernels(variant, cupy.cuda.runtime.getDevice())
+def kernels(variant: Variant, device: int | None = None) -> Kernels:
+    key = variant, current_device() if device is None else device
+    if key not in _kernels:
+        with cupy.cuda.Device(key[1]):
+            _kernels.setdefault(key, Kernels(variant))
+    return _kernels[key]
 
 
-@functools.cache
-def _kernels(variant: Variant, _device: int) -> Kernels:
-    return Kernels(variant)
+def current_device() -> int:
+    return int(cupy.cuda.runtime.getDevice())
 
 
 @functools.cache
@@ -74,7 +70,7 @@ def _properties(device: int) -> dict[str, Any]:
 
 
 def _property(name: str) -> Any:
-    return _properties(cupy.cuda.runtime.getDevice())[name]
+    return _properties(current_device())[name]
 
 
 def gpu_name() -> str:

@@ -20,7 +20,7 @@ from distrf.table import bins, rows, targets, weights
 from distrf.table.arrays import HostArray
 
 FOLDER = Path(__file__).with_name("kernels")
-OPTIONS = ("-std=c++17", "--fmad=false", f"-I{FOLDER}")
+OPTIONS = ("-std=c++17", "--fmad=false")
 
 BLOCK_THREADS = 256
 WIDE_THREADS = 1024  # for kernels that have only a block for each feature, or one in all
@@ -36,7 +36,7 @@ SHARED_ROW_BYTES = 128  # longer rows would leave too few blocks on a multiproce
 _SHARED_NAMES = (
     (bins, "BIN_SLOTS MISSING_BIN WIDTH_UNITS CAP_UNITS MOST_CAPS"),
     (rows, "MIX_STEP MIX_FIRST MIX_SECOND"),
-    (rules, "SHUFFLE_FACTORS ENTROPY_UNIT LOG_TERMS LN2 ROOT_HALF"),
+    (rules, "SHUFFLE_ROUNDS ENTROPY_UNIT LOG_TERMS LN2 ROOT_HALF"),
     (targets, "SHARE_ONE"),
     (trees, "LEAF MIXED FEATURE_SHIFT MISSING_LEFT"),
     (weights, "UNIT_DRAW_LIMITS"),
@@ -71,7 +71,7 @@ class Variant(NamedTuple):
             "SEVERAL_OUTPUTS": int(self.several_outputs),
         }
         lines = [f"#define {name} {_literal(value)}" for name, value in constants.items()]
-        # CuPy keys its cache by this text alone, so it must change when an included file does.
+        # The cache is keyed by this text, so it must change when an included file does.
         digest = cache.source_digest("engines/cuda/kernels/*.cu*")
         return "\n".join([f"// {digest}", *lines, f'#include "{self.file}.cu"', ""])
 

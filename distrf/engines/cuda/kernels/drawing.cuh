@@ -54,14 +54,14 @@ INLINE u32 draw_count(const Rates& rates, u64 key, u32 row) {
 
 // Element `index` of the key's permutation of the features.
 INLINE u32 shuffled(u64 key, u32 index, u32 n_features, u32 bits) {
-  constexpr u32 factors[] = {SHUFFLE_FACTORS};
   u32 mask = (1u << bits) - 1;
-  u32 shift = (bits + 1) / 2;
+  u32 shift = bits / 2;
   u32 value = index;
   do {
 #pragma unroll
-    for (u32 round = 0; round < sizeof(factors) / sizeof(u32); round++) {
-      value = (value + u32(key >> 10 * round)) * factors[round] & mask;
+    for (u32 round = 0; round < SHUFFLE_ROUNDS; round++) {
+      u32 salt = key >> 8 * round;
+      value = (value + salt) * (salt >> 4 | 1) & mask;
       value ^= value >> shift;
     }
   } while (value >= n_features);

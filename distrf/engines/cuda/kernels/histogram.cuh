@@ -57,8 +57,8 @@ INLINE void clear_cells(u32* cells, u32 n_cells) {
 // Builds the histograms of some `candidates`, at most THREADS, over some of a node's `positions`.
 // Neighbouring lanes take the candidates of one row, and so share its sectors of memory.
 template <u32 THREADS>
-INLINE void fill_histograms(const Batch& batch, const Item& item, Range positions,
-                            Range candidates, u32* histograms) {
+INLINE void fill_histograms(const Batch& batch, const Item& item, Range positions, Range candidates,
+                            u32* histograms) {
   u32 n_candidates = candidates.end - candidates.begin;
   synchronize<THREADS>();
   clear_cells<THREADS>(histograms, n_candidates * histogram_cells(batch));

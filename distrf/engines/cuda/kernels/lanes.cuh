@@ -73,7 +73,8 @@ struct RankedSums {
   u64 total;    // over the node
 };
 
-// Sorts the lanes' values by node and rank in `sorted`, a shared slot for each lane, and scans them.
+// Sorts the lanes' values by node and rank in `sorted`, a shared slot for each lane, and scans
+// them.
 INLINE RankedSums sum_ranked(u64 value, const Lanes& node, const Ranking& ranking, u64* sorted) {
   __syncwarp();
   sorted[node.offset + __popc(ranking.before())] = value;

@@ -121,7 +121,8 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void part_chunks(BATCH, u
     __syncthreads();
     if (warp_index() > 0) continue;
     __threadfence();
-    bool is_last = lane() == 0 && atomicAdd(&node.n_chunks_done, 1) + 1 == count_chunks(batch, item);
+    bool is_last =
+        lane() == 0 && atomicAdd(&node.n_chunks_done, 1) + 1 == count_chunks(batch, item);
     if (!any_lane(is_last)) continue;
     __threadfence();
     const volatile Parting& parted = node.parting;

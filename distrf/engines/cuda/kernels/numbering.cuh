@@ -66,7 +66,8 @@ INLINE void write_node(const Batch& batch, const Output& output, u32 slot, u32 t
   u32 index = 2 * rank(output, slot / 2) + slot % 2 - (tree + 1);  // each root's twin is left out
   uint2 node = batch.slots[slot];
   if (node.y < LEAF) {
-    u32 cut = centre_cut(batch, output, node.x >> FEATURE_SHIFT, node.x & 0xFF, batch.marks[node.y]);
+    u32 cut =
+        centre_cut(batch, output, node.x >> FEATURE_SHIFT, node.x & 0xFF, batch.marks[node.y]);
     node = {(node.x & ~0xFFu) | cut, 2 * (rank(output, node.y) - rank(output, tree_start)) - 1};
   } else if (batch.width > 0 && node.y & MIXED) {
     u32 own_rank = rank(output, batch.n_positions + (node.x & ~(1u << 31)));

@@ -17,8 +17,8 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void draw_rows(BATCH, Rat
     u32 row = first_row + own * WARP;
     counts[own] = 0;
     if (row >= batch.n_rows) continue;
-    counts[own] = given ? given[u64(blockIdx.y) * batch.n_rows + row]
-                        : draw_count(rates, tree.draw_key, row);
+    counts[own] =
+        given ? given[u64(blockIdx.y) * batch.n_rows + row] : draw_count(rates, tree.draw_key, row);
     tally += u64(counts[own]) << 32 | (counts[own] > 0);
   }
   BlockSums sums = block_scan<BLOCK_THREADS>(tally);

@@ -95,7 +95,8 @@ INLINE void add_value_gains(Scores& scores, const Running<Sum>& sums) {
     if (!parts_rows(scores.weights, index)) continue;
     u32 weight = scores.weights.left[index];
     Sum left = sums.left[index];
-    scores.gains[index] += value_gain(left, sums.total - left, weight, scores.weights.total - weight);
+    scores.gains[index] +=
+        value_gain(left, sums.total - left, weight, scores.weights.total - weight);
   }
 }
 
@@ -196,8 +197,12 @@ INLINE void scan_candidate(const Batch& batch, const Item& item, u32 index, cons
       if (scores.gains[own] < best.gain) continue;
       u32 bin = pass.segment * SEGMENT_BINS + lane() * LANE_BINS + own;
       u32 left_weight = scores.weights.left[own];
-      Cut cut{cut_order(index, bin, pass.missing_left), rows.left[own], rows.total, left_weight,
-              scores.weights.total, missing != 0};
+      Cut cut{cut_order(index, bin, pass.missing_left),
+              rows.left[own],
+              rows.total,
+              left_weight,
+              scores.weights.total,
+              missing != 0};
       bool only_missing_left = pass.missing_left && left_weight == missing;
       if (only_missing_left || (batch.random_cuts && bin != drawn)) continue;
       if (is_allowed(batch, cut, min_leaf_weight)) consider(best, cut, scores.gains[own]);

@@ -102,8 +102,12 @@ INLINE void try_candidate(const Batch& batch, const Row& row, const Place& place
 
   for (bool missing_left = false;; missing_left = true) {
     u32 left = ranking.through();
-    Cut cut{cut_order(index, last_left, missing_left), u32(__popc(left)), u32(__popc(mask)),
-            row.weigh(left), search.weight, missing != 0};
+    Cut cut{cut_order(index, last_left, missing_left),
+            u32(__popc(left)),
+            u32(__popc(mask)),
+            row.weigh(left),
+            search.weight,
+            missing != 0};
     bool allowed = proposes && is_allowed(batch, cut, search.min_leaf_weight);
     double gain = ranked_gain(batch, row, place.lanes, ranking, cut, allowed);
     if (allowed) consider(search.best, cut, gain);
@@ -145,7 +149,8 @@ INLINE void descend(const Batch& batch, const Item& item, const TreeState& tree,
   if (!open) return;
   u32 n_left = __popc(mask & ~rights);
   u32 position = item.start + place.lanes.offset + n_left;
-  if (!(mask & lanes_below())) record_split(batch, place.slot, feature, choice, position, first_right);
+  if (!(mask & lanes_below()))
+    record_split(batch, place.slot, feature, choice, position, first_right);
   place.lanes = {side ? rights : mask & ~rights, place.lanes.offset + side * n_left};
   place.key = mix(place.key, side);
   place.slot = 2 * position + side;

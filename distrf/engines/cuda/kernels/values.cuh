@@ -16,10 +16,7 @@ struct Matrix {
 
 INLINE double value_at(const Matrix& matrix, u64 row, u32 column) {
   const u8* cell = matrix.data + i64(row) * matrix.row_stride + column * matrix.column_stride;
-  if (matrix.is_double) return *(const double*)cell;
-  double wide;  // CuPy compiles with flush-to-zero, under which a cast would lose denormals
-  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(*(const float*)cell));
-  return wide;
+  return matrix.is_double ? *(const double*)cell : double(*(const float*)cell);
 }
 
 // Keys order as their values do, with NaN last. Both zeros have one key.

@@ -1,0 +1,176 @@
+"""The CUDA engine equals the CPU engine on tables that reach every tier and layout."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import distrf
+from distrf import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from tests.problems import CLASS_CRITERIA, VALUE_CRITERIA, fingerprint, make_problem, table
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def assert_devices_agree(estimator, X, y, sample_weight=None, **parameters):
+    on_cpu = fingerprint(estimator, X, y, sample_weight, **parameters)
+    assert fingerprint(estimator, X, y, sample_weight, **parameters, device="cuda") == on_cpu
+
+
+@pytest.mark.filterwarnings("ignore:y runs from")
+@pytest.mark.parametrize("criterion", CLASS_CRITERIA + VALUE_CRITERIA)
+def test_random_problems_give_one_forest(criterion):
+    for seed in range(80 if criterion in ("gini", "squared_error") else 30):
+        problem = make_problem(seed, (3_000, 40_000)[seed % 2], criterion)
+        forests = [problem.fit(device=device).forest_ for device in ("cpu", "cuda")]
+        assert forests[0].fingerprint() == forests[1].fingerprint(), (seed, problem.parameters)
+        assert forests[0].origin == forests[1].origin
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "n_classes", "parameters"),
+    [
+        pytest.param(2_000_000, 20, 2, {"max_depth": 12}, id="stashed and ordered"),
+        pytest.param(
+            1_000_000, 17, 0, {"max_features": 3, "min_samples_leaf": 9}, id="stashed sums"
+        ),
+        pytest.param(20_000, 2_500, 2, {}, id="wide"),
+        pytest.param(30_000, 300, 0, {"max_depth": 6}, id="many candidates"),
+        pytest.param(60_000, 8, 50, {"n_bins": 128}, id="one histogram to a warp"),
+        pytest.param(60_000, 8, 150, {"max_depth": 9}, id="one histogram to a block"),
+        pytest.param(5_000, 8, 1_000, {}, id="spilled histograms"),
+        pytest.param(300_000, 3, 3, {"max_depth": 2}, id="large leaves"),
+    ],
+)
+def test_every_layout_gives_one_forest(n_rows, n_features, n_classes, parameters):
+    X, y = table(n_rows, n_features, n_classes, missing=0.02)
+    estimator = RandomForestClassifier if n_classes else RandomForestRegressor
+    assert_devices_agree(estimator, X, y, n_estimators=5, **parameters)
+
+
+def test_entries_too_long_for_their_targets_give_one_forest():
+    X, y = table(50_000, 5, 0)
+    assert_devices_agree(ExtraTreesRegressor, X, y, np.exp(3 * np.nan_to_num(X[:, 1])))
+
+
+def test_many_outputs_give_one_forest():
+    X, y = table(3_000, 5, 0)
+    assert_devices_agree(
+        RandomForestRegressor, X, y[:, None] * np.sin(np.arange(130)), n_estimators=2
+    )
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {0: 0.3, 2: 11}])
+def test_class_weights_give_one_forest(class_weight):
+    X, y = table(20_000, 6, 10)
+    for estimator in (RandomForestClassifier, ExtraTreesClassifier):
+        assert_devices_agree(estimator, X, np.minimum(y, 2), class_weight=class_weight)
+
+
+def test_sparse_and_categorical_matrices_give_one_forest(cupy):
+    X, y = table(20_000, 6)
+    X[:, 1] = np.round(3 * X[:, 1])
+    assert_devices_agree(RandomForestClassifier, scipy.sparse.csr_array(X * (X > 0.5)), y)
+    assert_devices_agree(RandomForestClassifier, cupy.asarray(X), y, categorical_features=[1])
+
+
+@pytest.mark.parametrize("n_streams", [1, 2, 4, 7])
+def test_streams_do_not_change_the_forest(n_streams):
+    assert_devices_agree(
+        RandomForestClassifier, *table(20_000), n_estimators=23, n_streams=n_streams
+    )
+
+
+def test_batches_run_on_every_stream_of_the_handle(cupy, monkeypatch):
+    from distrf.engines.cuda.launching import Kernels
+
+    used, launch = set(), Kernels.launch
+
+    def spy(self, name, *arguments, **options):
+        if name == "grow_tiny":
+            used.add(cupy.cuda.get_current_stream().ptr)
+        launch(self, name, *arguments, **options)
+
+    monkeypatch.setattr(Kernels, "launch", spy)
+    RandomForestClassifier(60, device="cuda", n_streams=3).fit(*table(500_000))
+    assert used == {stream.ptr for stream in distrf.get_handle("cuda", 3).streams}
+
+
+@pytest.mark.parametrize("form", ["C", "F", "strided", "float64", "int16"])
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
+def test_cupy_in_gives_the_same_forest_and_cupy_out(cupy, form, n_classes):
+    X, y = table(250_000, 7, n_classes)
+    X = np.round(X * 300)
+    on_gpu = {
+        "C": cupy.asarray(X),
+        "F": cupy.asfortranarray(cupy.asarray(X)),
+        "strided": cupy.asarray(np.repeat(X[::-1], 2, axis=1))[::-1, ::2],
+        "float64": cupy.asarray(X, np.float64),
+        "int16": cupy.asarray(X.astype(np.int16)),
+    }[form]
+    estimator = RandomForestClassifier if n_classes else RandomForestRegressor
+    model = estimator(4, max_depth=9, random_state=0).fit(on_gpu, cupy.asarray(y))
+    on_cpu = estimator(4, max_depth=9, random_state=0, device="cpu").fit(X, y)
+    assert model.fit_report_.workers[0].device.startswith("cuda (")
+    assert model.forest_.fingerprint() == on_cpu.forest_.fingerprint()
+    for method in ("predict", "apply", "predict_proba")[: 3 if n_classes else 2]:
+        found = getattr(model, method)(on_gpu)
+        assert isinstance(found, cupy.ndarray)
+        np.testing.assert_array_equal(found.get(), getattr(on_cpu, method)(X))
+    assert model.score(on_gpu, cupy.asarray(y)) == on_cpu.score(X, y)
+    assert model.predict(on_gpu[:0]).shape == (0,)
+
+
+def test_host_rows_of_any_layout_predict_alike_on_the_gpu():
+    X, y = table(150_000, 200, 60)
+    model = RandomForestClassifier(10, max_depth=6, random_state=0).fit(X[:9_000], y[:9_000])
+    layouts = [X, np.asfortranarray(X), X[::-1][::-1], pd.DataFrame(X)]
+    found = [model.predict_proba(rows) for rows in layouts]
+    expected = model.set_params(device="cpu").predict_proba(X)
+    for shares in found:
+        np.testing.assert_array_equal(shares, expected)
+
+
+def test_float32_denormals_on_the_gpu_are_not_flushed(cupy):
+    X = (np.arange(300_000) % 9 * 1e-45).astype(np.float32)[:, None]
+    model = RandomForestRegressor(2, random_state=0).fit(cupy.asarray(X), cupy.asarray(X[:, 0]))
+    assert model.predict(cupy.asarray(X[:9])).tolist() == X[:9, 0].tolist()
+
+
+@pytest.mark.parametrize("row_groups", [1, 3])
+def test_out_of_bag_results_and_quantiles_are_equal(row_groups):
+    X, y = table(30_000, 6, 0)
+    shared = {
+        "n_estimators": 30,
+        "random_state": 0,
+        "oob_score": True,
+        "row_groups": row_groups,
+        "max_samples": 0.7,
+    }
+    weights = 1 + (X[:, 2] > 0) / 2
+    cpu, gpu = (
+        RandomForestRegressor(**shared, quantiles=True, min_samples_leaf=4, device=device).fit(
+            X, y, weights
+        )
+        for device in ("cpu", "cuda")
+    )
+    np.testing.assert_array_equal(gpu.oob_prediction_, cpu.oob_prediction_)
+    np.testing.assert_array_equal(gpu.forest_.packed.steps, cpu.forest_.packed.steps)
+    np.testing.assert_array_equal(*(m.predict_quantiles(X[:500], [0.1, 0.5]) for m in (gpu, cpu)))
+    np.testing.assert_array_equal(gpu.feature_importances_, cpu.feature_importances_)
+    labels = np.digitize(y, [-1, 0, 1])
+    cpu, gpu = (
+        RandomForestClassifier(**shared, max_depth=7, device=d).fit(X, labels)
+        for d in ("cpu", "cuda")
+    )
+    np.testing.assert_array_equal(gpu.oob_decision_function_, cpu.oob_decision_function_)
