@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import filelock
 
 _PACKAGE = Path(__file__).parents[1]
+_DIGEST_LENGTH = 16
 
 
 def root() -> Path:
@@ -32,6 +34,15 @@ def writable_folder(name: str) -> Path | None:
     return folder
 
 
+def clear() -> int:
+    """Remove our own folders, and nothing else that is kept beside them. Returns the files."""
+    ours = [*root().glob("cpu-" + "[0-9a-f]" * _DIGEST_LENGTH), *root().glob("cuda-kernels")]
+    n_files = sum(path.is_file() for folder in ours for path in folder.rglob("*"))
+    for folder in ours:
+        shutil.rmtree(folder)
+    return n_files
+
+
 @contextlib.contextmanager
 def compiling(folder: Path | None, name: str) -> Iterator[None]:
     """Let one process at a time compile `name`; the others then find it in the cache."""
@@ -45,4 +56,4 @@ def source_digest(*patterns: str) -> str:
     digest = hashlib.sha256()
     for path in sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern)):
         digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:_DIGEST_LENGTH]

@@ -19,10 +19,10 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def binary(variant: Variant) -> bytes:
-    source, folder = variant.source(), cache.writable_folder("cuda")
+    source, folder = variant.source(), cache.writable_folder("cuda-kernels")
     target = cupy.cuda.Device().compute_capability, cupy.cuda.nvrtc.getVersion(), OPTIONS
     name = f"{variant.name}-{hashlib.sha256(repr((source, target)).encode()).hexdigest()[:16]}"
-    path = cache.root() / "cuda" / name
+    path = cache.root() / "cuda-kernels" / name
     with cache.compiling(folder, name):
         stored = path.read_bytes() if path.is_file() else b""
         digest, compiled = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]

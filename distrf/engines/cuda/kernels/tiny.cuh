@@ -195,7 +195,7 @@ extern "C" __global__ __launch_bounds__(TINY_THREADS) void grow_tiny(BATCH) {
     Row row = load_row(batch, item, sorted[warp_index()]);
     bool open = lane() < item.n_rows;
     u32 filled = vote(open);
-    Place place{open ? Lanes{filled, 0} : Lanes{~filled, item.n_rows}, item.key, item.slot};
+    Place place{{open ? filled : ~filled, open ? 0 : item.n_rows}, item.key, item.slot};
     for (u32 depth = item.depth;; depth++) {
       open &= (place.lanes.mask & ~row.alike) && may_split(batch, __popc(place.lanes.mask), depth);
       if (!any_lane(open)) break;
