@@ -1,10 +1,18 @@
 """Helpers for tests on real worker processes."""
 
+import asyncio
+import concurrent.futures
+import contextlib
 import itertools
+import logging
+import multiprocessing
+import os
+import threading
 import time
 
 import dask
 import dask.dataframe as dd
+from distributed import Client, LocalCluster, Worker
 
 
 def in_pieces(data, sizes):
@@ -14,11 +22,11 @@ def in_pieces(data, sizes):
     return dd.from_delayed(pieces, meta=data.iloc[:0], verify_meta=False)
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"{condition.__name__} never held"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 
@@ -29,12 +37,96 @@ def _held_on_worker(dask_worker):
     return len(plugin.sites) + len(plugin.stops) + len(state.tasks) + len(state.executing)
 
 
-def assert_nothing_is_left(client):
+def assert_nothing_is_left(client, seconds=60):
     def no_keys():
         return not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
 
     def no_tables_or_tasks():
         return not any(client.run(_held_on_worker).values())
 
-    wait_until(no_keys)
-    wait_until(no_tables_or_tasks)
+    wait_until(no_keys, seconds)
+    wait_until(no_tables_or_tasks, seconds)
+
+
+class Processes:
+    """A scheduler on loopback, and worker processes that a test starts and kills."""
+
+    def __init__(self):
+        self.cluster = LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+        self.client = Client(self.cluster)
+        self.address = self.cluster.scheduler_address
+        self.workers = {}
+        self._names = map(str, itertools.count())
+
+    def start(self, n_threads=1, memory_limit=0, environment=None):
+        """Start a worker with no nanny, without waiting for it, and return its name."""
+        name = f"worker-{next(self._names)}"
+        arguments = self.address, name, n_threads, memory_limit, environment or {}
+        self.workers[name] = _FORK_SERVER.Process(target=_run_worker, args=arguments, daemon=True)
+        self.workers[name].start()
+        return name
+
+    def grow_to(self, n_workers, **options):
+        while len(self.workers) < n_workers:
+            self.start(**options)
+        wait_until(lambda: set(self.addresses()) == set(self.workers))
+
+    def addresses(self):
+        return {state.name: address for address, state in self.scheduler.workers.copy().items()}
+
+    @property
+    def scheduler(self):
+        return self.cluster.scheduler
+
+    def kill(self, name):
+        process = self.workers.pop(name)
+        process.kill()
+        process.join()
+
+    def running(self, prefix):
+        """Return the name of a worker that has been given a task of this kind, or None."""
+        for state in self.scheduler.workers.copy().values():
+            if any(task.prefix.name == prefix for task in state.processing.copy()):
+                return state.name
+        return None
+
+    def close(self):
+        self.client.close()
+        for name in list(self.workers):
+            self.kill(name)
+        self.cluster.close()
+
+
+# Workers are forked from a process that has imported everything, so that they start at once.
+_FORK_SERVER = multiprocessing.get_context("forkserver")
+_FORK_SERVER.set_forkserver_preload(["distrf", "distrf.engines.cpu.engine", "tests.clusters"])
+
+
+def _run_worker(address, name, n_threads, memory_limit, environment):
+    os.environ.update(environment)
+    logging.disable(logging.WARNING)
+
+    async def serve():
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        async with Worker(
+            address, name=name, nthreads=n_threads, memory_limit=memory_limit, **options
+        ) as worker:
+            await worker.finished()
+
+    asyncio.run(serve())
+
+
+@contextlib.contextmanager
+def in_background(function, *arguments):
+    """Yield a future of a call in another thread. A call that hangs does not hang the tests."""
+    future = concurrent.futures.Future()
+
+    def call():
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    yield future
+    concurrent.futures.wait([future], timeout=120)

@@ -7,6 +7,7 @@ from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
 from distrf.engines import devices
+from tests.clusters import Processes
 
 settings.register_profile(
     "seeded",
@@ -42,7 +43,7 @@ def real_table():
 
 @pytest.fixture(scope="session")
 def _cluster():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=3, **options) as cluster:
         yield cluster
 
@@ -52,3 +53,11 @@ def client(_cluster):
     """A client of three one-thread worker processes, which all tests share. Do not harm them."""
     with Client(_cluster) as client:
         yield client
+
+
+@pytest.fixture
+def processes():
+    """A cluster of this test's own, with no workers yet."""
+    cluster = Processes()
+    yield cluster
+    cluster.close()

@@ -12,7 +12,6 @@ from distrf.cluster.tasks import Outcome, Probe, Receipt
 JOB_SECONDS = 1.0  # long enough to hide a task's cost, short enough to lose or to stop
 JOB_BYTES = 128 << 20  # of results
 JOB_GROWTH = 8  # a job is at most this many times its worker's last
-STRAGGLER_SECONDS = 10.0  # a job that is this late may be given to an idle worker as well
 
 
 @dataclass(eq=False)
@@ -71,7 +70,7 @@ class Member:
         self.job_size = max(width, size - size % width)
         self.peak_bytes = max(self.peak_bytes, outcome.peak_bytes)
 
-    def would_overtake(self, job: Job) -> bool:
+    def would_overtake(self, job: Job, patience: float) -> bool:
         """Whether another worker has held `job` for much longer than this one would take."""
         waited = time.monotonic() - job.claimed_at
-        return waited > STRAGGLER_SECONDS + 4 * self.seconds_per_item * len(job.items)
+        return waited > patience + 4 * self.seconds_per_item * len(job.items)

@@ -26,6 +26,7 @@ from distrf.engines.devices import NoGpuError
 from distrf.errors import ClusterError, DeviceError, FitCancelledError, MemoryLimitError
 from distrf.training.settings import Resources
 
+STRAGGLER_SECONDS = 10.0  # a job that is this late may be given to another worker as well
 MOST_ATTEMPTS = 10  # at one item, before it is taken to be what kills the workers
 
 
@@ -37,7 +38,9 @@ class Pieces(Protocol):
 class Backlog:
     """The items of one run that are not yet done, and those of them that nobody has claimed."""
 
-    def __init__(self, items: Mapping[int, Sequence[Any]]) -> None:
+    def __init__(self, items: Mapping[int, Sequence[Any]], seconds_left: float) -> None:
+        # Under a time limit, one late tree would cost all those after it.
+        self.patience = min(STRAGGLER_SECONDS, seconds_left / 4)
         self.unclaimed = {group: sorted(own) for group, own in items.items() if own}
         self.open = {item for own in items.values() for item in own}
         self._attempts: collections.Counter[Any] = collections.Counter()
@@ -71,7 +74,8 @@ class Dispatcher:
         self, action: Action, common: Future, items: Mapping[int, Sequence[Any]]
     ) -> Generator[tuple[Member, dict[Any, Any]], None, None]:
         """Have `action` done to each group's items, and yield each item's result once."""
-        backlog = Backlog(items)
+        backlog = Backlog(items, self._session.stop.seconds_left)
+        self._session.note_progress()
         try:
             while backlog.open:
                 self._call_roll(backlog)
@@ -116,6 +120,9 @@ class Dispatcher:
 
     def _claim(self, member: Member, backlog: Backlog) -> None:
         """Give a worker items of the group that it has or, once it is idle, of the neediest."""
+        knows_its_pace_or_is_idle = member.job_size or not (member.jobs or backlog.unclaimed)
+        if member.probe and knows_its_pace_or_is_idle and len(member.jobs) < member.capacity:
+            self._overtake(member, backlog.patience)
         while len(member.jobs) < member.capacity and backlog.unclaimed:
             group = member.jobs[0].group if member.jobs else member.group
             if group not in backlog.unclaimed:
@@ -126,10 +133,16 @@ class Dispatcher:
                 )
             fair_share = -(-len(backlog.unclaimed[group]) // self._hands(group))
             member.jobs.append(backlog.claim(group, min(member.next_size, fair_share)))
-        if member.jobs or member.probe is None:
-            return
-        for job in (job for other in self._able() for job in other.jobs if not job.is_doubled):
-            if member.would_overtake(job):
+
+    def _overtake(self, member: Member, patience: float) -> None:
+        """Have a worker also do a job that a slow, busy or frozen one is holding up."""
+        groups = {job.group for job in member.jobs}
+        for job in (job for other in self._able() if other is not member for job in other.jobs):
+            if (
+                not job.is_doubled
+                and groups <= {job.group}
+                and member.would_overtake(job, patience)
+            ):
                 job.is_doubled = True
                 member.jobs.append(Job(job.group, job.items))
                 return
@@ -164,13 +177,13 @@ class Dispatcher:
 
     def _collect(self, member: Member, results: dict[Any, Any]) -> None:
         if member.probe is None and member.probing and member.probing.fetch.done():
-            member.probe = member.probing.fetch.result()
+            member.probe = member.probing.result()
             self._session.note_progress()
         if member.receipt is None and member.loading and member.loading.fetch.done():
-            self._accept_table(member, member.loading.fetch.result())
+            self._accept_table(member, member.loading.result())
         for job in list(member.jobs) if member.receipt else ():
             if job.call and job.call.fetch.done():
-                outcome = job.call.fetch.result()
+                outcome = job.call.result()
                 results |= outcome.results
                 member.learn(outcome)
                 member.jobs.remove(job)

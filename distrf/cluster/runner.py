@@ -104,7 +104,7 @@ class _ClientReads:
         self._scattered: dict[int, list[Future]] = {}
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
-        self._pieces = self._local.make_pieces(plan, expected, on_host=True)
+        self._pieces = self._local.make_pieces(plan, expected)
 
     def of(self, group: int) -> list[Future]:
         if any(piece.status in ("lost", "cancelled") for piece in self._scattered.get(group, ())):

@@ -45,15 +45,24 @@ class Call:
             self._fetch(), future.client.loop.asyncio_loop
         )
 
-    async def _fetch(self) -> Any:
+    async def _fetch(self) -> tuple[Any, BaseException | None]:
+        """Errors are returned, since asyncio logs those of a fetch that nobody waits for."""
         try:
-            return await self.future
-        except KilledWorker as error:
-            raise LostError(str(error)) from None
-        except (concurrent.futures.CancelledError, asyncio.CancelledError) as error:
-            if self.future.status != "cancelled":
-                raise
-            raise LostError(str(error)) from None
+            return await self.future, None
+        except (KilledWorker, concurrent.futures.CancelledError) as error:
+            return None, LostError(str(error))
+        except Exception as error:
+            return None, error
+
+    def result(self) -> Any:
+        """Call this once `fetch` is done."""
+        try:
+            value, error = self.fetch.result()
+        except concurrent.futures.CancelledError:
+            raise LostError("its client was closed") from None
+        if error is not None:
+            raise error
+        return value
 
 
 class Session:
@@ -127,12 +136,13 @@ class Session:
             self.wait(waiting)
             for call in [call for call in waiting if call.fetch.done()]:
                 waiting.remove(call)
-                if isinstance(error := call.fetch.exception(), LostError):
-                    raise lost_input(error)
-                call.fetch.result()
+                try:
+                    call.result()
+                except LostError as error:
+                    raise lost_input(error) from None
                 self.note_progress()
         self.release(futures)
-        return [call.fetch.result() for call in calls]
+        return [call.result() for call in calls]
 
     def wait(self, calls: Collection[Call]) -> None:
         """Wait a moment for any of `calls`, and raise if the fit is stopped or cannot go on."""

@@ -21,7 +21,7 @@ from distrf.engines.engine import Engine, Shard
 from distrf.engines.opening import new_arena, open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
-from distrf.errors import FitCancelledError
+from distrf.errors import DeviceError, FitCancelledError
 from distrf.forest.forest import Forest
 from distrf.table.adapters import Partition
 from distrf.table.arrays import HostArray, to_host
@@ -31,6 +31,7 @@ from distrf.table.survey import Survey
 from distrf.training import budget, steps
 from distrf.training.plan import Plan
 from distrf.training.settings import Resources
+from distrf.training.source import Result
 from distrf.training.steps import Asked, Block, Expected
 
 WORKER_MEMORY_SHARE = 0.8  # of its limit, at which Dask pauses a worker by default
@@ -68,29 +69,33 @@ sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees)
 
 
 def survey(resources: Resources, partition: Partition, asked: Asked, span: range) -> Survey:
-    with _reading_engine(resources) as engine:
-        found = steps.survey_partition(engine, partition, asked, span)
+    found = _read(resources, lambda engine: steps.survey_partition(engine, partition, asked, span))
     return replace(found, sample=replace(found.sample, features=to_host(found.sample.features)))
 
 
 def find_bins(resources: Resources, sample: HostArray, n_bins: int) -> Bins:
-    with _reading_engine(resources) as engine:
-        return engine.find_bins(sample.copy(), n_bins)
+    return _read(resources, lambda engine: engine.find_bins(sample.copy(), n_bins))
 
 
 def bin_rows(
     resources: Resources, partition: Partition, plan: Plan, expected: Expected
 ) -> list[Table]:
-    with _reading_engine(resources) as engine:
-        pieces = steps.bin_partition(engine, partition, plan, expected)
-        return [steps.export_piece(engine, piece) for piece in pieces]
+    return _read(resources, lambda engine: steps.bin_partition(engine, partition, plan, expected))
+
+
+def _read(resources: Resources, step: Callable[[Engine], Result]) -> Result:
+    """A partition is read where it lies: on that worker's GPU if it has one that works."""
+    if resources.device != "cpu":
+        # If the GPU has failed, the worker's probe or table fails too, and is reported.
+        with contextlib.suppress(DeviceError), _engine(replace(resources, device="auto")) as engine:
+            return step(engine)
+    with _engine(replace(resources, device="cpu")) as engine:
+        return step(engine)
 
 
 @contextlib.contextmanager
-def _reading_engine(resources: Resources) -> Iterator[Engine]:
-    """A partition is read where it lies, on whatever that worker has."""
-    device = "cpu" if resources.device == "cpu" else "auto"
-    handle = replace(resources, device=device).handle(on_worker=True)
+def _engine(resources: Resources) -> Iterator[Engine]:
+    handle = resources.handle(on_worker=True)
     arena = new_arena(handle.device, resources.max_memory, _process_limit())
     with arena, open_engine(handle, arena) as engine:
         yield engine
@@ -98,19 +103,18 @@ def _reading_engine(resources: Resources) -> Iterator[Engine]:
 
 def probe(resources: Resources, plan: Plan) -> Probe:
     """Say what this worker trains on, or refuse before any of the table is sent to it."""
-    handle = resources.handle(on_worker=True)
-    arena = new_arena(handle.device, resources.max_memory, _process_limit())
-    with arena, open_engine(handle, arena) as engine:
+    with _engine(resources) as engine:
+        assert engine.arena is not None
         least = functools.partial(engine.least_bytes, rules=plan.rules)
-        on_host = handle.device == "cpu"
-        budget.require_table(plan, least, arena, "the table and one tree")
+        on_host = engine.handle.device == "cpu"
+        budget.require_table(plan, least, engine.arena, "the table and one tree")
         budget.require_table(
             plan,
             lambda shape: budget.pieces_bytes(plan, shape) + least(shape) * on_host,
             Arena(None, _process_limit()),
             f"the table's pieces on worker {get_worker().address}",
         )
-        return Probe(engine.name, handle.width, devices.unused_gpu(resources.device))
+        return Probe(engine.name, engine.handle.width, devices.unused_gpu(resources.device))
 
 
 def load_table(resources: Resources, plan: Plan, *pieces: Table) -> Receipt:

@@ -27,9 +27,8 @@ def choose(device: str) -> str:
     if problem is None:
         return "cuda"
     if device == "cuda":
-        if count_gpus() == 0:
-            raise NoGpuError(f'device="cuda" needs a GPU, but no driver shows one, and {problem}')
-        raise DeviceError(f'device="cuda" needs a usable GPU, but {problem}')
+        kind = DeviceError if count_gpus() else NoGpuError
+        raise kind(f'device="cuda" needs a usable GPU, but {problem}')
     return "cpu"
 
 
@@ -46,12 +45,13 @@ def warn_of_unused_gpu(problem: str, where: str) -> None:
     )
 
 
-@functools.cache
 def gpu_problem() -> str | None:
     """Return why CUDA cannot be used here, as the end of a sentence, or None if it can."""
+    if count_gpus() == 0:
+        return "no driver shows one to this process. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
     try:
         import cupy
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         cause = f"CuPy cannot be imported ({error})"
         return f"{cause}. Install distrf with its cuda12 or cuda13 extra."
     try:

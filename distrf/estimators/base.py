@@ -60,7 +60,7 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
     n_bins: int = 255
     categorical_features: Any = None
     device: str = "auto"
-    n_streams: int = 4
+    n_streams: int = 2
     client: Client | None = None
     workers: Any = None
     row_groups: int = 1

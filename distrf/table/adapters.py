@@ -118,6 +118,14 @@ def as_container(data: Any) -> Any:
     return array
 
 
+def row_blocks(features: Features, n_rows: int) -> list[Features]:
+    """Cut into runs of at most `n_rows`. Features with no rows give one block."""
+    if features.shape[0] <= n_rows:
+        return [features]
+    rows_of = features.iloc if isinstance(features, pd.DataFrame) else features
+    return [rows_of[start : start + n_rows] for start in range(0, features.shape[0], n_rows)]
+
+
 def feature_names(features: Features) -> tuple[str, ...] | None:
     """Return the column names if all are text, which is when scikit-learn goes by them too."""
     if not isinstance(features, pd.DataFrame):

@@ -71,7 +71,7 @@ class Scale:
         half = max(high / 2 - (0.0 if from_zero else low / 2) for low, high in pairs)
         fraction, exponent = math.frexp(half)
         rounds_past_the_top = fraction * 2**31 > TARGET_MAX
-        exponent = max(exponent - 30 + rounds_past_the_top, -1000)
+        exponent = max(exponent - 30 + rounds_past_the_top, -1070)
         return cls(tuple(lows), tuple(highs), exponent, from_zero)
 
     @property

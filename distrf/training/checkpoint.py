@@ -22,6 +22,18 @@ from distrf.training.plan import Plan
 WRITE_SECONDS = 1.0  # trees that arrive sooner than this after a write share the next one
 
 
+def require_usable(location: str) -> None:
+    """Try the location now, so that a mistake in it does not cost the survey and the binning."""
+    try:
+        files, root = fsspec.url_to_fs(location)
+        files.makedirs(root, exist_ok=True)
+        trial = f"{root.rstrip('/')}/distrf-{uuid.uuid4().hex}.partial"
+        files.pipe_file(trial, b"")
+        files.rm_file(trial)
+    except (ImportError, OSError, ValueError) as error:
+        raise ValueError(f"The checkpoint folder cannot be written: {error}") from error
+
+
 class Checkpoint:
     """A folder of its own under `location`, named after the table and all that shapes a tree."""
 

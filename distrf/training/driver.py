@@ -21,7 +21,7 @@ from distrf.table.arrays import HostArray
 from distrf.table.rows import group_of_rows
 from distrf.table.survey import Questions, Survey
 from distrf.training import budget, schemas
-from distrf.training.checkpoint import Checkpoint
+from distrf.training.checkpoint import Checkpoint, require_usable
 from distrf.training.plan import Plan, check_size, make_plan
 from distrf.training.progress import Progress
 from distrf.training.report import FitReport
@@ -47,6 +47,8 @@ class Trained(NamedTuple):
 
 def train(runner: Runner, settings: Settings, earlier: Forest | None) -> Trained:
     """Grow a forest or, on a warm start, add to the `earlier` one."""
+    if settings.checkpoint is not None:
+        require_usable(settings.checkpoint)
     with Progress(settings.n_trees, settings.verbose) as progress:
         return _Fit(runner, settings, earlier, progress).run()
 
@@ -139,7 +141,8 @@ class _Fit:
                         n_expected = len(self.trees) if may_stop_early else plan.n_trees
                         budget.require_model(held_bytes, len(self.trees), n_expected)
         finally:
-            if self.checkpoint and len(self.trees) < plan.n_trees + self.settings.out_of_bag:
+            about_to_deliver = len(self.trees) == plan.n_trees and not self.settings.out_of_bag
+            if self.checkpoint and not about_to_deliver:
                 self.checkpoint.flush()
 
     def _n_unbroken(self) -> int:

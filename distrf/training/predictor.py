@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from distrf.engines import devices
 from distrf.engines.engine import Engine
 from distrf.engines.opening import open_engine
 from distrf.forest.forest import Forest
-from distrf.table.adapters import Features
+from distrf.table.adapters import Features, row_blocks
 from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
 from distrf.table.targets import Labels, Scale
 from distrf.training.settings import Resources
+from distrf.training.steps import assign_bins
 
 GPU_VISITS = 1 << 20  # rows times trees from which host rows are worth sending to a GPU
 BLOCK_CELLS = 1 << 28  # bytes of bins and of sums that are held at once
@@ -74,23 +74,13 @@ class Predictor:
         return self._by_block(features, find)
 
     def _by_block(self, features: Features, compute: Callable[[Engine, Array], Array]) -> Array:
-        schema, n_rows = self.forest.schema, features.shape[0]
         row_bytes = features.shape[1] + 16 * self.forest.width + 4 * self.forest.n_trees
-        step = max(1, BLOCK_CELLS // row_bytes)
-        resources = replace(self.resources, device=self._device(features))
-        rows_of = features.iloc if isinstance(features, pd.DataFrame) else features
-        results = []
+        resources, results = replace(self.resources, device=self._device(features)), []
         with open_engine(resources.handle(self.on_worker)) as engine:
-            for start in range(0, max(n_rows, 1), step):
-                block = features if n_rows <= step else rows_of[start : start + step]
-                bins = engine.assign_bins(
-                    schema.layout.tiles(block), block.shape[0], schema.bins.edges
-                )
-                found = compute(engine, bins)
+            deliver = namespace(features).asarray if on_device(features) else engine.export
+            for block in row_blocks(features, max(1, BLOCK_CELLS // row_bytes)):
                 results.append(
-                    namespace(features).asarray(found)
-                    if on_device(features)
-                    else engine.export(found)
+                    deliver(compute(engine, assign_bins(engine, block, self.forest.schema)))
                 )
         return results[0] if len(results) == 1 else namespace(features).concatenate(results)
 

@@ -92,21 +92,16 @@ class LocalRunner:
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
         need = functools.partial(self.engine.least_bytes, rules=plan.rules)
         budget.require_table(plan, need, self._arena, "the table and one tree")
-        in_one_piece = plan.n_groups == 1 and len(expected) == 1
-        self._pieces = dict(enumerate(self.make_pieces(plan, expected, not in_one_piece)))
+        if plan.n_groups == 1 and len(expected) == 1:
+            self._pieces = {
+                0: self.source.map(self._checked(steps.bin_whole_table), plan, expected)[0]
+            }
+        else:
+            self._pieces = dict(enumerate(self.make_pieces(plan, expected)))
 
-    def make_pieces(
-        self, plan: Plan, expected: Sequence[Expected], on_host: bool
-    ) -> list[list[Table]]:
-        """Return each group's pieces."""
-
-        def bin_one(*arguments: Any) -> list[Table]:
-            pieces = steps.bin_partition(*arguments)
-            return (
-                [steps.export_piece(self.engine, piece) for piece in pieces] if on_host else pieces
-            )
-
-        by_partition = self.source.map(self._checked(bin_one), plan, expected)
+    def make_pieces(self, plan: Plan, expected: Sequence[Expected]) -> list[list[Table]]:
+        """Return each group's pieces, on the host."""
+        by_partition = self.source.map(self._checked(steps.bin_partition), plan, expected)
         return [list(pieces) for pieces in zip(*by_partition, strict=True)]
 
     def checksums(self, plan: Plan) -> list[int]:

@@ -13,13 +13,15 @@ from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
 from distrf.forest.trees import LeafTargets, Tree
-from distrf.table.adapters import Partition
-from distrf.table.arrays import HostArray, namespace
+from distrf.table.adapters import Features, Partition, row_blocks
+from distrf.table.arrays import Array, HostArray, namespace, to_host
 from distrf.table.binned import Table
 from distrf.table.rows import group_of_rows
+from distrf.table.schema import Schema
 from distrf.table.survey import Questions, Survey, content_checksum, survey
 from distrf.training.plan import Plan
 
+BIN_CELLS = 1 << 26  # of a partition, binned at once
 OUT_OF_BAG_CELLS = 1 << 20  # rows times columns of sums in one block
 
 
@@ -51,20 +53,34 @@ def survey_partition(engine: Engine, partition: Partition, asked: Asked, span: r
 def bin_partition(
     engine: Engine, partition: Partition, plan: Plan, expected: Expected
 ) -> list[Table]:
-    """Return the partition's piece of each row group, in the engine's arrays."""
+    """Return the partition's piece of each row group, on the host.
+
+    The engine holds only a block of rows at a time, so a partition may be larger than its memory.
+    """
     _require_unchanged(partition, expected)
-    schema = plan.schema
-    tiles = schema.layout.tiles(partition.features)
-    bins = engine.assign_bins(tiles, partition.n_rows, schema.bins.edges)
-    piece = Table(bins, schema.targets.encode(partition.targets), partition.weights)
+    schema, features = plan.schema, partition.features
+    blocks = row_blocks(features, max(1, BIN_CELLS // features.shape[1]))
+    parts = [engine.export(assign_bins(engine, block, schema)) for block in blocks]
+    bins = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    targets = schema.targets.encode([to_host(column) for column in partition.targets])
+    piece = Table(bins, targets, partition.weights)
     if plan.n_groups == 1:
         return [piece]
     groups = group_of_rows(expected.span, plan.n_groups)
     return [piece.take(np.flatnonzero(groups == group)) for group in range(plan.n_groups)]
 
 
-def export_piece(engine: Engine, piece: Table) -> Table:
-    return Table(engine.export(piece.bins), engine.export(piece.targets), piece.weights)
+def bin_whole_table(
+    engine: Engine, partition: Partition, plan: Plan, expected: Expected
+) -> list[Table]:
+    """As `bin_partition`, for a lone partition and group, whose piece stays with the engine."""
+    _require_unchanged(partition, expected)
+    bins = assign_bins(engine, partition.features, plan.schema)
+    return [Table(bins, plan.schema.targets.encode(partition.targets), partition.weights)]
+
+
+def assign_bins(engine: Engine, features: Features, schema: Schema) -> Array:
+    return engine.assign_bins(schema.layout.tiles(features), features.shape[0], schema.bins.edges)
 
 
 def _require_unchanged(partition: Partition, expected: Expected) -> None:

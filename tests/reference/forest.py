@@ -116,7 +116,7 @@ def _scale(y, weighted, criterion):
     offsets = lows if criterion == "squared_error" else np.zeros_like(lows)
     reach = (highs - offsets).max()
     step = (
-        next(2.0**e for e in range(-1000, 999) if reach <= MAX_TOTAL * 2.0**e)
+        next(2.0**e for e in range(-1070, 999) if reach <= MAX_TOTAL * 2.0**e)
         if reach
         else 2.0**-30
     )

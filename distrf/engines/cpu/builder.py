@@ -81,7 +81,7 @@ def grow_tree(
             if _worth_repacking(len(rows), height, limits, work):
                 offset, height = _repack(rows, place, offset, work), len(rows)
                 place = _place(offset, height, key, end, data, work)
-            split = find_split(node, place, data, limits, search, work)
+            split = find_split(node, place, data, limits, search, work, stop)
             enough = limits.min_gain == 0 or split.gain >= limits.min_gain * float(node.weight)
             if split.gain > NO_GAIN and enough:
                 column = place.cells[at(split.feature * height) :]

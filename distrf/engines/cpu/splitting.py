@@ -65,17 +65,25 @@ def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
 
 @inline
 def find_split(
-    node: Node, place: Place, data: Data, limits: Limits, search: Search, work: Work
+    node: Node,
+    place: Place,
+    data: Data,
+    limits: Limits,
+    search: Search,
+    work: Work,
+    stop: HostArray,
 ) -> Split:
     """Try `max_features` candidates at a time until one has a valid split."""
     best = Split(NO_GAIN, 0, 0, 0, False, False)
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, data, limits)
-    stop = limits.max_features
+    round_end = limits.max_features
     for index in range(n_features):
-        if index == stop:
+        if stop[0]:
+            break
+        if index == round_end:
             if best.gain > NO_GAIN:
                 break
-            stop += limits.max_features
+            round_end += limits.max_features
         feature = candidate(place.key, index, n_features, limits.shuffle_bits)
         if place.end <= work.constant_until[at(feature)]:
             continue

@@ -20,7 +20,7 @@ class DeviceArena(Arena):
         super().__init__(limit)
         self._device = cupy.cuda.Device()
         self._rmm_bytes = _rmm_pool_bytes()
-        self._pool = cupy.cuda.MemoryPool(_rmm_allocator() if self._rmm_bytes else None)
+        self._pool = cupy.cuda.MemoryPool(rmm_allocator())
         if limit is not None:
             self._pool.set_limit(min(limit, sys.maxsize))
 
@@ -59,7 +59,10 @@ def _rmm_pool_bytes() -> int:
     return 0 if resource is None else int(resource.pool_size())
 
 
-def _rmm_allocator() -> Any:
+def rmm_allocator() -> Any:
+    """Draws on RMM's pool if there is one, since that has taken the memory already; or None."""
+    if not _rmm_pool_bytes():
+        return None
     from rmm.allocators.cupy import rmm_cupy_allocator
 
     return rmm_cupy_allocator

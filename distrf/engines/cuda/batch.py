@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -68,6 +70,8 @@ class Grower:
             **vars(self.plan.geometry),
         }
         self._launches = self._plan_launches()
+        # Every launch lets go of the GIL. Threads that launch at once spend their time passing it.
+        self._launching = threading.Lock()
 
     def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
         batch = struct("Batch", **self._fields, **space.batch_fields())
@@ -127,8 +131,10 @@ class Grower:
         while any(occupied):
             stop.check()
             launches = [launch for launch in self._launches if launch.tier >= occupied.index(True)]
-            for step in range(n_steps):
-                for _, name, blocks, threads, shared in launches:
+            with self._launching:
+                for step, (_, name, blocks, threads, shared) in itertools.product(
+                    range(n_steps), launches
+                ):
                     self.kernels.launch(name, blocks, threads, batch, step, shared=shared)
             left = space.read("steps", "Step")[n_steps : n_steps + 1]
             occupied = [bool(left[name][0]) for name in ("n_large", "n_block", "n_warp")]

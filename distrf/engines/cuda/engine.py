@@ -12,7 +12,7 @@ import cupy
 from distrf.engines.arena import Arena
 from distrf.engines.cuda import growing, launching, predicting
 from distrf.engines.cuda import table as tables
-from distrf.engines.cuda.arena import DeviceArena
+from distrf.engines.cuda.arena import DeviceArena, rmm_allocator
 from distrf.engines.cuda.geometry import padded_row_bytes
 from distrf.engines.cuda.predicting import DeviceTrees
 from distrf.engines.cuda.staging import BUFFER_BYTES, Staging
@@ -21,7 +21,6 @@ from distrf.engines.extremes import host_extremes
 from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
-from distrf.errors import DeviceError
 from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree, starts_of
 from distrf.table.arrays import Array, DeviceArray, HostArray, on_device
@@ -33,8 +32,6 @@ from distrf.table.weights import BALANCING_BYTES, Sampling, find_rates
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CUDA_ERRORS = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-
 
 class CudaEngine(Engine):
     """Its tables are row-major. Small steps run on the caller's stream, so they follow the work
@@ -45,7 +42,7 @@ class CudaEngine(Engine):
     def __init__(self, handle: Handle, arena: Arena | None) -> None:
         assert arena is None or isinstance(arena, DeviceArena)
         self.handle, self.arena = handle, arena
-        self._allocate = arena.allocate if arena else cupy.cuda.get_allocator()
+        self._allocate = arena.allocate if arena else rmm_allocator() or cupy.cuda.get_allocator()
         self._scopes = contextlib.ExitStack()
 
     @property
@@ -53,17 +50,13 @@ class CudaEngine(Engine):
         return f"cuda ({launching.gpu_name()})"
 
     def __enter__(self) -> CudaEngine:
+        self._scopes.enter_context(launching.reporting_failure())
         self._scopes.enter_context(cupy.cuda.using_allocator(self._allocate))
+        self._scopes.callback(launching.wait)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        try:
-            with self._scopes:
-                launching.wait()
-        except _CUDA_ERRORS as error:
-            raise DeviceError(f"The GPU failed: {error}") from error
-        if isinstance(exception[1], _CUDA_ERRORS):
-            raise DeviceError(f"The GPU failed: {exception[1]}") from exception[1]
+    def __exit__(self, *exception: Any) -> None:
+        self._scopes.__exit__(*exception)
 
     def adopt(self, array: Array) -> DeviceArray:
         return cupy.asarray(array) if on_device(array) else self._join([array])

@@ -54,7 +54,7 @@ def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
     n_rows, row_bytes = shape.n_rows, padded_row_bytes(shape.n_features)
     row_bits = n_rows.bit_length()
     count_bits = 31 if rules.balance_draws else min(31, shape.most_count.bit_length())
-    target_bits = (max(rules.n_classes) - 1).bit_length() if rules.n_classes else 31
+    target_bits = (max(2, *rules.n_classes) - 1).bit_length() if rules.n_classes else 31
     inline_targets = rules.n_outputs == 1 and row_bits + count_bits + target_bits <= 64
 
     n_bins = SEGMENT_BINS * (1 + (shape.most_bins > SEGMENT_BINS))
@@ -71,7 +71,7 @@ def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
     geometry = Geometry(
         row_bits=row_bits,
         count_bits=count_bits,
-        wide_entries=row_bits + count_bits + target_bits * inline_targets > 32,
+        wide_entries=row_bits + count_bits + target_bits * (rules.n_outputs == 1) > 32,
         inline_targets=inline_targets,
         n_bins=n_bins,
         n_planes=n_planes,

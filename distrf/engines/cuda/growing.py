@@ -19,7 +19,7 @@ from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.table.weights import BALANCING_BYTES
 
-BATCH_POSITIONS = 1 << 26  # a larger batch gains little, and delays the first trees and a stop
+BATCH_POSITIONS = 1 << 27  # a larger batch gains little, and delays the first trees and a stop
 BATCH_TREES = 4096
 MEMORY_SHARE = 0.9  # the rest is for the pool's rounding and for what the caller does with trees
 MIXED_SHARE = 0.25  # of leaves that are expected to need a row of class shares

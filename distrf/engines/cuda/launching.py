@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
@@ -11,6 +13,7 @@ import numpy as np
 from distrf.engines.cuda import sources
 from distrf.engines.cuda.compiling import binary
 from distrf.engines.cuda.sources import Variant
+from distrf.errors import DeviceError
 from distrf.table.weights import Rates
 
 STATIC_SHARED_BYTES = 1024  # left to a growth kernel's own variables
@@ -97,6 +100,14 @@ def blocks_for(n_items: int, per_block: int = sources.BLOCK_THREADS) -> int:
 def rates_struct(rates: Rates) -> Any:
     stride = int(len(rates.values) > 1)
     return sources.struct("Rates", values=rates.values, stride=stride, poisson=rates.poisson)
+
+
+@contextlib.contextmanager
+def reporting_failure() -> Iterator[None]:
+    try:
+        yield
+    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+        raise DeviceError(f"The GPU failed: {error}") from error
 
 
 def wait() -> None:

@@ -12,6 +12,7 @@ import cupy
 import numpy as np
 
 from distrf.engines.cuda import launching, sources
+from distrf.engines.cuda.arena import rmm_allocator
 from distrf.engines.cuda.launching import blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, struct
 from distrf.engines.engine import OutOfBag
@@ -49,7 +50,7 @@ def cached_trees(forest: Forest, upload: Upload) -> DeviceTrees:
     key = id(forest), cupy.cuda.runtime.getDevice()
     with _cache_lock:
         if (trees := _cache.pop(key, None)) is None:
-            with cupy.cuda.using_allocator(None):
+            with cupy.cuda.using_allocator(rmm_allocator()):
                 trees = DeviceTrees.of(forest.trees, upload)
             weakref.finalize(forest, _cache.pop, key, None)
         _cache[key] = trees

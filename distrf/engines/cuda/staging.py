@@ -14,6 +14,7 @@ import cupy
 import numpy as np
 from dask.system import CPU_COUNT
 
+from distrf.engines.cuda.launching import reporting_failure
 from distrf.table.arrays import DeviceArray, HostArray
 
 SLICE_BYTES = 2 << 20  # what one thread copies at a time
@@ -83,6 +84,7 @@ class Staging:
         return result
 
 
+@reporting_failure()
 def make_stagings(n_streams: int) -> tuple[Staging, ...]:
     # Pinned directly, because CuPy's pool of pinned memory would never give it back.
     memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(n_streams * BUFFER_BYTES), 0)

@@ -136,18 +136,26 @@ struct Batch {
 
 #define BATCH const __grid_constant__ Batch batch
 
+template <class Stored>
+INLINE Stored* entries_at(const Batch& batch, u32 depth) {
+  return (Stored*)batch.entries + (depth & 1) * batch.n_positions;
+}
+
+// The loops that see every row are compiled for each width of entry, and choose once.
+INLINE bool has_wide_entries(const Batch& batch) {
+  return (!CLASSIFY && !SEVERAL_OUTPUTS) || batch.wide_entries;
+}
+
 INLINE Entry load_entry(const Batch& batch, u32 depth, u32 position) {
-  u32 index = (depth & 1) * batch.n_positions + position;
-  return batch.wide_entries ? ((const u64*)batch.entries)[index]
-                            : ((const u32*)batch.entries)[index];
+  if (has_wide_entries(batch)) return entries_at<u64>(batch, depth)[position];
+  return entries_at<u32>(batch, depth)[position];
 }
 
 INLINE void store_entry(const Batch& batch, u32 depth, u32 position, Entry entry) {
-  u32 index = (depth & 1) * batch.n_positions + position;
-  if (batch.wide_entries) {
-    ((u64*)batch.entries)[index] = entry;
+  if (has_wide_entries(batch)) {
+    entries_at<u64>(batch, depth)[position] = entry;
   } else {
-    ((u32*)batch.entries)[index] = entry;
+    entries_at<u32>(batch, depth)[position] = entry;
   }
 }
 
@@ -155,7 +163,8 @@ INLINE u32 row_of(const Batch& batch, Entry entry) {
   return u32(entry) & ((1u << batch.row_bits) - 1);
 }
 
-INLINE u32 count_of(const Batch& batch, Entry entry) {
+template <class Stored>
+INLINE u32 count_of(const Batch& batch, Stored entry) {
   return u32(entry >> batch.row_bits) & ((1u << batch.count_bits) - 1);
 }
 
@@ -163,8 +172,12 @@ INLINE u32 n_outputs(const Batch& batch) {
   return SEVERAL_OUTPUTS ? batch.n_outputs : 1;
 }
 
-INLINE u32 target_of(const Batch& batch, Entry entry, u32 output) {
-  if (!SEVERAL_OUTPUTS && batch.inline_targets) return entry >> (batch.row_bits + batch.count_bits);
+// One of two classes always fits an entry, and an entry is only narrow if its target fits.
+template <class Stored>
+INLINE u32 target_of(const Batch& batch, Stored entry, u32 output) {
+  if (!SEVERAL_OUTPUTS && (sizeof(Stored) == 4 || TWO_CLASS_GINI || batch.inline_targets)) {
+    return entry >> (batch.row_bits + batch.count_bits);
+  }
   return batch.targets[u64(row_of(batch, entry)) * n_outputs(batch) + output];
 }
 

@@ -28,7 +28,8 @@ INLINE void add_with_carry(const Batch& batch, u32* low_cell, u64 amount) {
 }
 
 // `cell` is the row's bin in the first plane.
-INLINE void add_row(const Batch& batch, u32* cell, Entry entry) {
+template <class Stored>
+INLINE void add_row(const Batch& batch, u32* cell, Stored entry) {
   u32 count = count_of(batch, entry);
   if (!CLASSIFY) atomicAdd(cell, count);
   for (u32 output = 0; output < n_outputs(batch); output++) {
@@ -42,6 +43,12 @@ INLINE void add_row(const Batch& batch, u32* cell, Entry entry) {
   if (batch.counts_rows) atomicAdd(cell + (batch.n_planes - 1) * plane_cells(batch), 1);
 }
 
+// Only a node with no valid cut among its first candidates pays for the division.
+INLINE u32 stash_column(const Batch& batch, u32 candidate_index) {
+  if (candidate_index < batch.max_features) return candidate_index;
+  return candidate_index % batch.max_features;
+}
+
 struct Range {
   u32 begin;
   u32 end;
@@ -51,6 +58,41 @@ template <u32 THREADS>
 INLINE void clear_cells(u32* cells, u32 n_cells) {
   for (u32 index = threadIdx.x; index < n_cells / 4; index += THREADS) {
     ((uint4*)cells)[index] = {0, 0, 0, 0};
+  }
+}
+
+// One thread's part in filling histograms: one candidate, at every `stride`-th position.
+struct Gather {
+  Range positions;
+  u32 stride;
+  const u8* column;
+  u32* histogram;
+  u8* stash;  // the candidate's cell for position 0
+};
+
+template <class Stored>
+INLINE void gather_rows(const Batch& batch, const Stored* source, const Gather& gather) {
+  u32 end = gather.positions.end;
+  for (u32 first = gather.positions.begin; first < end; first += gather.stride * GATHERS_AHEAD) {
+    Stored entries[GATHERS_AHEAD];  // 0 past the end; a row in the bag has a count
+    u32 bins[GATHERS_AHEAD];
+#pragma unroll
+    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
+      u32 position = first + ahead * gather.stride;
+      entries[ahead] = position < end ? source[position] : 0;
+    }
+#pragma unroll
+    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
+      bins[ahead] = __ldg(gather.column + u64(row_of(batch, entries[ahead])) * batch.row_bytes);
+    }
+#pragma unroll
+    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
+      if (entries[ahead] == 0) continue;
+      u32 position = first + ahead * gather.stride;
+      if (batch.stash) gather.stash[u64(position) * batch.max_features] = bins[ahead];
+      u32 cell = bins[ahead] == MISSING_BIN ? batch.n_bins : bins[ahead];
+      add_row(batch, gather.histogram + cell, entries[ahead]);
+    }
   }
 }
 
@@ -67,30 +109,16 @@ INLINE void fill_histograms(const Batch& batch, const Item& item, Range position
   u32 stride = THREADS / n_candidates;
   u32 offset = threadIdx.x / n_candidates;
   u32 member = threadIdx.x - offset * n_candidates;
-  u32 feature = candidate(batch, item.key, candidates.begin + member);
-  u32* histogram = histograms + member * histogram_cells(batch);
-  u32 stash_column = batch.stash ? (candidates.begin + member) % batch.max_features : 0;
-  u32 first = offset < stride ? positions.begin + offset : positions.end;
-  for (; first < positions.end; first += stride * GATHERS_AHEAD) {
-    Entry entries[GATHERS_AHEAD];
-    u32 bins[GATHERS_AHEAD];
-#pragma unroll
-    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
-      u32 position = first + ahead * stride;
-      entries[ahead] = position < positions.end ? load_entry(batch, item.depth, position) : 0;
-    }
-#pragma unroll
-    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
-      bins[ahead] = bin_of(batch, entries[ahead], feature);
-    }
-#pragma unroll
-    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
-      u32 position = first + ahead * stride;
-      if (position >= positions.end) break;
-      if (batch.stash) batch.stash[u64(position) * batch.max_features + stash_column] = bins[ahead];
-      u32 cell = bins[ahead] == MISSING_BIN ? batch.n_bins : bins[ahead];
-      add_row(batch, histogram + cell, entries[ahead]);
-    }
+  u32 index = candidates.begin + member;
+  Gather gather{{offset < stride ? positions.begin + offset : positions.end, positions.end},
+                stride,
+                batch.bins + candidate(batch, item.key, index),
+                histograms + member * histogram_cells(batch),
+                batch.stash + stash_column(batch, index)};
+  if (has_wide_entries(batch)) {
+    gather_rows(batch, entries_at<u64>(batch, item.depth), gather);
+  } else {
+    gather_rows(batch, entries_at<u32>(batch, item.depth), gather);
   }
   synchronize<THREADS>();
 }

@@ -6,21 +6,23 @@
 // Moves some of a node's `positions` to the other buffer. Left rows fill the node's range from its
 // start and right rows from its end. Their order cannot affect the tree, so each warp reserves room
 // with one atomic, and no scan across warps is needed.
-template <u32 THREADS, u32 LANE_ROWS>
-INLINE void partition(const Batch& batch, const Item& item, Range positions, u32 feature,
-                      const Choice& choice, Parting* parting) {
+template <u32 THREADS, u32 LANE_ROWS, class Stored>
+INLINE void move_entries(const Batch& batch, const Item& item, Range positions, u32 feature,
+                         const Choice& choice, Parting* parting) {
   constexpr u32 TILE = WARP * LANE_ROWS;
-  const u8* stash = batch.stash + chosen_candidate(choice) % batch.max_features;
+  const u8* stash = batch.stash + stash_column(batch, chosen_candidate(choice));
+  const Stored* source = entries_at<Stored>(batch, item.depth);
+  Stored* target = entries_at<Stored>(batch, item.depth + 1);
   u32 first_right = MISSING_BIN;
   for (u32 tile = positions.begin + warp_index() * TILE; tile < positions.end;
        tile += THREADS * LANE_ROWS) {
     u32 n_rows = min(positions.end - tile, TILE);
-    Entry entries[LANE_ROWS];
+    Stored entries[LANE_ROWS];
     u32 bins[LANE_ROWS];
 #pragma unroll
     for (u32 own = 0; own < LANE_ROWS; own++) {
       u32 position = tile + min(own * WARP + lane(), n_rows - 1);
-      entries[own] = load_entry(batch, item.depth, position);
+      entries[own] = source[position];
       if (batch.stash) bins[own] = stash[u64(position) * batch.max_features];
     }
     if (!batch.stash) {
@@ -47,11 +49,21 @@ INLINE void partition(const Batch& batch, const Item& item, Range positions, u32
     for (u32 own = 0; own < LANE_ROWS; own++) {
       u32 lefts_before = __popc(lefts[own] & lanes_below());
       u32 position = lefts[own] >> lane() & 1 ? left + lefts_before : right - lane() + lefts_before;
-      if (own * WARP + lane() < n_rows) store_entry(batch, item.depth + 1, position, entries[own]);
+      if (own * WARP + lane() < n_rows) target[position] = entries[own];
       left += __popc(lefts[own]);
       right -= WARP - __popc(lefts[own]);
     }
   }
   first_right = warp_min(first_right);
   if (lane() == 0) atomicMin(&parting->first_right, first_right);
+}
+
+template <u32 THREADS, u32 LANE_ROWS>
+INLINE void partition(const Batch& batch, const Item& item, Range positions, u32 feature,
+                      const Choice& choice, Parting* parting) {
+  if (has_wide_entries(batch)) {
+    move_entries<THREADS, LANE_ROWS, u64>(batch, item, positions, feature, choice, parting);
+  } else {
+    move_entries<THREADS, LANE_ROWS, u32>(batch, item, positions, feature, choice, parting);
+  }
 }

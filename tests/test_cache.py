@@ -1,0 +1,109 @@
+"""Compiled kernels are shared, never stale, and optional."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import distrf
+
+# Prints whether a small kernel was compiled or loaded, and what it computes.
+USE_A_KERNEL = """
+import numpy as np
+from distrf.engines.cpu.drawing import draw_counts
+
+counts = np.zeros(50, np.uint32)
+draw_counts(np.uint64(1), np.array([2**32], np.uint64), True, 0, counts)
+print("loaded" if draw_counts.compile().stats.cache_hits else "compiled", *counts)
+"""
+
+
+def start(cache, script=USE_A_KERNEL, cwd=None):
+    environment = os.environ | {"DISTRF_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
+    return subprocess.Popen(
+        [sys.executable, "-c", script], env=environment, cwd=cwd, stdout=subprocess.PIPE, text=True
+    )
+
+
+def output(process):
+    said = process.communicate()[0].split()
+    assert process.returncode == 0
+    return said[0], said[1:]
+
+
+@pytest.fixture
+def install(tmp_path):
+    """A copy of the package, which processes started in its folder import."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(distrf.__file__).parent, tmp_path / "install" / "distrf", ignore=ignored)
+    return tmp_path / "install"
+
+
+def test_processes_that_start_together_compile_once_between_them(tmp_path):
+    ways, results = zip(*map(output, [start(tmp_path) for _ in range(4)]), strict=True)
+    assert sorted(ways) == ["compiled", "loaded", "loaded", "loaded"]
+    assert all(result == results[0] for result in results)
+
+
+def test_a_change_in_another_file_is_never_served_stale(install, tmp_path):
+    before = output(start(tmp_path / "cache", cwd=install))
+    rows = install / "distrf" / "table" / "rows.py"
+    rows.write_text(rows.read_text().replace("MIX_STEP = 0x9E", "MIX_STEP = 0x8E"))
+    after = output(start(tmp_path / "cache", cwd=install))
+    assert after[0] == "compiled"
+    assert after[1] != before[1]
+
+
+def test_a_change_in_an_included_cuda_file_changes_the_source(install, tmp_path):
+    script = "from distrf.engines.cuda.sources import TABLE; print(*TABLE.source().split())"
+    before = output(start(tmp_path, script, install))
+    with (install / "distrf/engines/cuda/kernels/common.cuh").open("a") as header:
+        header.write("// changed\n")
+    assert output(start(tmp_path, script, install)) != before
+
+
+@pytest.mark.parametrize("cache", ["cache", "file/cache"], ids=["writable cache", "no cache"])
+def test_nothing_is_written_to_the_install(install, tmp_path, cache):
+    (tmp_path / "file").touch()
+    before = sorted(install.rglob("*"))
+    assert output(start(tmp_path / cache, cwd=install))[0] == "compiled"
+    assert sorted(install.rglob("*")) == before
+
+
+def test_warm_fills_the_cache_and_clear_empties_only_ours(tmp_path):
+    command = "import sys; from distrf.cli import main; sys.argv[1:] = {}.split(); main()"
+    (tmp_path / "cpu-notes").mkdir()
+    output(start(tmp_path, command.format("'cache warm --device cpu'")))
+    warmed = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
+    use_everything = """
+import distrf, numpy as np
+X = np.random.rand(500, 3)
+model = distrf.RandomForestRegressor(max_leaf_nodes=9, quantiles=True, oob_score=True, device="cpu")
+model.fit(X, X[:, 0])
+model.predict_quantiles(X.astype("f4"), 0.5), model.feature_importances_
+model = distrf.ExtraTreesClassifier(2, max_depth=1, device="cpu")
+print(model.fit(X, np.arange(500) % 3).predict(X))
+"""
+    output(start(tmp_path, use_everything))
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")} == warmed != {}
+    output(start(tmp_path, command.format("'cache clear'")))
+    assert [path.name for path in tmp_path.iterdir()] == ["cpu-notes"]
+
+
+@pytest.mark.gpu
+def test_a_cuda_variant_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path):
+    script = """
+from distrf.engines.cuda import compiling, launching, sources
+compile_, said = compiling._compile, ["loaded"]
+compiling._compile = lambda source: said.append("compiled") or compile_(source)
+launching.kernels(sources.PREDICT)
+print(said[-1])
+"""
+    ways = [output(process)[0] for process in [start(tmp_path, script) for _ in range(3)]]
+    assert sorted(ways) == ["compiled", "loaded", "loaded"]
+    (binary,) = (path for path in tmp_path.rglob("predict-*") if path.suffix != ".lock")
+    binary.write_bytes(binary.read_bytes()[:-10])
+    assert output(start(tmp_path, script))[0] == "compiled"

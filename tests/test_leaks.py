@@ -1,0 +1,99 @@
+"""Nothing grows over many rounds of fit and predict, failed and cancelled ones included."""
+
+import gc
+import itertools
+import sys
+import threading
+import warnings
+
+import dask.array as da
+import numpy as np
+import psutil
+from distributed import futures_of
+
+from distrf import MemoryLimitError, RandomForestClassifier, TimeLimitError
+from distrf.engines import handle
+from tests.clusters import wait_until
+from tests.problems import table
+
+X, Y = table(60_000, 20)
+HOST_SLACK = 40 << 20  # for the allocator; a table leaked in each round would be 280 MB
+
+
+def usage():
+    gc.collect()
+    found = {"host": psutil.Process().memory_info().rss, "threads": threading.active_count()}
+    found["handles"] = sum(isinstance(thing, handle.Handle) for thing in gc.get_objects())
+    if "distrf.engines.cuda.engine" in sys.modules:
+        cupy = sys.modules["cupy"]
+        found["pools"] = cupy.get_default_memory_pool().total_bytes()
+        found["pinned"] = cupy.get_default_pinned_memory_pool().n_free_blocks()
+        found["streams"] = sum(isinstance(thing, cupy.cuda.Stream) for thing in gc.get_objects())
+        found["device"] = device_bytes()
+    return found
+
+
+def device_bytes():
+    """What the driver has given this process, whoever else uses the GPU."""
+    import pynvml
+
+    pynvml.nvmlInit()
+    running = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+    (own,) = (process for process in running if process.pid == psutil.Process().pid)
+    return own.usedGpuMemory
+
+
+def play(n_rounds, rows, device, kept):
+    """`kept` collects errors, whose tracebacks must not hold a fit's memory."""
+    for turn in itertools.islice(
+        itertools.cycle(["fit", "refuse", "fit", "stop", "fail"]), n_rounds
+    ):
+        model = RandomForestClassifier(20, max_depth=1, max_features=1, device=device)
+        try:
+            if turn == "refuse":
+                model.set_params(max_memory=10_000)
+            if turn == "stop":
+                model.set_params(n_estimators=20_000, max_depth=None, max_time=0.2)
+            if turn == "fail":
+                model.set_params(class_weight=dict.fromkeys(range(3), 0))
+            with warnings.catch_warnings(action="ignore"):
+                np.asarray(model.fit(rows, Y).predict(rows))
+            assert turn in ("fit", "stop")
+        except (MemoryLimitError, TimeLimitError, ValueError) as error:
+            assert turn != "fit"
+            kept.append(error)
+
+
+def assert_flat(before, after):
+    assert after.pop("host") - before.pop("host") < HOST_SLACK
+    for name in ("threads", "pinned"):  # pools that fill on demand, up to a bound
+        assert after.pop(name, 0) - before.pop(name, 0) <= 16
+    for name in ("pools", "device"):
+        assert after.pop(name, 0) - before.pop(name, 0) <= 16 << 20
+    assert after == before
+
+
+def test_a_process_leaks_nothing(device):
+    kept = []
+    play(20, X, device, kept)
+    before = usage()
+    play(200, X, device, kept)
+    assert_flat(before, usage())
+
+
+def test_a_cluster_leaks_nothing(processes, device):
+    processes.grow_to(2)
+    rows, kept = da.from_array(X, 30_000).persist(), []
+
+    def only_the_rows_are_left():
+        return set(processes.scheduler.tasks.copy()) == {future.key for future in futures_of(rows)}
+
+    play(20, rows, device, kept)
+    wait_until(only_the_rows_are_left)
+    before, n_threads = processes.client.run(usage), threading.active_count()
+    play(200, rows, device, kept)
+    wait_until(only_the_rows_are_left)
+    after = processes.client.run(usage)
+    for address in before:
+        assert_flat(before[address], after[address])
+    assert threading.active_count() <= n_threads + 2

@@ -1,0 +1,183 @@
+"""Saved and pickled models come back whole, and damaged files are refused."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors
+import safetensors.numpy
+
+import distrf
+from distrf import (
+    ExtraTreesRegressor,
+    ModelFileError,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from distrf.forest import file
+from distrf.forest.trees import LEAF, MIXED
+from tests.problems import table
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def mixed_frame():
+    X, y = table(400, 3, missing=0.1)
+    frame = pd.DataFrame(X, columns=["a", "b", "größe"])
+    frame["day"] = np.datetime64("2024-01-01") + np.arange(400) % 9
+    frame["text"] = np.array(["=x", "", "ü"])[(y + np.arange(400) % 2) % 3]
+    return frame, y
+
+
+@pytest.fixture
+def saved(tmp_path):
+    X, y = mixed_frame()
+    RandomForestClassifier(3, max_depth=4, random_state=0).fit(X, y).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("way", ["file", "pickle"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        RandomForestClassifier(
+            30, oob_score=True, class_weight={0: 2.5}, min_samples_leaf=np.int64(3)
+        ),
+        RandomForestRegressor(
+            5, quantiles=True, criterion="poisson", categorical_features=["text"]
+        ),
+        ExtraTreesRegressor(5, max_features=1.0, max_memory="1GB"),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_model_comes_back_whole(model, way, tmp_path):
+    X, y = mixed_frame()
+    y = np.column_stack([y, -y]) if isinstance(model, ExtraTreesRegressor) else y
+    model.set_params(random_state=2**64 - 1, warm_start=False).fit(X, y).save(tmp_path / "model")
+    loaded = distrf.load(tmp_path / "model") if way == "file" else pickle.loads(pickle.dumps(model))
+    assert type(loaded) is type(model)
+    assert vars(loaded).keys() == vars(model).keys()
+    for name in vars(model).keys() - {"forest_"}:
+        np.testing.assert_equal(getattr(loaded, name), getattr(model, name))
+    assert loaded.forest_.fingerprint() == model.forest_.fingerprint()
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    np.testing.assert_array_equal(loaded.feature_importances_, model.feature_importances_)
+    if getattr(model, "quantiles", False):
+        np.testing.assert_array_equal(
+            loaded.predict_quantiles(X, 0.3), model.predict_quantiles(X, 0.3)
+        )
+
+    more = loaded.set_params(n_estimators=40, warm_start=True).fit(X, y)
+    whole = type(model)(**more.get_params()).fit(X, y)
+    assert more.forest_.fingerprint() == whole.forest_.fingerprint()
+
+
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_files_of_format_1_still_open(name):
+    expected = json.loads((FIXTURES / "format-1.json").read_text())[name]
+    model, rows = distrf.load(FIXTURES / f"format-1-{name}.distrf"), mixed_frame()[0][:6]
+    assert model.forest_.fingerprint() == expected["fingerprint"]
+    assert model.predict(rows).tolist() == expected["predictions"]
+    assert model.oob_score_ == expected["oob_score"]
+
+
+def test_a_file_is_safetensors_of_version_1(saved):
+    with safetensors.safe_open(saved, "numpy") as opened:
+        assert opened.metadata()["format_version"] == "1"
+        assert opened.get_tensor("nodes").shape == (distrf.load(saved).forest_.n_nodes, 2)
+
+
+def test_loading_and_predicting_need_no_cupy(saved):
+    script = (
+        "import sys; sys.modules['cupy'] = None; import distrf, tests.test_model_file as t; "
+        "print(distrf.load(sys.argv[1]).predict(t.mixed_frame()[0]).tolist())"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, saved],
+        capture_output=True,
+        text=True,
+        cwd=FIXTURES.parents[1],
+    )
+    assert done.stdout.strip() == str(distrf.load(saved).predict(mixed_frame()[0]).tolist()), (
+        done.stderr
+    )
+
+
+def test_a_change_to_any_part_of_a_file_is_noticed(saved):
+    whole = saved.read_bytes()
+    flipped = [
+        whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 37)
+    ]
+    for damaged in [
+        b"",
+        whole[:7],
+        whole[:200],
+        whole[:-1],
+        whole + b"\0",
+        pickle.dumps(1),
+        *flipped,
+    ]:
+        saved.write_bytes(damaged)
+        with pytest.raises(ModelFileError, match=saved.name):
+            distrf.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        (None, "not a distrf model"),
+        ({"format": "distrf", "format_version": "2"}, "version 2.*Upgrade"),
+    ],
+)
+def test_other_safetensors_files_are_refused(tmp_path, metadata, message):
+    safetensors.numpy.save_file({"a": np.zeros(1)}, tmp_path / "other", metadata)
+    with pytest.raises(ModelFileError, match=message):
+        distrf.load(tmp_path / "other")
+
+
+@pytest.mark.parametrize(
+    ("array", "index", "value", "message"),
+    [
+        ("nodes", (0, 1), 0, "child index"),
+        ("nodes", (0, 1), 10_001, "child index"),
+        ("nodes", (0, 0), 5 << 9, "unknown feature"),
+        ("nodes", (1, 1), LEAF | 3, "points nowhere"),
+        ("nodes", (1, 1), LEAF | MIXED | 999, "points nowhere"),
+        ("node_starts", 1, -4, "offsets"),
+        ("value_starts", 3, 10**9, "offsets"),
+    ],
+)
+def test_a_file_with_a_right_checksum_and_wrong_indexes_is_refused(
+    saved, array, index, value, message
+):
+    document, arrays = file.read(saved)
+    arrays[array][index] = value
+    file.write(saved, document, arrays)
+    with pytest.raises(ModelFileError, match=message):
+        distrf.load(saved)
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_other(saved, monkeypatch):
+    before, model = saved.read_bytes(), distrf.load(saved)
+
+    def fill_the_disk(arrays, path, metadata):
+        Path(path).write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(safetensors.numpy, "save_file", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        model.save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_missing_paths_raise_file_not_found(saved):
+    with pytest.raises(FileNotFoundError):
+        distrf.load(saved.with_name("absent"))
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        distrf.load(saved).save(saved.parent / "absent" / "model")
