@@ -22,6 +22,12 @@ def table(n_rows=600, n_features=6, n_classes=3, seed=0, missing=0.0):
     return X, np.searchsorted(np.quantile(signal, np.linspace(0, 1, n_classes + 1)[1:-1]), signal)
 
 
+def split(frame):
+    """Return the training and test rows on which the real tables' scores are quoted."""
+    order = np.random.default_rng(0).permutation(len(frame))
+    return frame.iloc[np.delete(order, np.s_[::5])], frame.iloc[order[::5]]
+
+
 def fingerprint(estimator, X, y, sample_weight=None, **parameters):
     parameters = {"n_estimators": 8, "random_state": 0, "device": "cpu"} | parameters
     return estimator(**parameters).fit(X, y, sample_weight).forest_.fingerprint()

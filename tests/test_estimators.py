@@ -28,7 +28,7 @@ from distrf import (
     RandomForestRegressor,
 )
 from tests import reference
-from tests.problems import fingerprint, table
+from tests.problems import fingerprint, split, table
 
 ALL = [RandomForestClassifier, RandomForestRegressor, ExtraTreesClassifier, ExtraTreesRegressor]
 
@@ -310,9 +310,7 @@ def test_quantiles_are_those_of_the_weighted_targets_in_a_rows_leaves(device):
 
 
 def test_the_interval_on_protein_covers_what_it_should(real_table):
-    frame = real_table("protein")
-    order = np.random.default_rng(0).permutation(len(frame))
-    train, test = frame.iloc[np.delete(order, np.s_[::5])], frame.iloc[order[::5]]
+    train, test = split(real_table("protein"))
     model = RandomForestRegressor(min_samples_leaf=5, quantiles=True, random_state=0)
     model.fit(train.drop(columns="target"), train.target)
     low, high = model.predict_quantiles(test.drop(columns="target"), [0.05, 0.95]).T

@@ -66,9 +66,10 @@ def test_a_table_that_does_not_fit_names_the_row_groups_that_do(where):
 def test_a_fit_over_its_limit_costs_another_fit_nothing(client):
     X, y = table(30_000)
     workers = client.nthreads()
-    with in_background(
-        RandomForestClassifier(90, random_state=0, client=client).fit, X, y
-    ) as other, pytest.raises(MemoryLimitError, match="fewer rows or columns"):
+    with (
+        in_background(RandomForestClassifier(90, random_state=0, client=client).fit, X, y) as other,
+        pytest.raises(MemoryLimitError, match="fewer rows or columns"),
+    ):
         RandomForestClassifier(2, max_memory=1000).fit(da.from_array(X, 9_000), y)
     assert other.result(0).forest_.fingerprint() == fingerprint(
         RandomForestClassifier, X, y, n_estimators=90
@@ -131,9 +132,12 @@ def endless_table(n_rows=40_000):
 
 def test_a_limit_stops_the_middle_of_a_tree(where):
     RandomForestRegressor(3, device="cpu", **where).fit(*table(n_classes=0))
-    with in_background(
-        RandomForestRegressor(3, max_time=4, device="cpu", **where).fit, *endless_table()
-    ) as fit, pytest.raises(TimeLimitError, match='"grow", before a tree'):
+    with (
+        in_background(
+            RandomForestRegressor(3, max_time=4, device="cpu", **where).fit, *endless_table()
+        ) as fit,
+        pytest.raises(TimeLimitError, match='"grow", before a tree'),
+    ):
         fit.result(30)
     if where["client"]:
         assert_nothing_is_left(where["client"], seconds=10)

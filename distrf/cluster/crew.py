@@ -30,7 +30,8 @@ class Member:
     address: str
     n_threads: int
     probing: Call | None = None
-    probe: Probe | None = None
+    is_probed: bool = False
+    probe: Probe | None = None  # the last answer
     group: int | None = None  # whose table it has, or is loading
     loading: Call | None = None
     receipt: Receipt | None = None
@@ -44,7 +45,7 @@ class Member:
     def calls(self) -> list[Call]:
         """Those whose results are still to be read."""
         preparing = [
-            None if self.probe else self.probing,
+            None if self.is_probed else self.probing,
             None if self.receipt else self.loading,
         ]
         return [call for call in (*preparing, *(job.call for job in self.jobs)) if call]

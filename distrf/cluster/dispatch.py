@@ -19,7 +19,7 @@ from distributed import Future
 from distrf.cluster import tasks
 from distrf.cluster.crew import Job, Member
 from distrf.cluster.plugin import TableLostError
-from distrf.cluster.session import LostError, Session
+from distrf.cluster.session import Call, LostError, Session
 from distrf.cluster.tasks import Action, Order
 from distrf.engines import devices
 from distrf.engines.devices import NoGpuError
@@ -31,8 +31,8 @@ MOST_ATTEMPTS = 10  # at one item, before it is taken to be what kills the worke
 
 
 class Pieces(Protocol):
-    def of(self, group: int) -> list[Future]:
-        """Return a group's pieces on the cluster. Raises LostError if it is worth trying again."""
+    def of(self, group: int, worker: str) -> list[Future]:
+        """Return the pieces that `worker` needs. Raises LostError if it is worth trying again."""
 
 
 class Backlog:
@@ -155,34 +155,32 @@ class Dispatcher:
     def _submit(self, member: Member, action: Action, common: Future) -> None:
         session, address, resources = self._session, member.address, self._resources
         if member.probing is None:
-            member.probing = session.call(
+            member.probing = Call(
                 session.submit("probe", address, tasks.probe, resources, self._plan)
             )
-        for job in member.jobs if member.probe else ():
+        for job in member.jobs if member.is_probed else ():
             if job.call is not None:
                 continue
             if member.loading is None or member.group != job.group:
                 self._drop_table(member)
-                arguments = resources, self._plan, *self._pieces.of(job.group)
-                member.loading = session.call(
+                arguments = resources, self._plan, *self._pieces.of(job.group, address)
+                member.loading = Call(
                     session.submit("table", address, tasks.load_table, *arguments)
                 )
                 member.group = job.group
             order = Order(action, tuple(job.items), resources, session.stop.seconds_left)
             work = functools.partial(tasks.work, order)
             name = action.__name__.replace("_", "-")
-            job.call = session.call(
-                session.submit(name, address, work, member.loading.future, common)
-            )
+            job.call = Call(session.submit(name, address, work, member.loading.future, common))
 
     def _collect(self, member: Member, results: dict[Any, Any]) -> None:
-        if member.probe is None and member.probing and member.probing.fetch.done():
-            member.probe = member.probing.result()
+        if not member.is_probed and member.probing and member.probing.done():
+            member.probe, member.is_probed = member.probing.result(), True
             self._session.note_progress()
-        if member.receipt is None and member.loading and member.loading.fetch.done():
+        if member.receipt is None and member.loading and member.loading.done():
             self._accept_table(member, member.loading.result())
         for job in list(member.jobs) if member.receipt else ():
-            if job.call and job.call.fetch.done():
+            if job.call and job.call.done():
                 outcome = job.call.result()
                 results |= outcome.results
                 member.learn(outcome)
@@ -217,9 +215,9 @@ class Dispatcher:
             backlog.give_back(job, cause)
         self._drop_jobs(member)
         self._drop_table(member)
-        if member.probing and member.probe is None:
-            self._session.release([member.probing.future])
-            member.probing = None
+        # A worker that has come back at its old address is a new process, and must be probed again.
+        self._session.release([member.probing.future] if member.probing else [])
+        member.probing, member.is_probed = None, False
 
     def _drop_jobs(self, member: Member) -> None:
         self._session.release(job.call.future for job in member.jobs if job.call)

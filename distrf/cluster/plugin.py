@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import threading
 from collections.abc import Hashable, Iterator
@@ -60,13 +61,9 @@ class FitPlugin(WorkerPlugin):
     """Stops a task of ours when Dask lets go of it, and frees a table when its key goes."""
 
     name = "distrf"
-    idempotent = True
 
     def __init__(self) -> None:
         self._keys: set[Hashable] = set()
-
-    def setup(self, worker: Any) -> None:
-        self._keys = set()
 
     def transition(self, key: Hashable, start: str, finish: str, **details: Any) -> None:
         if not (isinstance(key, tuple) and str(key[0]).startswith(KEY_PREFIX)):
@@ -91,3 +88,13 @@ class FitPlugin(WorkerPlugin):
             site.release()
         if forget:
             self._keys.remove(key)
+
+
+def install(worker: Any) -> None:
+    """Called from a task. `Client.register_plugin` would wait for every worker, frozen or not."""
+
+    async def add() -> None:
+        if FitPlugin.name not in worker.plugins:
+            await worker.plugin_add(FitPlugin(), FitPlugin.name)
+
+    asyncio.run_coroutine_threadsafe(add(), worker.loop.asyncio_loop).result()

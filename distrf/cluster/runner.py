@@ -32,8 +32,6 @@ from distrf.training.settings import Resources
 from distrf.training.source import Source
 from distrf.training.steps import Asked, Block, Expected
 
-SCATTER_SECONDS = 2  # to wait for a worker to scatter to, before looking at the deadlines again
-
 
 @contextlib.contextmanager
 def open_runner(
@@ -84,7 +82,7 @@ class _WorkersRead:
         self._pieces = [futures[at : at + len(binned)] for at in range(0, len(pieces), len(binned))]
         self._session.gather(futures[len(pieces) :])
 
-    def of(self, group: int) -> list[Future]:
+    def of(self, group: int, worker: str) -> list[Future]:
         for piece in self._pieces[group]:
             if piece.status == "cancelled":
                 raise lost_input(LostError(piece.key))
@@ -101,24 +99,18 @@ class _ClientReads:
         self._session, self._local = session, local
         self.count, self.survey, self.find_bins = local.count, local.survey, local.find_bins
         self._pieces: list[list[Table]] = []
-        self._scattered: dict[int, list[Future]] = {}
+        self._scattered: dict[int, Future] = {}
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
         self._pieces = self._local.make_pieces(plan, expected)
 
-    def of(self, group: int) -> list[Future]:
-        if any(piece.status in ("lost", "cancelled") for piece in self._scattered.get(group, ())):
-            self._session.release(self._scattered.pop(group))
+    def of(self, group: int, worker: str) -> list[Future]:
+        if group in self._scattered and self._scattered[group].status in ("lost", "cancelled"):
+            self._session.release([self._scattered.pop(group)])
         if group not in self._scattered:
-            client, workers = self._session.client, list(self._session.threads())
-            try:
-                futures = client.scatter(
-                    self._pieces[group], workers, hash=False, timeout=SCATTER_SECONDS
-                )
-            except (OSError, KeyError) as error:  # the chosen worker has just gone
-                raise LostError(str(error)) from None
-            self._scattered[group] = self._session.own(futures)
-        return self._scattered[group]
+            (piece,) = self._pieces[group]
+            self._scattered[group] = self._session.scatter(piece, worker)
+        return [self._scattered[group]]
 
 
 class ClusterRunner:

@@ -9,7 +9,7 @@ import itertools
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import dask
@@ -18,7 +18,7 @@ from dask.utils import format_time, parse_timedelta
 from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
-from distrf.cluster.plugin import KEY_PREFIX, FitPlugin
+from distrf.cluster.plugin import KEY_PREFIX
 from distrf.engines.stop import Stop
 from distrf.errors import ClusterError
 
@@ -32,37 +32,49 @@ class LostError(Exception):
     """Dask gave up a task because it lost its workers or its input, not because the task failed."""
 
 
-class Call:
-    """A task, and its result on the way to the client.
+class Errand:
+    """Something awaited on the client's own loop.
 
-    `Future.result()` blocks for as long as a lost result is being computed again, so the fetch
-    runs on the client's own loop.
+    The client's blocking calls wait for as long as a worker is frozen, or a lost result is being
+    computed again. An errand is never cancelled: fetches of one client share their requests, so
+    that would cancel other fits' too. It ends by itself once its future is released.
     """
 
-    def __init__(self, future: Future) -> None:
-        self.future = future
-        self.fetch = asyncio.run_coroutine_threadsafe(
-            self._fetch(), future.client.loop.asyncio_loop
-        )
+    def __init__(self, client: Client, start: Callable[[], Awaitable[Any]]) -> None:
+        with _reaching_scheduler():
+            self.outcome = asyncio.run_coroutine_threadsafe(
+                _settle(start), client.loop.asyncio_loop
+            )
 
-    async def _fetch(self) -> tuple[Any, BaseException | None]:
-        """Errors are returned, since asyncio logs those of a fetch that nobody waits for."""
-        try:
-            return await self.future, None
-        except (KilledWorker, concurrent.futures.CancelledError) as error:
-            return None, LostError(str(error))
-        except Exception as error:
-            return None, error
+    def done(self) -> bool:
+        return self.outcome.done()
 
     def result(self) -> Any:
-        """Call this once `fetch` is done."""
         try:
-            value, error = self.fetch.result()
+            value, error = self.outcome.result()
         except concurrent.futures.CancelledError:
-            raise LostError("its client was closed") from None
+            raise ClusterError("The client was closed during the fit.") from None
         if error is not None:
             raise error
         return value
+
+
+async def _settle(start: Callable[[], Awaitable[Any]]) -> tuple[Any, BaseException | None]:
+    """Errors are returned, since asyncio logs those that nobody waits for."""
+    try:
+        return await start(), None
+    except (KilledWorker, concurrent.futures.CancelledError) as error:
+        return None, LostError(str(error))
+    except Exception as error:
+        return None, error
+
+
+class Call(Errand):
+    """A task, and its result on the way to the client."""
+
+    def __init__(self, future: Future) -> None:
+        super().__init__(future.client, lambda: future)
+        self.future = future
 
 
 class Session:
@@ -74,14 +86,12 @@ class Session:
         self._token = uuid.uuid4().hex[:12]
         self._numbers = itertools.count()
         self._futures: dict[Any, Future] = {}
-        self._calls: dict[Any, Call] = {}
         self._threads: dict[str, int] = {}
+        self._roll_call: Errand | None = None
         self._asked_at = -ROLL_CALL_SECONDS
         self._staffed_at = self._progress_at = time.monotonic()
 
     def __enter__(self) -> Session:
-        with _reaching_scheduler():
-            self.client.register_plugin(FitPlugin())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -89,11 +99,15 @@ class Session:
         self.release(list(self._futures.values()))
 
     def threads(self) -> dict[str, int]:
-        """Return the threads of each worker that the fit may use."""
-        if time.monotonic() - self._asked_at >= ROLL_CALL_SECONDS:
-            with _reaching_scheduler():
-                self._threads = self.client.nthreads(self._chosen)
+        """Return the threads of each worker that the fit may use, as last heard."""
+        if self._roll_call is None and time.monotonic() - self._asked_at >= ROLL_CALL_SECONDS:
+            self._roll_call = Errand(self.client, lambda: self.client.nthreads(self._chosen))
             self._asked_at = time.monotonic()
+            concurrent.futures.wait([self._roll_call.outcome], POLL_SECONDS)
+        if self._roll_call is not None and self._roll_call.done():
+            answer, self._roll_call = self._roll_call, None
+            with _reaching_scheduler():
+                self._threads = answer.result()
         return self._threads
 
     def submit(
@@ -117,24 +131,30 @@ class Session:
         self._futures.update((future.key, future) for future in futures)
         return futures
 
-    def call(self, future: Future) -> Call:
-        self._calls[future.key] = Call(future)
-        return self._calls[future.key]
+    def scatter(self, value: object, worker: str) -> Future:
+        """Send a value to a worker. Raises LostError if that worker goes first."""
+        sending = Errand(self.client, lambda: self.client.scatter([value], [worker], hash=False))
+        while not sending.done():
+            self.wait([sending])
+            if worker not in self.threads():
+                raise LostError(f"worker {worker} left")
+        try:
+            return self.own(sending.result())[0]
+        except (OSError, KeyError) as error:
+            raise LostError(str(error)) from None
 
     def release(self, futures: Iterable[Future]) -> None:
         for future in futures:
-            if call := self._calls.pop(future.key, None):
-                call.fetch.cancel()
             if self._futures.pop(future.key, None) is not None:
                 future.release()
 
     def gather(self, futures: list[Future]) -> list[Any]:
         """Return the results and release the tasks, or raise the first error."""
-        calls = [self.call(future) for future in futures]
+        calls = [Call(future) for future in futures]
         waiting = set(calls)
         while waiting:
             self.wait(waiting)
-            for call in [call for call in waiting if call.fetch.done()]:
+            for call in [call for call in waiting if call.done()]:
                 waiting.remove(call)
                 try:
                     call.result()
@@ -144,14 +164,16 @@ class Session:
         self.release(futures)
         return [call.result() for call in calls]
 
-    def wait(self, calls: Collection[Call]) -> None:
-        """Wait a moment for any of `calls`, and raise if the fit is stopped or cannot go on."""
-        fetches = [call.fetch for call in calls]
-        if fetches:
-            concurrent.futures.wait(fetches, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
+    def wait(self, errands: Collection[Errand]) -> None:
+        """Wait a moment for any errand, and raise if the fit is stopped or cannot go on."""
+        outcomes = [errand.outcome for errand in errands]
+        if outcomes:
+            concurrent.futures.wait(outcomes, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
         else:
             time.sleep(POLL_SECONDS)
         self.stop.check()
+        if self.client.status in ("closing", "closed"):
+            raise ClusterError("The client has closed, or has lost its scheduler.")
         if self.threads():
             self._staffed_at = time.monotonic()
         _check_deadline(self._staffed_at, NO_WORKERS, "has had no worker for this fit")
@@ -184,7 +206,7 @@ def quiet_about_size() -> Iterator[None]:
 def _reaching_scheduler() -> Iterator[None]:
     try:
         yield
-    except (OSError, ClosedClientError) as error:
+    except (OSError, RuntimeError, ClosedClientError) as error:
         raise ClusterError(f"The scheduler cannot be reached: {error}") from error
 
 

@@ -103,6 +103,7 @@ def _engine(resources: Resources) -> Iterator[Engine]:
 
 def probe(resources: Resources, plan: Plan) -> Probe:
     """Say what this worker trains on, or refuse before any of the table is sent to it."""
+    plugin.install(get_worker())
     with _engine(resources) as engine:
         assert engine.arena is not None
         least = functools.partial(engine.least_bytes, rules=plan.rules)

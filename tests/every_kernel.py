@@ -1,0 +1,67 @@
+"""Launch every CUDA kernel on small cases, for compute-sanitizer: `make sanitize`.
+
+The tiers are shrunk, so that a few thousand rows reach all of them, and arrays are allocated one
+by one, so that memcheck knows where each ends.
+"""
+
+import re
+
+import cupy
+import numpy as np
+
+from distrf import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from distrf.engines.cuda import geometry, launching, sources, workspace
+from distrf.engines.cuda.arena import DeviceArena
+from distrf.engines.cuda.table import extremes
+from tests.problems import table
+
+
+def allocate_apart(self, sizes):
+    self.sizes = sizes
+    self.arrays = {name: cupy.empty(size, np.uint8) for name, size in sizes.bytes.items()}
+    self.zero("large_histograms")
+
+
+def cases():
+    X, y = table(1_500, 5, 0, missing=0.1)
+    classes, weights = np.digitize(y, [-1, 0, 1]), np.exp(np.nan_to_num(X[:, 1]))
+    yield RandomForestClassifier(n_bins=64), X, y > 0, None
+    yield RandomForestClassifier(min_samples_leaf=2, oob_score=True), X, classes, None
+    yield RandomForestRegressor(max_features=2, quantiles=True, max_depth=9), X, y, None
+    yield RandomForestRegressor(criterion="poisson", max_depth=8), X, np.exp(np.c_[y, -y]), weights
+    yield ExtraTreesClassifier(criterion="entropy", max_depth=8), X, np.c_[classes, y > 0], weights
+    yield RandomForestClassifier(max_depth=2, max_features=1), X[:600], np.arange(600) % 250, None
+    yield RandomForestClassifier(max_depth=1), *table(9_000, 1), None
+    yield RandomForestClassifier(max_depth=1), *table(40, 140), None
+
+
+def main():
+    launched, launch = set(), launching.Kernels.launch
+
+    def record(self, name, *arguments, **options):
+        launched.add(name)
+        launch(self, name, *arguments, **options)
+
+    launching.Kernels.launch = record
+    launching.Kernels.resident_blocks = lambda *arguments: 6
+    geometry.WARP_ROWS, geometry.BLOCK_ROWS, geometry.ORDERED_CHUNK_ROWS = 64, 300, 200
+    geometry.LARGE_BYTES_PER_ROW = 1 << 20
+    workspace.Workspace.__init__ = allocate_apart
+    DeviceArena.allocate = lambda self, size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+    cupy.cuda.set_allocator(None)
+
+    for index, (model, X, y, weights) in enumerate(cases()):
+        launching.l2_bytes = lambda index=index: 1 << 30 if index % 2 else 1
+        rows = cupy.asarray(X)
+        model.set_params(n_estimators=2, random_state=0, device="cuda").fit(rows, y, weights)
+        model.predict(rows[:300]), model.apply(rows[:300])
+
+    extremes(rows)  # only tables that are larger than their sample need it
+    text = "".join(path.read_text() for path in sources.FOLDER.iterdir())
+    declared = set(re.findall(r"__global__[^;{]*?void\s+(\w+)", text))
+    assert launched == declared, declared ^ launched
+    print(f"launched all {len(declared)} kernels")
+
+
+if __name__ == "__main__":
+    main()
