@@ -374,6 +374,15 @@ def test_the_model_reaches_each_worker_once(client):
     assert max(client.run(count_decodes).values()) == 1
 
 
+def test_fits_and_predictions_on_one_array_leave_no_keys(client):
+    X, y = (da.from_array(array, 250).map_blocks(np.copy) for array in table())
+    model = RandomForestClassifier(3)
+    for _ in range(5):
+        model.fit(X, y).predict_proba(X).compute()
+        assert model.score(X, y) > 0.8
+    assert_nothing_is_left(client)
+
+
 def test_one_row_needs_no_cluster():
     X, y = table()
     with Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0") as client:

@@ -174,3 +174,11 @@ def test_out_of_bag_results_and_quantiles_are_equal(row_groups):
         for d in ("cpu", "cuda")
     )
     np.testing.assert_array_equal(gpu.oob_decision_function_, cpu.oob_decision_function_)
+
+
+def test_batches_shrink_when_memory_runs_out_after_planning(monkeypatch):
+    from distrf.engines.cuda.arena import DeviceArena
+
+    X, y = table(200_000)
+    monkeypatch.setattr(DeviceArena, "room", lambda self: 1 << 40)
+    assert_devices_agree(RandomForestClassifier, X, y, n_estimators=30, max_memory="60MB")

@@ -114,18 +114,21 @@ def test_the_commands_train_covertype_on_dask_cuda(real_table, tmp_path):
 
 
 def test_a_gpu_that_fails_is_left_out_with_a_warning(processes):
-    def trap_in_a_kernel():
+    def fail_every_launch():
         import cupy
 
-        cupy.RawKernel('extern "C" __global__ void k() { __trap(); }', "k")((1,), (1,), ())
-        with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
-            cupy.cuda.Device().synchronize()
+        from distrf.engines.cuda.launching import Kernels
+
+        def fail(*arguments, **options):
+            raise cupy.cuda.driver.CUDADriverError(214)  # an uncorrectable ECC error
+
+        Kernels.launch = fail
 
     processes.grow_to(2)
     model, rows = RandomForestClassifier(20, random_state=0, device="cuda"), da.from_array(X, 7_000)
     expected = model.fit(rows, Y).forest_.fingerprint()
     broken = processes.addresses()["worker-0"]
-    processes.client.submit(trap_in_a_kernel, workers=[broken]).result()
+    processes.client.submit(fail_every_launch, workers=[broken]).result()
     with pytest.warns(UserWarning, match=f"{broken} was left out"):
         assert model.fit(rows, Y).forest_.fingerprint() == expected
 

@@ -74,7 +74,7 @@ class DaskSource:
         if given[1].ndim not in (1, 2):
             raise ValueError(f"y must have one or two dimensions, not {given[1].ndim}.")
         self.n_outputs = 1 if given[1].ndim == 1 else int(given[1].shape[1])
-        self._parts = _select_together(given) or [_parts_of(data) for data in given]
+        self._parts = _select_together(given) or [*map(_parts_of, _optimize_arrays(given))]
         self._partitions: list[Delayed] = []
 
     def count(self, compute: Compute = compute_here) -> list[int]:
@@ -111,12 +111,17 @@ def _task(function: Callable[..., Any], name: str, *arguments: Any) -> Delayed:
     return dask.delayed(function, name=key, traverse=False)(*arguments, dask_key_name=key)
 
 
+def _optimize_arrays(given: list[Any]) -> list[Any]:
+    """Optimize the arrays as one, so that what they share is still computed once."""
+    arrays = iter(dask.optimize(*(by_rows(data) for data in given if isinstance(data, da.Array))))
+    return [next(arrays) if isinstance(data, da.Array) else data for data in given]
+
+
 def _parts_of(data: Any) -> _Parts:
-    """Graphs stay unoptimized: optimizing X and y apart can merge their files differently."""
+    """Frames stay unoptimized: optimizing X and y apart can merge their files differently."""
     if isinstance(data, da.Array):
-        array = by_rows(data)
-        lengths = None if np.isnan(array.chunks[0]).any() else list(array.chunks[0])
-        return _Parts(list(array.to_delayed(optimize_graph=False).ravel()), lengths)
+        lengths = None if np.isnan(data.chunks[0]).any() else list(data.chunks[0])
+        return _Parts(list(data.to_delayed(optimize_graph=False).ravel()), lengths)
     if is_lazy(data):
         return _Parts(data.to_delayed(optimize_graph=False), None)
     if data.ndim == 0:

@@ -23,6 +23,7 @@ from distrf.forest.trees import Tree
 from distrf.table.arrays import DeviceArray, HostArray
 from distrf.table.weights import balance_counts
 
+ROUND_GATHERS = 1 << 34  # about a quarter of a second, after which the host looks for a stop
 LATER_ROUND_STEPS = 6  # few nodes are left by then, and most steps of a long round would be empty
 
 
@@ -127,7 +128,8 @@ class Grower:
         occupied = [
             root_rows > rows for rows in (shape.block_rows, shape.warp_rows, sources.TINY_ROWS)
         ]
-        n_steps = min(ROUND_STEPS, (self.rules.max_depth + 2) // 2 * 2)
+        gathers = space.sizes.n_positions * self.rules.max_features
+        n_steps = min(ROUND_STEPS, self.rules.max_depth + 2, ROUND_GATHERS // gathers + 2) // 2 * 2
         while any(occupied):
             stop.check()
             launches = [launch for launch in self._launches if launch.tier >= occupied.index(True)]
@@ -140,7 +142,7 @@ class Grower:
             occupied = [bool(left[name][0]) for name in ("n_large", "n_block", "n_warp")]
             space.zero("steps")
             space.write("steps", left)
-            n_steps = LATER_ROUND_STEPS
+            n_steps = min(n_steps, LATER_ROUND_STEPS)
 
     def _plan_launches(self) -> list[Launch]:
         shape, histogram_bytes = self.plan.geometry, self.plan.histogram_bytes

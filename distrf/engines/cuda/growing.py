@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
+import math
 from collections.abc import Generator, Sequence
 
 import cupy
 
-from distrf.engines.arena import Spaces
+from distrf.engines.arena import Spaces, forget_frames
 from distrf.engines.cuda import launching
 from distrf.engines.cuda.arena import DeviceArena
 from distrf.engines.cuda.batch import Grower, plan_here
@@ -17,9 +19,16 @@ from distrf.engines.engine import TREE_ADVICE, Shard
 from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
+from distrf.errors import MemoryLimitError
 from distrf.table.weights import BALANCING_BYTES
 
-BATCH_POSITIONS = 1 << 27  # a larger batch gains little, and delays the first trees and a stop
+BATCH_POSITIONS = (
+    1 << 24
+)  # a larger batch gains little, and takes memory from the GPU's other users
+ORDERED_POSITIONS = (
+    1 << 27
+)  # but the trees of a batch share each window of a table that outgrows L2
+BATCH_GATHERS = 1 << 30  # of one level, so that the first trees come soon
 BATCH_TREES = 4096
 MEMORY_SHARE = 0.9  # the rest is for the pool's rounding and for what the caller does with trees
 MIXED_SHARE = 0.25  # of leaves that are expected to need a row of class shares
@@ -34,8 +43,32 @@ def grow(
     arena: DeviceArena,
 ) -> Generator[Shard, None, None]:
     grower = Grower(table, rules)
-    batch_size, at_once = _fit_batches(grower, len(trees), handle.width, arena)
-    sizes = Sizes(grower.plan, rules, batch_size)
+    n_done, room = 0, math.inf
+    while n_done < len(trees):
+        batch_size, at_once = _fit_batches(grower, len(trees) - n_done, handle.width, arena, room)
+        shards = _deal(grower, trees[n_done:], batch_size, at_once, stop, handle, arena)
+        try:
+            with contextlib.closing(shards):
+                for shard in shards:
+                    n_done += len(shard)
+                    yield shard
+        except MemoryLimitError as error:  # leaves took more than planned, or another process did
+            if batch_size == at_once == 1:
+                raise
+            forget_frames(error)
+            room = at_once * batch_bytes(table.shape, rules, batch_size) // 2
+
+
+def _deal(
+    grower: Grower,
+    trees: Sequence[int],
+    batch_size: int,
+    at_once: int,
+    stop: Stop,
+    handle: Handle,
+    arena: DeviceArena,
+) -> Generator[Shard, None, None]:
+    sizes = Sizes(grower.plan, grower.rules, batch_size)
     spaces = Spaces(lambda: Workspace(sizes), at_once)
 
     def grow_batch(lane: int, start: int, stop: Stop) -> Shard:
@@ -63,15 +96,19 @@ def batch_bytes(shape: Shape, rules: Rules, n_trees: int) -> int:
 
 
 def _fit_batches(
-    grower: Grower, n_trees: int, n_streams: int, arena: DeviceArena
+    grower: Grower, n_trees: int, n_streams: int, arena: DeviceArena, most_bytes: float
 ) -> tuple[int, int]:
     """Return the trees in a batch, and how many batches may be in memory at once."""
     need = functools.partial(batch_bytes, grower.table.shape, grower.rules)
     arena.trim()
     arena.require(need(1), "one tree's workspace", TREE_ADVICE)
-    room = arena.room()
+    room = int(min(arena.room(), most_bytes))
     at_once = max(1, min(n_streams, n_trees, room // need(1)))
-    most = max(1, min(BATCH_TREES, BATCH_POSITIONS // grower.plan.geometry.span))
-    most = max(1, bisect.bisect(range(1, most + 1), room // at_once, key=need))
+
+    geometry = grower.plan.geometry
+    positions = ORDERED_POSITIONS if geometry.order_chunks else BATCH_POSITIONS
+    positions = min(positions, BATCH_GATHERS // grower.rules.max_features)
+    sizes = range(1, min(BATCH_TREES, positions // geometry.span) + 1)
+    most = max(1, bisect.bisect(sizes, room // at_once, key=need))
     n_rounds = -(-n_trees // (most * at_once))
     return -(-n_trees // (n_rounds * at_once)), at_once
