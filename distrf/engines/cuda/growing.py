@@ -22,7 +22,7 @@ from distrf.engines.stop import Stop
 from distrf.errors import MemoryLimitError
 from distrf.table.weights import BALANCING_BYTES
 
-BATCH_POSITIONS = (
+BATCH_POSITIONS = 1 << 25  # more gains little, and takes memory from others on the GPU
     1 << 24
 )  # a larger batch gains little, and takes memory from the GPU's other users
 ORDERED_POSITIONS = (
