@@ -23,11 +23,8 @@ from distrf.errors import MemoryLimitError
 from distrf.table.weights import BALANCING_BYTES
 
 BATCH_POSITIONS = 1 << 25  # more gains little, and takes memory from others on the GPU
-    1 << 24
-)  # a larger batch gains little, and takes memory from the GPU's other users
-ORDERED_POSITIONS = (
-    1 << 27
-)  # but the trees of a batch share each window of a table that outgrows L2
+# On a table that outgrows L2, the trees of a batch share each window of it, so more pay.
+ORDERED_POSITIONS = 1 << 27
 BATCH_GATHERS = 1 << 30  # of one level, so that the first trees come soon
 BATCH_TREES = 4096
 MEMORY_SHARE = 0.9  # the rest is for the pool's rounding and for what the caller does with trees
