@@ -159,7 +159,7 @@ def rounded_mean(total: int, weight: int) -> int:
 
 @inline
 def _payload(node: Node, data: Data, limits: Limits, search: Search) -> int:
-    if len(data.n_classes) > 1:
+    if limits.n_outputs > 1:
         return MIXED
     if node.n_present == 1:
         return (node.tags[0] & LOW_HALF) * limits.share_unit

@@ -145,6 +145,7 @@ class Grower:
         rules = self.rules
         return Limits(
             criterion=int(Criterion.SQUARED_ERROR if rules.two_class_gini else rules.criterion),
+            n_outputs=rules.n_outputs,
             max_features=rules.max_features,
             shuffle_bits=shuffle_bits(self.table.bins.shape[1]),
             max_depth=rules.max_depth,

@@ -37,6 +37,7 @@ class Limits(NamedTuple):
     """One tree's rules, in the types that Numba takes."""
 
     criterion: int
+    n_outputs: int
     max_features: int
     shuffle_bits: int
     max_depth: int

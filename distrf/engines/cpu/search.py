@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from distrf.engines.cpu.compiling import at, i64, inline
+from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import below, mix
 from distrf.engines.cpu.gains import NO_GAIN, class_gain, concentration, value_gain
 from distrf.engines.cpu.intrinsics import count_bits, lowest_bit, take_flags
@@ -65,6 +65,21 @@ def _tally(tag: int) -> int:
 
 
 @inline
+def _add_value(bin_: int, tag: int, tallies: HostArray, sums: HostArray) -> None:
+    tallies[bin_] += _tally(tag)
+    sums[bin_] += (tag >> 32) * (tag & LOW_HALF)
+
+
+@helper
+def _add_many_values(
+    column: HostArray, rows: HostArray, tags: HostArray, tallies: HostArray, sums: HostArray
+) -> None:
+    """Not inlined, so that its loop has the registers to itself."""
+    for index in range(len(rows)):
+        _add_value(column[rows[index]], tags[index], tallies, sums)
+
+
+@inline
 def _mark_tallied(search: Search) -> None:
     for bin_ in range(BIN_SLOTS):
         search.seen[bin_] = search.tallies[bin_] != 0
@@ -98,7 +113,8 @@ def _list_cuts(search: Search, random_cuts: bool, key: int, feature: int) -> Cut
 def _allowed(left_tally: int, node: Node, limits: Limits) -> bool:
     left_rows, left_weight = left_tally & LOW_HALF, left_tally >> 32
     enough_rows = min(left_rows, len(node.rows) - left_rows) >= limits.min_leaf_rows
-    return enough_rows & (min(left_weight, node.weight - left_weight) >= limits.min_leaf_weight)
+    lighter = min(left_weight, node.weight - left_weight)
+    return enough_rows & ((limits.min_leaf_weight == 1) | (lighter >= limits.min_leaf_weight))
 
 
 @inline
@@ -106,15 +122,15 @@ def search_values(
     column: HostArray, node: Node, limits: Limits, search: Search, draw: tuple[int, int], add: bool
 ) -> tuple[float, Cuts]:
     """Return the best gain. `draw` is the node's key and the feature; `add` keeps earlier gains."""
-    tallies, sums, few_rows = search.tallies, search.sums, len(node.rows) <= FEW_ROWS
-    for index in range(len(node.rows)):
-        bin_, tag = column[node.rows[index]], node.tags[index]
-        tallies[bin_] += _tally(tag)
-        sums[bin_] += (tag >> 32) * (tag & LOW_HALF)
-        if few_rows:
-            search.seen[bin_] = 1
-    if not few_rows:
+    tallies, sums = search.tallies, search.sums
+    if len(node.rows) > FEW_ROWS:
+        _add_many_values(column, node.rows, node.tags, tallies, sums)
         _mark_tallied(search)
+    else:
+        for index in range(len(node.rows)):
+            bin_ = column[node.rows[index]]
+            _add_value(bin_, node.tags[index], tallies, sums)
+            search.seen[bin_] = 1
     cuts, best = _list_cuts(search, limits.random_cuts, draw[0], draw[1]), NO_GAIN
 
     for side in range(MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT, 2):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import candidate
-from distrf.engines.cpu.gains import GINI, NO_GAIN, SQUARED_ERROR
+from distrf.engines.cpu.gains import ENTROPY, GINI, NO_GAIN, SQUARED_ERROR
 from distrf.engines.cpu.records import LOW_HALF, Data, Limits, Node, Search, Work
 from distrf.engines.cpu.search import (
     MISSING_GO_LEFT,
@@ -44,16 +44,23 @@ class Split(NamedTuple):
 
 @inline
 def sum_node(rows: HostArray, tags: HostArray, data: Data, limits: Limits, search: Search) -> Node:
-    if len(data.n_classes) > 1:
+    if limits.n_outputs > 1:
         return _sum_outputs(rows, tags, data.targets)
-    if data.n_classes[0]:
+    return _sum_output(rows, tags, data.n_classes[0], limits, search)
+
+
+@inline
+def _sum_output(
+    rows: HostArray, tags: HostArray, n_classes: int, limits: Limits, search: Search
+) -> Node:
+    if n_classes:
         return sum_classes(rows, tags, limits.criterion, search)
     return sum_values(rows, tags)
 
 
 @helper
 def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
-    """Give only the weight and the purity; `_search_outputs` sums each output in turn."""
+    """Give only the weight and the purity; `_search` sums each output in turn."""
     weight, differences = 0, 0
     first = targets[at(tags[0] & LOW_HALF)]
     for index in range(len(tags)):
@@ -65,6 +72,51 @@ def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
 
 @inline
 def find_split(
+    node: Node,
+    place: Place,
+    data: Data,
+    limits: Limits,
+    search: Search,
+    work: Work,
+    stop: HostArray,
+) -> Split:
+    """The search is compiled twice, so that the usual forest pays nothing for the other kinds."""
+    usual_gain = limits.criterion in (GINI, SQUARED_ERROR) and limits.n_outputs == 1
+    if not usual_gain or limits.random_cuts or limits.min_leaf_weight > 1:
+        return _find_any_split(node, place, data, limits, search, work, stop)
+    usual = Limits(
+        criterion=GINI,  # which, for targets that are summed as values, is the squared error
+        n_outputs=1,
+        random_cuts=False,
+        min_leaf_weight=1,
+        max_features=limits.max_features,
+        shuffle_bits=limits.shuffle_bits,
+        max_depth=limits.max_depth,
+        min_split_rows=limits.min_split_rows,
+        min_leaf_rows=limits.min_leaf_rows,
+        min_gain=limits.min_gain,
+        share_unit=limits.share_unit,
+        width=limits.width,
+        repack=limits.repack,
+    )
+    return _try_candidates(node, place, data, usual, search, work, stop)
+
+
+@helper
+def _find_any_split(
+    node: Node,
+    place: Place,
+    data: Data,
+    limits: Limits,
+    search: Search,
+    work: Work,
+    stop: HostArray,
+) -> Split:
+    return _try_candidates(node, place, data, limits, search, work, stop)
+
+
+@inline
+def _try_candidates(
     node: Node,
     place: Place,
     data: Data,
@@ -103,10 +155,10 @@ def _unbeatable_gain(node: Node, data: Data, limits: Limits) -> float:
     """A gain that no later candidate can pass, since ties go to the earlier one."""
     if len(node.rows) == 2:
         return NO_GAIN
-    if node.weight < EXACT_WEIGHT and len(data.n_classes) == 1:
-        if limits.criterion == GINI:
+    if node.weight < EXACT_WEIGHT and limits.n_outputs == 1 and limits.criterion != ENTROPY:
+        if data.n_classes[0]:
             return float(node.weight * node.weight - node.total)
-        if limits.criterion == SQUARED_ERROR and limits.share_unit > 1:
+        if limits.share_unit > 1:
             return float(node.total * (node.weight - node.total))
     return math.inf
 
@@ -121,33 +173,18 @@ def _search(
     search: Search,
     spare_tags: HostArray,
 ) -> tuple[float, Cuts]:
-    if len(data.n_classes) > 1:
-        return _search_outputs(column, node, draw, data, limits, search, spare_tags)
-    if data.n_classes[0]:
-        return search_classes(column, node, limits, search, draw, False)
-    return search_values(column, node, limits, search, draw, False)
-
-
-@helper
-def _search_outputs(
-    column: HostArray,
-    node: Node,
-    draw: tuple[int, int],
-    data: Data,
-    limits: Limits,
-    search: Search,
-    spare_tags: HostArray,
-) -> tuple[float, Cuts]:
-    tags, found = spare_tags[: len(node.tags)], (NO_GAIN, Cuts(0, 0, 0, False, 0))
-    for output in range(len(data.n_classes)):
-        for index in range(len(tags)):
-            row = node.tags[index] & LOW_HALF
-            tags[index] = node.tags[index] - row + data.targets[at(row), output]
+    found = NO_GAIN, Cuts(0, 0, 0, False, 0)
+    for output in range(limits.n_outputs):
+        summed = node
+        if limits.n_outputs > 1:
+            tags = spare_tags[: len(node.tags)]
+            for index in range(len(tags)):
+                row = node.tags[index] & LOW_HALF
+                tags[index] = node.tags[index] - row + data.targets[at(row), output]
+            summed = _sum_output(node.rows, tags, data.n_classes[output], limits, search)
         if data.n_classes[output]:
-            summed = sum_classes(node.rows, tags, limits.criterion, search)
             found = search_classes(column, summed, limits, search, draw, output > 0)
         else:
-            summed = sum_values(node.rows, tags)
             found = search_values(column, summed, limits, search, draw, output > 0)
     return found
 
