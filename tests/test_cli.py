@@ -1,5 +1,6 @@
 """The commands, run as a user runs them."""
 
+import decimal
 import subprocess
 import sys
 
@@ -85,6 +86,17 @@ def test_workers_starts_a_local_cluster(frame, tmp_path):
     ]
 
 
+def test_a_saved_index_is_no_feature_and_folder_keys_are_numbers(run):
+    years = np.arange(600) % 12 + 2010
+    prices = [decimal.Decimal(int(year) - 2010) for year in years]
+    frame = pd.DataFrame(
+        {"year": years, "price": prices}, pd.Index(np.arange(600)[::-1] ** 2, name="id")
+    )
+    frame.to_parquet("sales", partition_cols=["year"])
+    run("train sales --target price --output model --n-estimators 3")
+    assert distrf.load("model").predict(pd.DataFrame({"year": [2012, 2030]})).tolist() == [2, 11]
+
+
 def test_no_rows_predict_an_empty_file(run, frame):
     run("train labels.parquet --target label --output model --n-estimators 2")
     frame[:0].to_parquet("empty.parquet")
@@ -107,6 +119,7 @@ def test_no_rows_predict_an_empty_file(run, frame):
         ("train labels.parquet --target label --output absent/m", "folder that does not exist"),
         ("train labels.parquet --target label --output labels.parquet", "overwrite an input"),
         ("train labels.parquet --target label --output m --workers 1 --scheduler x", "not both"),
+        ("predict model counts --output counts/part.0.parquet", "overwrite an input"),
         ("predict labels.parquet labels.parquet --output m", "not a distrf model"),
         ("predict model narrow.parquet --output m", "no column 'b', 'c'"),
         ("predict model text.parquet --output m", "'a' holds text"),

@@ -388,5 +388,36 @@ def test_one_row_needs_no_cluster():
     with Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0") as client:
         model = RandomForestClassifier(20, client=client).fit(X, y)
     assert model.predict(X[:1]) == y[0]
+    assert model.score(X, y) > 0.95
     with pytest.raises(distrf.ClusterError, match="closed"):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize("lazy", ["X", "y", "both"])
+def test_rows_that_from_pandas_has_sorted_are_not_paired_with_unsorted_ones(lazy):
+    X, y = (data.sample(frac=1, random_state=0) for data in frame_and_labels(100))
+    pairs = {
+        "X": (dd.from_pandas(X, 3), y),
+        "y": (X, dd.from_pandas(y, 3)),
+        "both": (dd.from_pandas(X, 3), in_pieces(y, (10, 90))),
+    }
+    with pytest.raises(ValueError, match="different indexes"):
+        RandomForestClassifier(1).fit(*pairs[lazy])
+
+
+@pytest.mark.parametrize("reorder", ["merge", "sort"])
+def test_arrays_of_a_reordered_frame_are_refused_until_it_is_persisted(
+    client, parquet_frame, reorder
+):
+    frame = parquet_frame.assign(k=(parquet_frame.b * 3).round())
+    keys = dd.from_pandas(pd.DataFrame({"k": np.arange(-20.0, 20)}), 4)
+    frame = {
+        "merge": lambda: frame.merge(keys, on="k", broadcast=False),
+        "sort": lambda: frame.sort_values("k"),
+    }[reorder]()
+    model, features = RandomForestClassifier(1, max_features=None), ["a", "c"]
+    for X in (frame[features], frame[features].values):
+        with pytest.raises(ValueError, match="persist"):
+            model.fit(X, frame.y.values)
+    for steady in (frame.persist(), parquet_frame[[*features, "y"]].persist()):
+        assert model.fit(steady[features].values, steady.y.values).forest_.n_nodes < 20

@@ -109,7 +109,10 @@ def test_one_tree_equals_scikit_learns(criterion, n_outputs, limit):
     method = "predict_proba" if classify else "predict"
     assert ours.forest_.n_nodes == theirs.tree_.node_count > 1
     np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-5)
-    np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=1e-5)
+    if theirs.tree_.n_node_samples.min() > 2:  # or two features may part a node's rows alike
+        np.testing.assert_allclose(
+            ours.feature_importances_, theirs.feature_importances_, atol=1e-5
+        )
 
 
 @pytest.mark.parametrize(("criterion", "power"), [("gamma", 2), ("inverse_gaussian", 3)])

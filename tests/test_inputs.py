@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import pickle
 import tracemalloc
 
 import dask.array as da
@@ -244,6 +245,9 @@ def test_numbers_are_refused_where_a_frame_had_text():
     [
         (np.empty((0, 2)), [], None, ValueError, "no rows"),
         ([1, 2], [0, 1], None, ValueError, "Reshape"),
+        (iter([]), [0, 1], None, TypeError, "list_iterator"),
+        ([[1], [2]], np.array([0.5, 1], object), None, ValueError, "continuous"),
+        (pd.DataFrame([[1, 2]] * 2, columns=["a", 0]), [0, 1], None, TypeError, "names are text"),
         ([[1], [2]], [0], None, ValueError, "2 and 1 rows"),
         ([[1], [2]], ["a", None], None, ValueError, "missing value.*row 1"),
         ([[1], [2]], ["a", np.nan], None, ValueError, "missing value.*row 1"),
@@ -283,3 +287,45 @@ def test_the_input_is_left_as_it_was():
     X, kept = np.asfortranarray(X, float), X.copy()
     RandomForestClassifier(2).fit(X, y).predict(X)
     np.testing.assert_array_equal(X, kept)
+
+
+def test_numbers_spelt_as_text_are_read_in_an_array_and_warned_of_in_a_frame():
+    X, y = table()
+    spelt = X.astype(float).astype(str)
+    assert fingerprint(RandomForestClassifier, spelt, y) == fingerprint(
+        RandomForestClassifier, X, y
+    )
+    with pytest.warns(UserWarning, match="'price' is text"):
+        RandomForestClassifier(1).fit(pd.DataFrame({"price": spelt[:, 0]}), y)
+
+
+def test_a_pandas_index_in_an_arrow_table_is_no_feature():
+    frame = pd.DataFrame({"x": CODES}).sample(frac=1, random_state=0)
+    assert RandomForestClassifier(1).fit(pa.Table.from_pandas(frame), LABELS).n_features_in_ == 1
+
+
+@pytest.mark.parametrize(
+    "y", [CODES.astype(object), pd.cut(CODES, 3), CODES.astype(np.dtypes.StringDType())]
+)
+def test_unusual_labels_are_pickled_and_scored(y):
+    model = pickle.loads(pickle.dumps(RandomForestClassifier(5).fit(CODES[:, None], y)))
+    assert model.score(CODES[:, None], y) == 1
+
+
+def test_a_fraction_of_a_small_total_weight_warns():
+    with pytest.warns(UserWarning, match="fewer than ten draws"):
+        RandomForestClassifier(2, max_samples=0.5).fit(CODES[:, None], LABELS, 1 / 900)
+
+
+@pytest.mark.parametrize(
+    ("shape", "n_classes", "message"),
+    [
+        ((2**30 + 1, 1), 1, "row_groups=2"),
+        ((2, 2**23 + 1), 1, "8388608"),
+        ((70_000, 1), 70_000, "65536"),
+    ],
+)
+def test_input_past_the_limits_is_refused(shape, n_classes, message):
+    y = np.arange(n_classes) if n_classes > 1 else np.broadcast_to(0, shape[:1])
+    with pytest.raises(ValueError, match=message):
+        RandomForestClassifier().fit(np.broadcast_to(0.0, shape), y)

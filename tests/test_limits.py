@@ -9,7 +9,9 @@ import time
 from pathlib import Path
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 from distrf import MemoryLimitError, RandomForestClassifier, RandomForestRegressor, TimeLimitError
@@ -148,6 +150,17 @@ def test_a_limit_can_run_out_before_growth():
     slow = da.from_array(X, 20).map_blocks(lambda block: time.sleep(0.1) or block, meta=X[:0])
     with pytest.raises(TimeLimitError, match='"survey"'):
         RandomForestClassifier(max_time=0.2).fit(slow, y)
+
+
+def test_a_limit_stops_the_counting_of_a_frames_rows():
+    (X, y), reads = table(), []
+    frame = dd.from_pandas(pd.DataFrame(X), 50)
+    slow = frame.map_partitions(
+        lambda part: reads.append(time.sleep(0.1)) or part, meta=frame._meta
+    )
+    with pytest.raises(TimeLimitError):
+        RandomForestClassifier(max_time=0.2).fit(slow, y)
+    assert len(reads) < 50
 
 
 def test_stopping_one_fit_does_not_touch_another_threads():

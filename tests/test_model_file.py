@@ -1,7 +1,9 @@
 """Saved and pickled models come back whole, and damaged files are refused."""
 
+import contextlib
 import json
 import pickle
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -181,3 +183,76 @@ def test_missing_paths_raise_file_not_found(saved):
         distrf.load(saved.with_name("absent"))
     with pytest.raises(FileNotFoundError, match="no folder"):
         distrf.load(saved).save(saved.parent / "absent" / "model")
+
+
+def test_the_fixtures_forests_are_still_the_ones_grown():
+    """If this fails on purpose, raise FOREST_VERSION and record the new fingerprints apart."""
+    (X, y), recorded = mixed_frame(), json.loads((FIXTURES / "format-1.json").read_text())
+    for name, targets in (("classifier", np.array(list("abc"))[y]), ("regressor", y * 1.5)):
+        model = distrf.load(FIXTURES / f"format-1-{name}.distrf").fit(X, targets)
+        assert model.forest_.fingerprint() == recorded[name]["fingerprint"]
+
+
+def damage(document, arrays, chance):
+    odd = [None, -1, 0, 2**31, 2**70, 1e999, "x", [], {}, [[]], True]
+    if chance.random() < 0.4:
+        holder, key = document, chance.choice(list(document))
+        while isinstance(holder[key], dict | list) and holder[key] and chance.random() < 0.85:
+            holder = holder[key]
+            key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        holder[key] = chance.choice(odd)
+        return
+    name = chance.choice([*arrays, *["nodes"] * 8, "steps", "target_starts"])
+    array = arrays[name]
+    if array.size and chance.random() < 0.7:
+        words = array.reshape(-1).view(np.uint32)
+        words[chance.randrange(len(words))] ^= 1 << chance.choice([0, 1, 2, 9, 11, 12, 29, 30, 31])
+    else:
+        changes = [
+            array[1:],
+            array[:0],
+            array[::-1],
+            array.ravel(),
+            array[None],
+            array.astype("f4"),
+        ]
+        arrays[name] = chance.choice(changes)
+
+
+def walk_every_path(tree, n_features, width):
+    """Python's own indexing raises where a kernel would read out of bounds."""
+    nodes, pending, n_visits = tree.nodes.tolist(), [0], 0
+    while pending:
+        (test, link), n_visits = nodes[pending.pop()], n_visits + 1
+        assert n_visits <= len(nodes)
+        if link < LEAF:
+            assert test >> 9 < n_features
+            pending += [link, link + 1]
+        elif width:
+            assert (
+                len(tree.values[link - LEAF - MIXED]) == width
+                if link & MIXED
+                else link - LEAF < width
+            )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_a_fuzzed_file_with_a_right_checksum_is_refused_or_safe(name, tmp_path):
+    rows, n_refused = mixed_frame()[0][:30], 0
+    for seed in range(800):
+        document, arrays = file.read(FIXTURES / f"format-1-{name}.distrf")
+        damage(document, arrays, random.Random(seed))
+        (tmp_path / "model").write_bytes(file.to_bytes(document, arrays))
+        try:
+            model = distrf.load(tmp_path / "model")
+        except ModelFileError:
+            n_refused += 1
+            continue
+        for tree in model.forest_.trees:
+            walk_every_path(tree, model.n_features_in_, model.forest_.width)
+        with contextlib.suppress(ValueError):  # a damaged name or parameter is reported on use
+            assert len(model.predict(rows)) == len(rows)
+            assert len(model.feature_importances_) == rows.shape[1]
+            assert name == "classifier" or len(model.predict_quantiles(rows, 0.5)) == len(rows)
+    assert 200 < n_refused < 700

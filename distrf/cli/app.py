@@ -10,12 +10,13 @@ import pyarrow
 import typer
 
 from distrf._version import __version__
-from distrf.cli import cache, predict, train
+from distrf.cli import cache, doctor, predict, train
 from distrf.errors import DistrfError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(train.train)
 app.command()(predict.predict)
+app.command()(doctor.doctor)
 app.add_typer(cache.app, name="cache")
 
 

@@ -63,7 +63,9 @@ def train(
 
 
 def _infer_task(dtype: Any, target: str) -> Task:
-    if dtype.kind == "f":
+    if dtype.kind in "mM":
+        raise ValueError(f"The target {target!r} holds dates or durations; convert it to numbers.")
+    if dtype.kind == "f" or str(dtype).startswith("decimal"):
         return Task.REGRESSION
     if dtype.kind in "iu":
         raise ValueError(

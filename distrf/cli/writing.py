@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,8 +22,9 @@ def require_writable(output: Path, *inputs: str | Path) -> None:
         raise FileNotFoundError(f"--output {output} is in a folder that does not exist.")
     if not os.access(output.parent, os.W_OK):
         raise PermissionError(f"--output {output} is in a folder that cannot be written.")
-    if any(output.resolve() == Path(path).resolve() for path in inputs):
-        raise ValueError(f"--output {output} would overwrite an input.")
+    matches = (Path(match).resolve() for path in inputs for match in [path, *glob.glob(str(path))])
+    if any(output.resolve().is_relative_to(match) for match in matches):
+        raise ValueError(f"--output {output} would overwrite an input, or become part of one.")
 
 
 def write_parquet(parts: Iterable[pd.DataFrame], schema: pa.Schema, output: Path) -> int:

@@ -58,11 +58,12 @@ class _WorkersRead:
         self._pieces: list[list[Future]] = []
 
     def count(self) -> list[int]:
-        return self._source.count(self._session.evaluate)
+        return self._session.patiently(lambda: self._source.count_with(self._session.evaluate))
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
-        return self._session.evaluate(
-            self._source.tasks(self._on_worker(tasks.survey), "survey", asked, spans)
+        session, step = self._session, self._on_worker(tasks.survey)
+        return session.patiently(
+            lambda: session.evaluate(self._source.tasks(step, "survey", asked, spans))
         )
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins:

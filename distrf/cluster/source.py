@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import operator
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 
+from distrf.engines.stop import Stop
 from distrf.table.adapters import as_container, as_features, as_partition
 from distrf.table.arrays import namespace
 from distrf.training.source import Result, spans_of
@@ -24,6 +26,7 @@ from distrf.training.source import Result, spans_of
 Compute = Callable[[list[Delayed]], list[Any]]
 
 _NAMES = ("X", "y", "sample_weight")
+_REORDERING = re.compile(r"shuffle|hashjoin|(^|-)sample-")
 
 
 def is_lazy(data: object) -> bool:
@@ -49,9 +52,10 @@ def shared(value: object, name: str) -> Delayed:
     return dask.delayed(value, name=f"distrf-{name}-{uuid.uuid4().hex}", traverse=False)
 
 
-def compute_here(tasks: list[Delayed]) -> list[Any]:
+def compute_here(tasks: list[Delayed], stop: Stop | None = None) -> list[Any]:
     """Compute in this thread, which holds one partition at a time where the graph allows."""
-    return list(dask.compute(*tasks, scheduler="synchronous"))
+    before_each = (None, None, lambda *_: stop.check() if stop else None, None, None)
+    return list(dask.compute(*tasks, scheduler="synchronous", callbacks=[before_each]))
 
 
 @dataclass
@@ -74,10 +78,14 @@ class DaskSource:
         if given[1].ndim not in (1, 2):
             raise ValueError(f"y must have one or two dimensions, not {given[1].ndim}.")
         self.n_outputs = 1 if given[1].ndim == 1 else int(given[1].shape[1])
+        _require_one_order(given)
         self._parts = _select_together(given) or [*map(_parts_of, _optimize_arrays(given))]
         self._partitions: list[Delayed] = []
 
-    def count(self, compute: Compute = compute_here) -> list[int]:
+    def count(self, stop: Stop) -> list[int]:
+        return self.count_with(functools.partial(compute_here, stop=stop))
+
+    def count_with(self, compute: Compute) -> list[int]:
         unknown = [parts for parts in self._parts if parts.lengths is None]
         tasks = [_task(_length, "count", piece) for parts in unknown for piece in parts.pieces]
         lengths = iter(compute(tasks) if tasks else [])
@@ -109,6 +117,25 @@ class DaskSource:
 def _task(function: Callable[..., Any], name: str, *arguments: Any) -> Delayed:
     key = f"distrf-{name}-{uuid.uuid4().hex}"
     return dask.delayed(function, name=key, traverse=False)(*arguments, dask_key_name=key)
+
+
+def _require_one_order(given: list[Any]) -> None:
+    """Refuse an array taken from a frame whose rows Dask shuffles or samples for it alone."""
+    reorderings = [
+        _reordering_tasks(data) if isinstance(data, da.Array) else set() for data in given
+    ]
+    if any(own != reorderings[0] for own in reorderings):
+        raise ValueError(
+            "X and y come from a frame that is merged, sorted, shuffled or sampled, and Dask "
+            "orders its rows differently for each array that is taken from it. Pass the frame's "
+            "columns as they are, or persist() the frame first."
+        )
+
+
+def _reordering_tasks(array: da.Array) -> set[str]:
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in array.__dask_graph__()}
+    from_a_frame = any(re.search(r"(^|-)values-", name) for name in names)
+    return {name for name in names if from_a_frame and _REORDERING.search(name)}
 
 
 def _optimize_arrays(given: list[Any]) -> list[Any]:
@@ -156,7 +183,7 @@ def _selected_from(data: Any) -> Any:
 
 
 def _cut_like(parts: _Parts, counts: list[int], name: str) -> list[Any]:
-    """Return a piece for each partition of X. Pieces that were cut anew lose their index."""
+    """Return a piece for each partition of X."""
     lengths = parts.lengths or []
     if sum(lengths) != sum(counts):
         raise ValueError(
@@ -164,10 +191,9 @@ def _cut_like(parts: _Parts, counts: list[int], name: str) -> list[Any]:
             f"{sum(lengths)} rows."
         )
     if not isinstance(parts.pieces[0], Delayed):
-        return [
-            shared(_rows(parts.pieces[0], span.start, span.stop), "rows")
-            for span in spans_of(counts)
-        ]
+        whole, by_position = parts.pieces[0], _only_counts_rows(parts.pieces[0])
+        rows = [_rows(whole, span.start, span.stop, by_position) for span in spans_of(counts)]
+        return [shared(own, "rows") for own in rows]
     if lengths == counts:
         return parts.pieces
     sources, cut = spans_of(lengths), []
@@ -184,19 +210,30 @@ def _length(piece: Any) -> int:
     return int(piece.shape[0])
 
 
-def _rows(data: Any, start: int, stop: int) -> Any:
-    if isinstance(data, pd.DataFrame | pd.Series):
-        return _Unindexed(data.iloc[start:stop])
-    return data[start:stop]
+def _rows(data: Any, start: int, stop: int, by_position: bool) -> Any:
+    if not isinstance(data, pd.DataFrame | pd.Series):
+        return data[start:stop]
+    return _Unindexed(data.iloc[start:stop]) if by_position else data.iloc[start:stop]
 
 
 def _join(start: int, stop: int, *pieces: Any) -> Any:
-    containers = [as_container(piece) for piece in pieces if piece.shape[0]] or [
-        as_container(pieces[0])
-    ]
+    containers = [*map(as_container, [piece for piece in pieces if piece.shape[0]] or pieces[:1])]
     if isinstance(containers[0], pd.DataFrame | pd.Series):
-        return _rows(pd.concat(containers), start, stop)
+        return _rows(pd.concat(containers), start, stop, all(map(_only_counts_rows, containers)))
     return namespace(containers[0]).concatenate(containers)[start:stop]
+
+
+def _only_counts_rows(data: Any) -> bool:
+    """Whether an index is a run of numbers, and so says no more than the rows' positions do."""
+    index = getattr(data, "index", None)
+    return isinstance(index, pd.Index) and index.dtype.kind in "iu" and (np.diff(index) == 1).all()
+
+
+def other_index(name: str) -> ValueError:
+    return ValueError(
+        f"X and {name} have different indexes, so their rows may not belong together; note that "
+        f"dd.from_pandas sorts by index. Select both from one frame, or reset both indexes first."
+    )
 
 
 @dataclass(frozen=True)
@@ -210,10 +247,6 @@ def _read(step: Callable[..., Result], specific: Any, common: Any, X: Any, *othe
     for name, other in zip(_NAMES[1:], others, strict=False):
         indexed = isinstance(X, pd.DataFrame) and isinstance(other, pd.DataFrame | pd.Series)
         if indexed and len(X) == len(other) and not X.index.equals(other.index):
-            raise ValueError(
-                f"A partition of X and the matching one of {name} have different indexes, so their "
-                f"rows may not belong together. Select both from one frame, or pass {name} as an "
-                "array to pair them by position."
-            )
+            raise other_index(name)
     rest = [other.rows if isinstance(other, _Unindexed) else other for other in others]
     return step(as_partition(X, *rest), common, specific)

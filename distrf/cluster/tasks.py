@@ -21,7 +21,7 @@ from distrf.engines.engine import Engine, Shard
 from distrf.engines.opening import new_arena, open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
-from distrf.errors import DeviceError, FitCancelledError
+from distrf.errors import ClusterError, DeviceError, FitCancelledError
 from distrf.forest.forest import Forest
 from distrf.table.adapters import Partition
 from distrf.table.arrays import HostArray, to_host
@@ -30,7 +30,7 @@ from distrf.table.bins import Bins
 from distrf.table.survey import Survey
 from distrf.training import budget, steps
 from distrf.training.plan import Plan
-from distrf.training.settings import Resources
+from distrf.training.settings import Resources, release
 from distrf.training.source import Result
 from distrf.training.steps import Asked, Block, Expected
 
@@ -95,6 +95,11 @@ def _read(resources: Resources, step: Callable[[Engine], Result]) -> Result:
 
 @contextlib.contextmanager
 def _engine(resources: Resources) -> Iterator[Engine]:
+    if resources.release != release():
+        raise ClusterError(
+            f"Worker {get_worker().address} has distrf {release()} and the client has "
+            f"{resources.release}, so it could grow other trees. Install the same on both."
+        )
     handle = resources.handle(on_worker=True)
     arena = new_arena(handle.device, resources.max_memory, _process_limit())
     with arena, open_engine(handle, arena) as engine:

@@ -18,6 +18,7 @@ from distrf.engines.stop import Stop
 if TYPE_CHECKING:
     from distrf.engines.cuda.staging import Staging
 
+MOST_WIDTH = 1024
 CACHED_HANDLES = 32  # in a process; more than the threads of a large worker
 
 Item = TypeVar("Item")
@@ -121,8 +122,12 @@ def get_handle(device: str, width: int) -> Handle:
     width : int
         The number of CUDA streams, or of CPU threads.
     """
-    if isinstance(width, bool) or not isinstance(width, numbers.Integral) or width < 1:
-        raise ValueError(f"A handle's width must be a whole number of at least 1, not {width!r}.")
+    if (
+        isinstance(width, bool)
+        or not isinstance(width, numbers.Integral)
+        or not 1 <= width <= MOST_WIDTH
+    ):
+        raise ValueError(f"A handle's width must be from 1 to {MOST_WIDTH}, not {width!r}.")
     device = devices.choose(device)
     key = threading.current_thread(), device, devices.ordinal(device), int(width)
     with _cache_lock:

@@ -205,15 +205,19 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
         check_is_fitted(self)
         source, predictor = inputs.as_source(X, y, sample_weight), self._predictor()
         self._check_columns(source.template)
-        client, _ = inputs.choose_cluster(X, self.client, None)
+        client, _ = inputs.choose_cluster(X, self.client if source.is_lazy else None, None)
         if client is not None and isinstance(source, DaskSource):
             with Session(client, None, Stop()) as session:
-                spans = spans_of(source.count(session.evaluate))
-                parts = session.evaluate(source.tasks(paired, "score", predictor, spans))
+                spans = spans_of(session.patiently(lambda: source.count_with(session.evaluate)))
+                parts = session.patiently(
+                    lambda: session.evaluate(source.tasks(paired, "score", predictor, spans))
+                )
         else:
-            parts = source.map(paired, predictor, spans_of(source.count()))
+            parts = source.map(paired, predictor, spans_of(source.count(Stop())))
         targets, predicted, weights = zip(*parts, strict=True)
         columns = [np.concatenate(column) for column in zip(*targets, strict=True)]
+        if len({column.dtype for column in columns}) > 1:  # so that no label is rounded
+            columns = [column.astype(object) for column in columns]
         truth = columns[0] if len(columns) == 1 else np.column_stack(columns)
         weight = None if sample_weight is None else np.concatenate(weights)
         return self._metric(truth, np.concatenate(predicted), weight)

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from distrf.cluster.predicting import Columns
@@ -84,9 +83,12 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     @staticmethod
     def _metric(truth: HostArray, predicted: HostArray, sample_weight: Any = None) -> float:
-        if truth.ndim == 1:
-            return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
-        return float(np.average((truth == predicted).all(axis=1), weights=sample_weight))
+        if (truth.dtype.kind in "biuf") != (predicted.dtype.kind in "biuf"):
+            truth, predicted = truth.astype(object), predicted.astype(object)
+        if isinstance(truth.flat[0], str) != isinstance(predicted.flat[0], str):
+            raise ValueError("Of y and the model's classes, one is text and the other is not.")
+        right = (truth == predicted).reshape(len(truth), -1).all(axis=1)
+        return float(np.average(right, weights=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import dask
+import pandas as pd
 from distributed import Client, default_client
 
-from distrf.cluster.source import DaskSource, is_lazy
+from distrf.cluster.source import DaskSource, is_lazy, other_index
 from distrf.errors import ClusterError
 from distrf.table.adapters import as_container, as_partition
 from distrf.training.source import MemorySource, Source
@@ -16,8 +16,23 @@ from distrf.training.source import MemorySource, Source
 def as_source(X: Any, y: Any, sample_weight: Any) -> Source:
     if is_lazy(X):
         return DaskSource(X, y, sample_weight)
-    y, sample_weight = (dask.compute(v)[0] if is_lazy(v) else v for v in (y, sample_weight))
-    return MemorySource(as_partition(X, y, sample_weight))
+    computed = _computed(X, y, "y"), _computed(X, sample_weight, "sample_weight")
+    return MemorySource(as_partition(X, *computed))
+
+
+def _computed(X: Any, data: Any, name: str) -> Any:
+    if not is_lazy(data):
+        return data
+    data = data.compute()
+    indexed = isinstance(X, pd.DataFrame) and isinstance(data, pd.DataFrame | pd.Series)
+    if (
+        indexed
+        and not X.index.equals(data.index)
+        and data.index.is_unique
+        and X.index.isin(data.index).all()
+    ):
+        raise other_index(name)
+    return data
 
 
 def has_columns(y: Any) -> bool:

@@ -59,7 +59,7 @@ class Parameters:
         value = self.values[name]
         if not (_is_real(value) and allows(value)):
             self.refuse(name, expected)
-        return float(value) if value < sys.float_info.max else math.inf
+        return math.inf if _is_whole(value) and value > sys.float_info.max else float(value)
 
     def count_or_fraction(self, name: str, least: int, most_fraction: float = 1.0) -> int | float:
         bounds = "above 0" if most_fraction == math.inf else f"in (0, {most_fraction:g}]"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from distrf._version import __version__
 from distrf.errors import ModelFileError
+from distrf.estimators.parameters import VALUE_CRITERIA
 from distrf.forest import file
 from distrf.forest.forest import Forest
 from distrf.forest.validation import validate
@@ -40,6 +41,8 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> Any:
     document, arrays = file.read(path)
     try:
         forest = Forest.decode(document, arrays)
+        if forest.origin.criterion not in _criteria_of(forest):
+            raise ValueError("its criterion does not match its forest")
         validate(forest)
         saved = document["estimator"]
         estimator = classes[saved["class"]](**_decode_parameters(saved["parameters"]))
@@ -53,9 +56,21 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> Any:
                 estimator._out_of_bag_attribute: arrays["out_of_bag"],
             }
         estimator._adopt(forest, FitReport(**saved["report"] | {"workers": workers}), scores)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        MemoryError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise ModelFileError(f"{path} is not a valid model: {error}.") from error
     return estimator
+
+
+def _criteria_of(forest: Forest) -> Collection[str]:
+    classifies = isinstance(forest.schema.targets, Labels)
+    return ("gini", "entropy") if classifies else tuple(VALUE_CRITERIA)
 
 
 def _encode_parameters(estimator: Any, cls: Any) -> dict[str, Any]:

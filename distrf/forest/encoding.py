@@ -69,6 +69,8 @@ def _encode_classes(classes: HostArray) -> dict[str, Any]:
 
 def _decode_classes(encoded: dict[str, Any]) -> HostArray:
     dtype, values = np.dtype(encoded["dtype"]), encoded["values"]
+    if dtype.kind not in "biufmMOSU":
+        raise ValueError(f"labels cannot be of dtype {dtype}")
     if dtype.kind == "S":
         values = [label.encode("latin-1") for label in values]
     return np.fromiter(values, dtype, len(values))

@@ -20,6 +20,16 @@ from distrf.errors import ModelFileError
 from distrf.forest.encoding import FORMAT_VERSION
 from distrf.table.arrays import HostArray
 
+HEADER_BYTES = 1 << 20  # ours lists a dozen arrays
+_UNREADABLE = (
+    safetensors.SafetensorError,
+    AttributeError,
+    KeyError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -78,16 +88,17 @@ def _seal(
 def _unseal(
     file: BinaryIO, load: Callable[[], dict[str, HostArray]], name: str | os.PathLike[str]
 ) -> tuple[dict[str, Any], dict[str, HostArray]]:
+    # The header comes first, so that a large file of another kind is refused without being read.
+    length = min(int.from_bytes(file.read(8), "little"), HEADER_BYTES)
     try:
+        metadata = dict(json.loads(file.read(length)).get("__metadata__") or {})
+        _check_format(name, metadata)
         arrays = load()
-    except (safetensors.SafetensorError, TypeError, KeyError) as error:
+        if metadata.get("checksum") != _checksum(arrays):
+            raise ModelFileError(f"{name} is damaged: its checksum does not match its contents.")
+        return json.loads(arrays.pop("document").tobytes()), arrays
+    except _UNREADABLE as error:
         raise ModelFileError(f"{name} is not a distrf model, or is cut short: {error}") from error
-    header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-    metadata = header.get("__metadata__") or {}
-    _check_format(name, metadata)
-    if metadata.get("checksum") != _checksum(arrays):
-        raise ModelFileError(f"{name} is damaged: its checksum does not match its contents.")
-    return json.loads(arrays.pop("document").tobytes()), arrays
 
 
 def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> None:

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 import numpy as np
 
 from distrf.forest.forest import Forest
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, Tree
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MAX_BINS, MISSING_BIN
+from distrf.table.columns import Kind
+from distrf.table.schema import Schema
+from distrf.table.targets import Labels
 
 
 def validate(forest: Forest) -> None:
     """Raise ValueError, naming the fault."""
     packed, schema = forest.packed, forest.schema
     n_features, counts = len(schema.layout.columns), schema.bins.counts
+    _validate_schema(schema)
     _require(counts.shape == (n_features,), "the bins do not match the columns")
     _require(counts.dtype == np.int32, "the bin counts have the wrong type")
     _require(((counts >= 0) & (counts <= MAX_BINS)).all(), "a bin count is out of range")
     _require(forest.n_trees > 0, "it has no trees")
-    _require(packed.redraws.dtype == np.int64, "the redraws have the wrong type")
+    _require(
+        packed.redraws.dtype == np.int64 and packed.redraws.ndim == 1,
+        "the redraws have the wrong type",
+    )
     for array, starts, width in (
         (packed.nodes, packed.node_starts, 2),
         (packed.values, packed.value_starts, forest.width),
@@ -30,6 +39,23 @@ def validate(forest: Forest) -> None:
     for index, tree in enumerate(forest.trees):
         _validate_splits(tree, n_features, f"tree {index}")
         _validate_leaves(tree, forest, f"tree {index}")
+
+
+def _validate_schema(schema: Schema) -> None:
+    layout, targets = schema.layout, schema.targets
+    _require(len(layout.columns) > 0 and targets.n_outputs > 0, "it has no columns or no outputs")
+    names = layout.names or [""] * len(layout.columns)
+    _require([*map(type, names)] == [str] * len(layout.columns), "the names do not fit the columns")
+    for column in layout.columns:
+        plain_levels = all(isinstance(level, str | int | float) for level in column.levels or ())
+        has_levels = column.kind != "text" or column.levels is not None
+        _require(column.kind in get_args(Kind) and plain_levels and has_levels, "a column is bad")
+    if isinstance(targets, Labels):
+        _require(min(targets.n_classes) > 0, "an output has no classes")
+        return
+    bounds = (*targets.lows, *targets.highs)
+    _require([*map(type, bounds)] == [float] * 2 * targets.n_outputs, "the scale has bad bounds")
+    _require(type(targets.exponent) is int and -1071 < targets.exponent < 1024, "the scale is bad")
 
 
 def _validate_splits(tree: Tree, n_features: int, name: str) -> None:
@@ -54,6 +80,9 @@ def _validate_leaves(tree: Tree, forest: Forest, name: str) -> None:
         starts, steps = tree.leaf_targets
         fitting = starts.dtype == np.uint32 and _are_starts(starts, len(tree.nodes), len(steps))
         _require(fitting and (np.diff(starts)[is_leaf] > 0).all(), f"{name} has bad leaf targets")
+        rising = np.append(True, (steps[1:] > steps[:-1]).all(axis=1))
+        rising[starts[:-1][is_leaf]] = True
+        _require(rising.all() and steps[:, 1].all(), f"{name} has leaf targets out of order")
 
 
 def _are_starts(starts: HostArray, n_parts: int, total: int) -> bool:

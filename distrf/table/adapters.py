@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -48,6 +49,8 @@ def as_partition(X: object, y: object, sample_weight: object = None) -> Partitio
 
 def as_features(X: object) -> Features:
     features = as_container(X)
+    if features.ndim == 0 and features.dtype == object:
+        raise TypeError(f"X must be an array or a frame, and cannot be a {type(X).__name__}.")
     if features.ndim != 2:
         raise ValueError(
             f"X must have rows and columns, but its shape is {features.shape}. Reshape your data "
@@ -63,6 +66,9 @@ def as_features(X: object) -> Features:
         raise ValueError("Complex data not supported in X.")
     if scipy.sparse.issparse(features):
         return scipy.sparse.csr_array(features)
+    if features.dtype.kind in "SU":
+        with contextlib.suppress(ValueError):  # numbers spelt as text, as scikit-learn reads them
+            return features.astype(np.float64)
     return features if features.dtype.kind in "biuf" else pd.DataFrame(features)
 
 
@@ -100,6 +106,8 @@ def as_container(data: Any) -> Any:
         return pd.Series(data)
     if isinstance(data, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(data), np.nan, data) if data.mask.any() else data.data
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return data.to_pandas()  # which knows a saved pandas index from a column
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         # Arrow, Polars and cuDF. A table arrives as a column of structs.
         arrow = pa.chunked_array(data) if hasattr(data, "__arrow_c_stream__") else pa.array(data)
@@ -111,6 +119,8 @@ def as_container(data: Any) -> Any:
 
         return cupy.asarray(data)
     array = np.asarray(data)
+    if array.dtype.kind == "T":
+        return array.astype(object)
     if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
         cells = np.asarray(data, object)
         if pd.api.types.infer_dtype(cells.ravel(), skipna=False) != "string":
@@ -131,8 +141,13 @@ def feature_names(features: Features) -> tuple[str, ...] | None:
     if not isinstance(features, pd.DataFrame):
         return None
     names = tuple(features.columns)
-    if not all(isinstance(name, str) for name in names):
+    if not any(isinstance(name, str) for name in names):
         return None
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(
+            "Some of X's column names are text and some are not, so they could not be checked. "
+            "Set X.columns = X.columns.astype(str)."
+        )
     if repeated := sorted(set(features.columns[features.columns.duplicated()])):
         raise ValueError(f"X has more than one column of the same name: {repeated}.")
     return tuple(map(str, names))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,9 +18,11 @@ from distrf.table.bins import Bins
 from distrf.table.layout import Layout
 from distrf.table.levels import order_by_target, worth_ordering
 from distrf.table.survey import Survey
-from distrf.table.targets import Labels, Scale, TargetCodec, as_numbers, sort_classes
+from distrf.table.targets import MAX_CLASSES, Labels, Scale, TargetCodec, as_numbers, sort_classes
 
 SORT_CELLS = 1 << 24  # the most sampled values that an engine is given to sort at once
+FEW_LEVELS = 20  # so few numbers lose little by being categories
+_SPELT_VALUE = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|\d{4}-\d\d-\d\d.*|\d\d:\d\d.*")
 FLAT_STEPS = 256  # a middle half of y that is narrower than this has lost its detail
 
 # Finds the bins of a (n_features, n_values) float64 array, which it may overwrite.
@@ -35,12 +38,15 @@ class Schema:
 
 def infer_labels(surveys: Sequence[Survey]) -> Labels:
     by_output = zip(*(survey.classes for survey in surveys), strict=True)
-    return Labels(
+    labels = Labels(
         tuple(
             sort_classes(np.concatenate([part.classes for part in parts if len(part.classes)]))
             for parts in by_output
         )
     )
+    if sum(labels.n_classes) > MAX_CLASSES:
+        raise ValueError(f"y has {sum(labels.n_classes)} classes, and the most is {MAX_CLASSES}.")
+    return labels
 
 
 def infer_scale(surveys: Sequence[Survey], from_zero: bool) -> Scale:
@@ -63,10 +69,23 @@ def infer_scale(surveys: Sequence[Survey], from_zero: bool) -> Scale:
 def infer_schema(surveys: Sequence[Survey], targets: TargetCodec, find_bins: FindBins) -> Schema:
     layout = layouts.merge([survey.layout for survey in surveys])
     samples = [survey.sample for survey in surveys if survey.sample.n_rows]
+    _warn_of_spelt_values(layout)
     layout = _order_levels(layout, surveys, targets)
     extremes = _extremes(layout, surveys)
     blocks = _sample_blocks(layout, [sample.features for sample in samples], extremes)
     return Schema(layout, Bins.stack([find_bins(block) for block in blocks]), targets)
+
+
+def _warn_of_spelt_values(layout: Layout) -> None:
+    for index, column in enumerate(layout.columns):
+        levels = column.levels or () if column.kind == "text" and not column.ordered else ()
+        if len(levels) > FEW_LEVELS and all(_SPELT_VALUE.fullmatch(str(level)) for level in levels):
+            warnings.warn(
+                f"Column {layout.label(index)} is text, so its values, such as {levels[0]!r}, are "
+                "read as unordered categories. Convert it if it holds numbers or dates; Dask turns "
+                "Python objects into text unless dataframe.convert-string is off.",
+                stacklevel=2,
+            )
 
 
 def _order_levels(layout: Layout, surveys: Sequence[Survey], targets: TargetCodec) -> Layout:

@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from distrf.table import layout as layouts
 from distrf.table.adapters import Partition
@@ -154,5 +155,8 @@ def _as_bytes(values: Array | pd.Series) -> memoryview:
         odd = xp.arange(len(by_row), dtype=np.uint64) * np.uint64(MIX_STEP) | np.uint64(1)
         values = to_host((by_row * odd).sum(keepdims=True))
     elif not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"):
-        values = pd.util.hash_pandas_object(pd.Series(values), index=False)
+        column = pd.Series(values)
+        if isinstance(column.dtype, pd.ArrowDtype):  # pandas cannot hash every Arrow type
+            column = pa.array(column).to_pandas()
+        values = pd.util.hash_pandas_object(column, index=False)
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data

@@ -14,6 +14,7 @@ from distrf.table.adapters import first_true
 from distrf.table.arrays import Array, HostArray, as_float64, namespace, on_device, to_host
 
 TARGET_MAX = 2**31 - 1
+MAX_CLASSES = 1 << 16  # over all outputs; a histogram has a plane for each
 SHARE_ONE = 1 << 30  # a class share of 1, in a leaf
 
 
@@ -148,10 +149,10 @@ def find_classes(column: Array) -> HostArray:
         classes = to_host(namespace(column).unique(column))
     else:
         classes = sort_classes(np.asarray(pd.unique(column), column.dtype))
-    if classes.dtype.kind == "f" and (classes != np.floor(classes)).any():
+    if fractions := [label for label in classes.tolist() if isinstance(label, float) and label % 1]:
         raise ValueError(
             "Unknown label type: continuous. A classifier needs discrete labels, and y has values "
-            f"such as {classes[classes != np.floor(classes)][0]}; use a regressor."
+            f"such as {fractions[0]}; use a regressor."
         )
     return classes
 

@@ -13,6 +13,7 @@ import fsspec
 import numpy as np
 
 from distrf.engines.engine import Shard
+from distrf.engines.rules import FOREST_VERSION
 from distrf.errors import ModelFileError
 from distrf.forest import file
 from distrf.forest.encoding import FORMAT_VERSION, decode_trees
@@ -40,7 +41,7 @@ class Checkpoint:
     def __init__(self, location: str, plan: Plan, checksum: str, seed_is_given: bool) -> None:
         self._files, root = fsspec.url_to_fs(location)
         rules = plan.rules if seed_is_given else replace(plan.rules, seed=-1)
-        shaping = [FORMAT_VERSION, checksum, asdict(rules), plan.sampling.bootstrap]
+        shaping = [FORMAT_VERSION, FOREST_VERSION, checksum, asdict(rules), plan.sampling.bootstrap]
         shaping += [plan.n_trees, plan.n_groups, plan.max_leaves, plan.quantiles]
         digest = hashlib.sha256(json.dumps(shaping).encode())
         digest.update(plan.schema.bins.lows.data)

@@ -17,6 +17,7 @@ from distrf.engines.engine import Shard
 from distrf.engines.stop import Stop
 from distrf.errors import FitCancelledError, TimeLimitError
 from distrf.forest.forest import Forest, Origin
+from distrf.forest.trees import LEAF
 from distrf.table.arrays import HostArray
 from distrf.table.rows import group_of_rows
 from distrf.table.survey import Questions, Survey
@@ -186,6 +187,17 @@ class _Fit:
             warnings.warn(
                 f"max_time={self.settings.max_time:g} ran out, so the forest has {forest.n_trees} "
                 f"of its {self.settings.n_trees} trees.",
+                stacklevel=5,
+            )
+        nodes, fraction = forest.trees[-1].nodes, self.settings.max_samples
+        if (
+            isinstance(fraction, float)
+            and len(nodes) < 20
+            and nodes[nodes[:, 1] >= LEAF, 0].sum() < 10
+        ):
+            warnings.warn(
+                f"max_samples={fraction} is a fraction of the rows' total weight, and leaves a "
+                "tree fewer than ten draws. Give it as a whole number instead.",
                 stacklevel=5,
             )
         workers = self.runner.workers(range(forest.n_trees))

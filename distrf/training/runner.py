@@ -80,7 +80,7 @@ class LocalRunner:
                 runner._loaded.clear()
 
     def count(self) -> list[int]:
-        return self.source.count()
+        return self.source.count(self.stop)
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         return self.source.map(self._checked(steps.survey_partition), asked, spans)

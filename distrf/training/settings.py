@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from dask.system import CPU_COUNT
 
-from distrf.engines import devices
-from distrf.engines.handle import Handle, get_handle
+from distrf import _version
+from distrf.engines import devices, rules
+from distrf.engines.handle import MOST_WIDTH, Handle, get_handle
 from distrf.engines.rules import Criterion
 
 ClassWeight: TypeAlias = Literal["balanced", "balanced_subsample"] | tuple[Mapping[Any, float], ...]
+
+
+def release() -> str:
+    return f"{_version.__version__} (forest version {rules.FOREST_VERSION})"
 
 
 @dataclass(frozen=True)
@@ -23,13 +28,14 @@ class Resources:
     n_streams: int
     n_jobs: int | None
     max_memory: int | None = None
+    release: str = field(default_factory=release)  # the client's, which a worker must share
 
     def handle(self, on_worker: bool = False) -> Handle:
         """Return the calling thread's handle. A worker's other threads have tasks of their own."""
         device = devices.choose(self.device)
         if device == "cuda":
             return get_handle(device, self.n_streams)
-        n_jobs = self.n_jobs or (1 if on_worker else CPU_COUNT)
+        n_jobs = min(self.n_jobs or (1 if on_worker else CPU_COUNT), MOST_WIDTH)
         return get_handle(device, n_jobs if n_jobs > 0 else max(1, CPU_COUNT + 1 + n_jobs))
 
 

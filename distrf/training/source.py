@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from distrf.engines.stop import Stop
 from distrf.table.adapters import Features, Partition
 
 Result = TypeVar("Result")
@@ -23,7 +24,7 @@ class Source(Protocol):
     def is_lazy(self) -> bool:
         """Whether each pass computes the partitions afresh, so that they could differ."""
 
-    def count(self) -> list[int]:
+    def count(self, stop: Stop) -> list[int]:
         """Return each partition's rows. This comes before any `map`."""
 
     def map(
@@ -40,7 +41,7 @@ class MemorySource:
         self.template = partition.features
         self.n_outputs = len(partition.targets)
 
-    def count(self) -> list[int]:
+    def count(self, stop: Stop) -> list[int]:
         return [self.partition.n_rows]
 
     def map(
