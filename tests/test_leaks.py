@@ -1,5 +1,6 @@
 """Nothing grows over many rounds of fit and predict, failed and cancelled ones included."""
 
+import ctypes
 import gc
 import itertools
 import sys
@@ -22,6 +23,7 @@ HOST_SLACK = 40 << 20  # for the allocator; a table leaked in each round would b
 
 def usage():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or what glibc keeps of freed forests would count
     found = {"host": psutil.Process().memory_info().rss, "threads": threading.active_count()}
     found["handles"] = sum(isinstance(thing, handle.Handle) for thing in gc.get_objects())
     if "distrf.engines.cuda.engine" in sys.modules:
@@ -44,11 +46,14 @@ def device_bytes():
 
 
 def play(n_rounds, rows, device, kept):
-    """`kept` collects errors, whose tracebacks must not hold a fit's memory."""
+    """`kept` collects errors, whose tracebacks must not hold a fit's memory.
+
+    Forty trees are enough for predictions to use a GPU.
+    """
     for turn in itertools.islice(
         itertools.cycle(["fit", "refuse", "fit", "stop", "fail"]), n_rounds
     ):
-        model = RandomForestClassifier(20, max_depth=1, max_features=1, device=device)
+        model = RandomForestClassifier(40, max_depth=1, max_features=1, device=device)
         try:
             if turn == "refuse":
                 model.set_params(max_memory=10_000)

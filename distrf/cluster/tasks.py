@@ -69,8 +69,11 @@ sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees)
 
 
 def survey(resources: Resources, partition: Partition, asked: Asked, span: range) -> Survey:
-    found = _read(resources, lambda engine: steps.survey_partition(engine, partition, asked, span))
-    return replace(found, sample=replace(found.sample, features=to_host(found.sample.features)))
+    def step(engine: Engine) -> Survey:
+        found = steps.survey_partition(engine, partition, asked, span)
+        return replace(found, sample=replace(found.sample, features=to_host(found.sample.features)))
+
+    return _read(resources, step)
 
 
 def find_bins(resources: Resources, sample: HostArray, n_bins: int) -> Bins:

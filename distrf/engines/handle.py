@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from distrf.engines import devices
+from distrf.engines.arena import forget_frames
 from distrf.engines.stop import Stop
 
 if TYPE_CHECKING:
@@ -74,6 +75,8 @@ class Handle:
             finally:
                 own_stop.set()
                 concurrent.futures.wait(running)
+                while running:  # a failed call's frames would hold its arrays in a cycle
+                    forget_frames(running.pop().exception())
 
     def map(self, work: Callable[[int, Item], Result], items: Iterable[Item]) -> list[Result]:
         """As `deal`, for short work. A lone item runs in this thread, which saves a hand-over."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+import weakref
+from dataclasses import dataclass
 from typing import Any
 
 import cupy
@@ -13,6 +16,22 @@ from distrf.engines.engine import TREE_ADVICE
 DRIVER_MARGIN = 256 << 20  # left free for modules and local memory, which the driver allocates
 
 
+@dataclass(eq=False)
+class _Block:
+    """Owns memory that the pool only borrows, so that the arena can take it back."""
+
+    pointer: Any
+
+
+def _obtain(allocator: Any, blocks: weakref.WeakSet[_Block], n_bytes: int) -> Any:
+    pointer = (
+        allocator(n_bytes) if allocator else cupy.cuda.MemoryPointer(cupy.cuda.Memory(n_bytes), 0)
+    )
+    blocks.add(block := _Block(pointer))
+    borrowed = cupy.cuda.UnownedMemory(pointer.ptr, n_bytes, block, pointer.device_id)
+    return cupy.cuda.MemoryPointer(borrowed, 0)
+
+
 class DeviceArena(Arena):
     place = "GPU"
 
@@ -20,7 +39,8 @@ class DeviceArena(Arena):
         super().__init__(limit)
         self._device = cupy.cuda.Device()
         self._rmm_bytes = _rmm_pool_bytes()
-        self._pool = cupy.cuda.MemoryPool(rmm_allocator())
+        self._blocks: weakref.WeakSet[_Block] = weakref.WeakSet()
+        self._pool = cupy.cuda.MemoryPool(functools.partial(_obtain, rmm_allocator(), self._blocks))
         if limit is not None:
             self._pool.set_limit(min(limit, sys.maxsize))
 
@@ -39,7 +59,10 @@ class DeviceArena(Arena):
             self._pool.free_all_blocks()
 
     def close(self) -> None:
+        """Free every block, even one that an array in a kept traceback still points into."""
         self.trim()
+        for block in list(self._blocks):
+            block.pointer = None
 
     def _used_bytes(self) -> int:
         return int(self._pool.used_bytes())
