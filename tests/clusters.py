@@ -12,7 +12,8 @@ import time
 
 import dask
 import dask.dataframe as dd
-from distributed import Client, LocalCluster, Worker
+from dask.utils import key_split
+from distributed import Client, LocalCluster, SchedulerPlugin, Worker
 
 
 def in_pieces(data, sizes):
@@ -22,11 +23,11 @@ def in_pieces(data, sizes):
     return dd.from_delayed(pieces, meta=data.iloc[:0], verify_meta=False)
 
 
-def wait_until(condition, seconds=60, pause=0.01):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"{condition.__name__} never held"
-        time.sleep(pause)
+        time.sleep(0.01)
     return found
 
 
@@ -72,11 +73,27 @@ class Processes:
         wait_until(lambda: set(self.addresses()) == set(self.workers))
 
     def addresses(self):
-        return {state.name: address for address, state in self.scheduler.workers.copy().items()}
+        return {state.name: state.address for state in self._states()}
 
     @property
     def scheduler(self):
         return self.cluster.scheduler
+
+    def _states(self):
+        return list(dict.values(self.scheduler.workers))  # in one step, as another thread writes
+
+    def kill_the_first_given(self, prefix):
+        """Kill the first worker that is given a task of this kind. Returns a list for its name."""
+        processes, killed = self, []
+
+        class Killer(SchedulerPlugin):
+            def transition(self, key, start, finish, *arguments, **options):
+                if finish == "processing" and key_split(key) == prefix and not killed:
+                    killed.append(processes.scheduler.tasks[key].processing_on.name)
+                    processes.workers[killed[0]].kill()
+
+        self.scheduler.add_plugin(Killer())
+        return killed
 
     def kill(self, name):
         process = self.workers.pop(name)
@@ -85,7 +102,7 @@ class Processes:
 
     def running(self, prefix):
         """Return the name of a worker that has been given a task of this kind, or None."""
-        for state in self.scheduler.workers.copy().values():
+        for state in self._states():
             if any(task.prefix.name == prefix for task in state.processing.copy()):
                 return state.name
         return None

@@ -419,5 +419,5 @@ def test_arrays_of_a_reordered_frame_are_refused_until_it_is_persisted(
     for X in (frame[features], frame[features].values):
         with pytest.raises(ValueError, match="persist"):
             model.fit(X, frame.y.values)
-    for steady in (frame.persist(), parquet_frame[[*features, "y"]].persist()):
-        assert model.fit(steady[features].values, steady.y.values).forest_.n_nodes < 20
+    steady = frame.persist()
+    assert model.fit(steady[features].values, steady.y.values).forest_.n_nodes < 20

@@ -45,10 +45,11 @@ def expected(n_trees=60, **parameters):
 def test_a_worker_killed_at_any_step_changes_nothing(processes, rows, step):
     processes.grow_to(3)
     model = forest(client=processes.client, oob_score=True)
-    with in_background(model.fit, lazy_rows() if rows == "lazy" else X, Y) as fit:
-        processes.kill(wait_until(lambda: processes.running(f"distrf-{step}"), pause=0.0005))
+    killed = processes.kill_the_first_given(f"distrf-{step}")
+    model.fit(lazy_rows() if rows == "lazy" else X, Y)
+    assert killed
     alone = forest(oob_score=True).fit(X, Y)
-    assert fit.result(0).forest_.fingerprint() == alone.forest_.fingerprint()
+    assert model.forest_.fingerprint() == alone.forest_.fingerprint()
     assert model.oob_score_ == alone.oob_score_
     assert sum(worker.trees for worker in model.fit_report_.workers) == 60
     assert_nothing_is_left(processes.client)

@@ -58,13 +58,11 @@ class _WorkersRead:
         self._pieces: list[list[Future]] = []
 
     def count(self) -> list[int]:
-        return self._session.patiently(lambda: self._source.count_with(self._session.evaluate))
+        return self._source.count_with(self._session.evaluate)
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
-        session, step = self._session, self._on_worker(tasks.survey)
-        return session.patiently(
-            lambda: session.evaluate(self._source.tasks(step, "survey", asked, spans))
-        )
+        step = self._on_worker(tasks.survey)
+        return self._session.evaluate(self._source.tasks(step, "survey", asked, spans))
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
         future = self._session.submit(

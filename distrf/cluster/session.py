@@ -21,21 +21,15 @@ from distributed.client import ClosedClientError
 from distrf.cluster.plugin import KEY_PREFIX
 from distrf.engines.stop import Stop
 from distrf.errors import ClusterError
-from distrf.training.source import Result
 
 POLL_SECONDS = 0.05
 ROLL_CALL_SECONDS = 0.25  # between two questions to the scheduler about its workers
-RETRY_SECONDS = (0.2, 1.0, 3.0)
 NO_WORKERS = "distrf.no-workers-timeout", "60s"
 NO_PROGRESS = "distrf.no-progress-timeout", "30m"
 
 
 class LostError(Exception):
     """Dask gave up a task because it lost its workers or its input, not because the task failed."""
-
-
-class InputLostError(ClusterError):
-    """Part of the user's input is gone from the cluster."""
 
 
 class Errand:
@@ -133,20 +127,6 @@ class Session:
     def evaluate(self, tasks: Sequence[Delayed]) -> list[Any]:
         return self.gather(self.compute(tasks))
 
-    def patiently(self, read: Callable[[], Result]) -> Result:
-        """Take a first pass over the input, and again if the input seems to be lost.
-
-        A graph that follows `persist()` at once can reach the scheduler first, and is then
-        cancelled for want of its dependencies.
-        """
-        for pause in RETRY_SECONDS:
-            with contextlib.suppress(InputLostError):
-                return read()
-            resume_at = time.monotonic() + pause
-            while time.monotonic() < resume_at:
-                self.wait([])
-        return read()
-
     def own(self, futures: list[Future]) -> list[Future]:
         self._futures.update((future.key, future) for future in futures)
         return futures
@@ -207,8 +187,8 @@ class Session:
         return {"workers": self._chosen, "allow_other_workers": True} if self._chosen else {}
 
 
-def lost_input(error: BaseException) -> InputLostError:
-    return InputLostError(
+def lost_input(error: BaseException) -> ClusterError:
+    return ClusterError(
         "The cluster lost part of the input and cannot compute it again. Data that was scattered "
         f"dies with its worker, and a partition that kills its workers is given up. ({error})"
     )

@@ -208,10 +208,8 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
         client, _ = inputs.choose_cluster(X, self.client if source.is_lazy else None, None)
         if client is not None and isinstance(source, DaskSource):
             with Session(client, None, Stop()) as session:
-                spans = spans_of(session.patiently(lambda: source.count_with(session.evaluate)))
-                parts = session.patiently(
-                    lambda: session.evaluate(source.tasks(paired, "score", predictor, spans))
-                )
+                spans = spans_of(source.count_with(session.evaluate))
+                parts = session.evaluate(source.tasks(paired, "score", predictor, spans))
         else:
             parts = source.map(paired, predictor, spans_of(source.count(Stop())))
         targets, predicted, weights = zip(*parts, strict=True)
