@@ -3,6 +3,8 @@ PYTHON ?= python3
 EXTRAS ?= dev,nvrtc
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
+# The tests' S3 server has an environment of its own: pip cannot reconcile its boto3 with s3fs.
+S3_SERVER := .venv/s3-server/bin/moto_server
 
 .PHONY: install demo test test-slow lint format kernels sanitize
 
@@ -13,10 +15,14 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@
 
+$(S3_SERVER):
+	$(PYTHON) -m venv .venv/s3-server
+	.venv/s3-server/bin/pip install --quiet "moto[s3]" flask flask-cors
+
 demo: install
 	$(BIN)/python examples/local_cluster.py
 
-test: install
+test: install $(S3_SERVER)
 	$(BIN)/pytest
 
 test-slow: install
