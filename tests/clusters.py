@@ -102,10 +102,14 @@ class Processes:
 
     def running(self, prefix):
         """Return the name of a worker that has been given a task of this kind, or None."""
-        for state in self._states():
-            if any(task.prefix.name == prefix for task in state.processing.copy()):
-                return state.name
-        return None
+        return next(iter(self.all_running(prefix)), None)
+
+    def all_running(self, prefix):
+        return [
+            state.name
+            for state in self._states()
+            if any(task.prefix.name == prefix for task in state.processing.copy())
+        ]
 
     def close(self):
         self.client.close()

@@ -10,8 +10,9 @@ import dask.array as da
 import pytest
 
 from distrf import ClusterError, DeviceError, RandomForestClassifier
-from distrf.cluster import dispatch, tasks
+from distrf.cluster import dispatch
 from distrf.cluster.runner import ClusterRunner
+from distrf.cluster.session import Call
 from distrf.engines import devices
 from distrf.engines.cpu.engine import CpuEngine
 from tests.clusters import assert_nothing_is_left, in_background, wait_until
@@ -91,12 +92,25 @@ def test_a_worker_that_joins_mid_fit_grows_trees(processes):
 
 
 def test_a_frozen_workers_trees_are_grown_by_another(processes, monkeypatch):
-    monkeypatch.setattr(dispatch, "STRAGGLER_SECONDS", 0.5)
+    """The other idles for a while first, and Dask drops its copies of what the frozen one has."""
+    monkeypatch.setattr(dispatch, "STRAGGLER_SECONDS", 8.0)
     processes.grow_to(2)
-    with in_background(forest(300).fit, lazy_rows(), Y) as fit:
-        wait_until(lambda: all(processes.client.run(lambda: len(tasks.plugin.sites)).values()))
+    with in_background(forest(100).fit, lazy_rows(), Y) as fit:
+        wait_until(lambda: len(processes.all_running("distrf-grow")) == 2)
         os.kill(processes.workers["worker-0"].pid, signal.SIGSTOP)
-    assert fit.result(0).forest_.fingerprint() == expected(300)
+    assert fit.result(0).forest_.fingerprint() == expected(100)
+
+
+def test_a_result_is_not_held_up_by_one_on_a_frozen_worker(processes):
+    processes.grow_to(2)
+    client = processes.client
+    futures = [client.submit(abs, -number, workers=[f"worker-{number}"]) for number in (0, 1)]
+    client.gather(futures)
+    os.kill(processes.workers["worker-0"].pid, signal.SIGSTOP)
+    client.loop.add_callback(time.sleep, 0.5)  # so that both are asked for in the same turn
+    frozen, healthy = map(Call, futures)
+    wait_until(healthy.done, 20)
+    assert (healthy.result(), frozen.done()) == (1, False)
 
 
 @pytest.mark.parametrize("step", [None, "survey", "grow"], ids=str)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
+
+from distributed import Future
 
 from distrf.cluster.session import Call
 from distrf.cluster.tasks import Outcome, Probe, Receipt
@@ -35,6 +38,9 @@ class Member:
     group: int | None = None  # whose table it has, or is loading
     loading: Call | None = None
     receipt: Receipt | None = None
+    # Its own copy of what all tasks of a run share, by the original's key. Dask drops an idle
+    # worker's replica, and the only other may be on a frozen worker.
+    common: dict[Hashable, Future] = field(default_factory=dict)
     jobs: list[Job] = field(default_factory=list)
     job_size: int = 0  # 0 until a job has been timed
     seconds_per_item: float = 0.0

@@ -168,10 +168,14 @@ class Dispatcher:
                     session.submit("table", address, tasks.load_table, *arguments)
                 )
                 member.group = job.group
+            if common.key not in member.common:
+                session.release(member.common.values())
+                member.common = {common.key: session.submit("keep", address, tasks.keep, common)}
             order = Order(action, tuple(job.items), resources, session.stop.seconds_left)
             work = functools.partial(tasks.work, order)
             name = action.__name__.replace("_", "-")
-            job.call = Call(session.submit(name, address, work, member.loading.future, common))
+            inputs = member.loading.future, member.common[common.key]
+            job.call = Call(session.submit(name, address, work, *inputs))
 
     def _collect(self, member: Member, results: dict[Any, Any]) -> None:
         if not member.is_probed and member.probing and member.probing.done():
@@ -217,7 +221,8 @@ class Dispatcher:
         self._drop_table(member)
         # A worker that has come back at its old address is a new process, and must be probed again.
         self._session.release([member.probing.future] if member.probing else [])
-        member.probing, member.is_probed = None, False
+        self._session.release(member.common.values())
+        member.probing, member.is_probed, member.common = None, False, {}
 
     def _drop_jobs(self, member: Member) -> None:
         self._session.release(job.call.future for job in member.jobs if job.call)

@@ -70,11 +70,24 @@ async def _settle(start: Callable[[], Awaitable[Any]]) -> tuple[Any, BaseExcepti
 
 
 class Call(Errand):
-    """A task, and its result on the way to the client."""
+    """A task, and its result on the way to the client.
 
-    def __init__(self, future: Future) -> None:
-        super().__init__(future.client, lambda: future)
+    The client fetches results that are ready together in one request, so a frozen worker holds up
+    the others'. That is cheap for many small tasks, which can ask for it with `together`.
+    """
+
+    def __init__(self, future: Future, together: bool = False) -> None:
+        super().__init__(future.client, lambda: future if together else _fetch_alone(future))
         self.future = future
+
+
+async def _fetch_alone(future: Future) -> Any:
+    await future.exception()
+    if future.status == "finished":
+        answer = await future.client.scheduler.gather(keys=[future.key])
+        if answer["status"] == "OK":
+            return answer["data"][future.key]
+    return await future  # raises the task's error, or waits for a lost result
 
 
 class Session:
@@ -150,7 +163,7 @@ class Session:
 
     def gather(self, futures: list[Future]) -> list[Any]:
         """Return the results and release the tasks, or raise the first error."""
-        calls = [Call(future) for future in futures]
+        calls = [Call(future, together=True) for future in futures]
         waiting = set(calls)
         while waiting:
             self.wait(waiting)

@@ -137,6 +137,10 @@ def load_table(resources: Resources, plan: Plan, *pieces: Table) -> Receipt:
         return Receipt(key, engine.checksum(site.table), at_once, site.arena.peak)
 
 
+def keep(value: Result) -> Result:
+    return value
+
+
 @dataclass(frozen=True)
 class Order:
     """One task's share of the work on a table."""
