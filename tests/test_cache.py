@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import filelock
 import pytest
 
 import distrf
@@ -46,6 +47,15 @@ def test_processes_that_start_together_compile_once_between_them(tmp_path):
     ways, results = zip(*map(output, [start(tmp_path) for _ in range(4)]), strict=True)
     assert sorted(ways) == ["compiled", "loaded", "loaded", "loaded"]
     assert all(result == results[0] for result in results)
+
+
+def test_a_frozen_process_that_holds_the_lock_keeps_nobody_from_a_cached_kernel(tmp_path):
+    output(start(tmp_path))
+    (lock,) = tmp_path.rglob("draw_counts.lock")
+    with filelock.FileLock(lock):
+        process = start(tmp_path)
+        process.wait(120)
+    assert output(process)[0] == "loaded"
 
 
 def test_a_change_in_another_file_is_never_served_stale(install, tmp_path):

@@ -12,13 +12,13 @@ from distributed import Future
 from distrf.cluster.session import Call
 from distrf.cluster.tasks import Outcome, Probe, Receipt
 
-JOB_SECONDS = 1.0  # long enough to hide a task's cost, short enough to lose or to stop
-JOB_BYTES = 128 << 20  # of results
-JOB_GROWTH = 8  # a job is at most this many times its worker's last
+CLAIM_SECONDS = 1.0  # long enough to hide a task's cost, short enough to lose or to stop
+CLAIM_BYTES = 128 << 20  # of results
+CLAIM_GROWTH = 8  # a claim is at most this many times its worker's last
 
 
 @dataclass(eq=False)
-class Job:
+class Claim:
     """Items that a worker has claimed. It is submitted once that worker has been probed."""
 
     group: int
@@ -41,8 +41,8 @@ class Member:
     # Its own copy of what all tasks of a run share, by the original's key. Dask drops an idle
     # worker's replica, and the only other may be on a frozen worker.
     common: dict[Hashable, Future] = field(default_factory=dict)
-    jobs: list[Job] = field(default_factory=list)
-    job_size: int = 0  # 0 until a job has been timed
+    claims: list[Claim] = field(default_factory=list)
+    claim_size: int = 0  # 0 until a claim has been timed
     seconds_per_item: float = 0.0
     fault: BaseException | None = None  # why it is left out
     peak_bytes: int = 0
@@ -54,11 +54,11 @@ class Member:
             None if self.is_probed else self.probing,
             None if self.receipt else self.loading,
         ]
-        return [call for call in (*preparing, *(job.call for job in self.jobs)) if call]
+        return [call for call in (*preparing, *(claim.call for claim in self.claims)) if call]
 
     @property
     def capacity(self) -> int:
-        """How many jobs it should hold. With every thread busy, one more waits in Dask's queue."""
+        """How many claims it should hold. With all threads busy, one more waits in Dask."""
         if self.receipt is None:
             return 1
         at_once = self.receipt.tasks_at_once
@@ -66,18 +66,20 @@ class Member:
 
     @property
     def next_size(self) -> int:
-        return self.job_size or (self.probe.width if self.probe else 1)
+        return self.claim_size or (self.probe.width if self.probe else 1)
 
     def learn(self, outcome: Outcome) -> None:
         n_items = len(outcome.results)
         self.seconds_per_item = outcome.seconds / n_items
-        fitting = n_items * min(JOB_SECONDS / outcome.seconds, JOB_BYTES / max(outcome.n_bytes, 1))
+        fitting = n_items * min(
+            CLAIM_SECONDS / outcome.seconds, CLAIM_BYTES / max(outcome.n_bytes, 1)
+        )
         width = self.probe.width if self.probe else 1
-        size = int(min(fitting, max(n_items, self.next_size) * JOB_GROWTH))
-        self.job_size = max(width, size - size % width)
+        size = int(min(fitting, max(n_items, self.next_size) * CLAIM_GROWTH))
+        self.claim_size = max(width, size - size % width)
         self.peak_bytes = max(self.peak_bytes, outcome.peak_bytes)
 
-    def would_overtake(self, job: Job, patience: float) -> bool:
-        """Whether another worker has held `job` for much longer than this one would take."""
-        waited = time.monotonic() - job.claimed_at
-        return waited > patience + 4 * self.seconds_per_item * len(job.items)
+    def would_overtake(self, claim: Claim, patience: float) -> bool:
+        """Whether another worker has held `claim` for much longer than this one would take."""
+        waited = time.monotonic() - claim.claimed_at
+        return waited > patience + 4 * self.seconds_per_item * len(claim.items)

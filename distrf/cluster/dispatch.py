@@ -1,8 +1,8 @@
 """Deal work on a table to the workers, from the client.
 
-Each worker gets one table task and a few jobs at a time, all pinned to it. Left to Dask, few tasks
-all land on one worker, and a late worker gets none. Pinned tasks would wait for ever for a worker
-that is gone, so the dispatcher watches who is there and deals a lost worker's items again.
+Each worker gets one table task and a few claims at a time, all pinned to it. Left to Dask, few
+tasks all land on one worker, and a late worker gets none. Pinned tasks would wait for ever for a
+worker that is gone, so the dispatcher watches who is there and deals a lost worker's items again.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from distributed import Future
 
 from distrf.cluster import tasks
-from distrf.cluster.crew import Job, Member
+from distrf.cluster.crew import Claim, Member
 from distrf.cluster.plugin import TableLostError
 from distrf.cluster.session import Call, LostError, Session
 from distrf.cluster.tasks import Action, Order
@@ -26,7 +26,7 @@ from distrf.engines.devices import NoGpuError
 from distrf.errors import ClusterError, DeviceError, FitCancelledError, MemoryLimitError
 from distrf.training.settings import Resources
 
-STRAGGLER_SECONDS = 10.0  # a job that is this late may be given to another worker as well
+STRAGGLER_SECONDS = 10.0  # a claim that is this late may be given to another worker as well
 MOST_ATTEMPTS = 10  # at one item, before it is taken to be what kills the workers
 
 
@@ -45,17 +45,17 @@ class Backlog:
         self.open = {item for own in items.values() for item in own}
         self._attempts: collections.Counter[Any] = collections.Counter()
 
-    def claim(self, group: int, n_items: int) -> Job:
+    def claim(self, group: int, n_items: int) -> Claim:
         waiting = self.unclaimed.pop(group)
         if waiting[n_items:]:
             self.unclaimed[group] = waiting[n_items:]
-        return Job(group, waiting[:n_items])
+        return Claim(group, waiting[:n_items])
 
-    def give_back(self, job: Job, cause: object) -> None:
-        if not (items := self.open.intersection(job.items)):
+    def give_back(self, claim: Claim, cause: object) -> None:
+        if not (items := self.open.intersection(claim.items)):
             return
-        self.unclaimed[job.group] = sorted(items.union(self.unclaimed.get(job.group, ())))
-        if cause is not None and job.call is not None:
+        self.unclaimed[claim.group] = sorted(items.union(self.unclaimed.get(claim.group, ())))
+        if cause is not None and claim.call is not None:
             self._attempts.update(items)
         if max(self._attempts[item] for item in items) >= MOST_ATTEMPTS:
             raise ClusterError(f"The same work was lost {MOST_ATTEMPTS} times. Last, {cause}.")
@@ -93,7 +93,7 @@ class Dispatcher:
                         yield member, fresh
         finally:
             for member in self.members.values():
-                self._drop_jobs(member)
+                self._drop_claims(member)
 
     def warn(self) -> None:
         """Say which workers did not train as they might have been expected to."""
@@ -120,36 +120,40 @@ class Dispatcher:
 
     def _claim(self, member: Member, backlog: Backlog) -> None:
         """Give a worker items of the group that it has or, once it is idle, of the neediest."""
-        knows_its_pace_or_is_idle = member.job_size or not (member.jobs or backlog.unclaimed)
-        if member.probe and knows_its_pace_or_is_idle and len(member.jobs) < member.capacity:
+        knows_its_pace_or_is_idle = member.claim_size or not (member.claims or backlog.unclaimed)
+        if member.probe and knows_its_pace_or_is_idle and len(member.claims) < member.capacity:
             self._overtake(member, backlog.patience)
-        while len(member.jobs) < member.capacity and backlog.unclaimed:
-            group = member.jobs[0].group if member.jobs else member.group
+        while len(member.claims) < member.capacity and backlog.unclaimed:
+            group = member.claims[0].group if member.claims else member.group
             if group not in backlog.unclaimed:
-                if member.jobs:
+                if member.claims:
                     return
                 group = max(
                     backlog.unclaimed, key=lambda g: len(backlog.unclaimed[g]) / self._hands(g)
                 )
             fair_share = -(-len(backlog.unclaimed[group]) // self._hands(group))
-            member.jobs.append(backlog.claim(group, min(member.next_size, fair_share)))
+            member.claims.append(backlog.claim(group, min(member.next_size, fair_share)))
 
     def _overtake(self, member: Member, patience: float) -> None:
-        """Have a worker also do a job that a slow, busy or frozen one is holding up."""
-        groups = {job.group for job in member.jobs}
-        for job in (job for other in self._able() if other is not member for job in other.jobs):
+        """Have a worker also do a claim that a slow, busy or frozen one is holding up."""
+        groups = {claim.group for claim in member.claims}
+        for claim in (
+            claim for other in self._able() if other is not member for claim in other.claims
+        ):
             if (
-                not job.is_doubled
-                and groups <= {job.group}
-                and member.would_overtake(job, patience)
+                not claim.is_doubled
+                and groups <= {claim.group}
+                and member.would_overtake(claim, patience)
             ):
-                job.is_doubled = True
-                member.jobs.append(Job(job.group, job.items))
+                claim.is_doubled = True
+                member.claims.append(Claim(claim.group, claim.items))
                 return
 
     def _hands(self, group: int) -> int:
-        """One, and the jobs in hand or to come on workers that are at this group."""
-        at_group = [m for m in self._able() if (m.jobs[0].group if m.jobs else m.group) == group]
+        """One, and the claims in hand or to come on workers that are at this group."""
+        at_group = [
+            m for m in self._able() if (m.claims[0].group if m.claims else m.group) == group
+        ]
         return 1 + sum(member.capacity for member in at_group)
 
     def _submit(self, member: Member, action: Action, common: Future) -> None:
@@ -158,24 +162,24 @@ class Dispatcher:
             member.probing = Call(
                 session.submit("probe", address, tasks.probe, resources, self._plan)
             )
-        for job in member.jobs if member.is_probed else ():
-            if job.call is not None:
+        for claim in member.claims if member.is_probed else ():
+            if claim.call is not None:
                 continue
-            if member.loading is None or member.group != job.group:
+            if member.loading is None or member.group != claim.group:
                 self._drop_table(member)
-                arguments = resources, self._plan, *self._pieces.of(job.group, address)
+                arguments = resources, self._plan, *self._pieces.of(claim.group, address)
                 member.loading = Call(
                     session.submit("table", address, tasks.load_table, *arguments)
                 )
-                member.group = job.group
+                member.group = claim.group
             if common.key not in member.common:
                 session.release(member.common.values())
                 member.common = {common.key: session.submit("keep", address, tasks.keep, common)}
-            order = Order(action, tuple(job.items), resources, session.stop.seconds_left)
+            order = Order(action, tuple(claim.items), resources, session.stop.seconds_left)
             work = functools.partial(tasks.work, order)
             name = action.__name__.replace("_", "-")
             inputs = member.loading.future, member.common[common.key]
-            job.call = Call(session.submit(name, address, work, *inputs))
+            claim.call = Call(session.submit(name, address, work, *inputs))
 
     def _collect(self, member: Member, results: dict[Any, Any]) -> None:
         if not member.is_probed and member.probing and member.probing.done():
@@ -183,13 +187,13 @@ class Dispatcher:
             self._session.note_progress()
         if member.receipt is None and member.loading and member.loading.done():
             self._accept_table(member, member.loading.result())
-        for job in list(member.jobs) if member.receipt else ():
-            if job.call and job.call.done():
-                outcome = job.call.result()
+        for claim in list(member.claims) if member.receipt else ():
+            if claim.call and claim.call.done():
+                outcome = claim.call.result()
                 results |= outcome.results
                 member.learn(outcome)
-                member.jobs.remove(job)
-                self._session.release([job.call.future])
+                member.claims.remove(claim)
+                self._session.release([claim.call.future])
                 self._session.note_progress()
 
     def _accept_table(self, member: Member, receipt: tasks.Receipt) -> None:
@@ -215,18 +219,18 @@ class Dispatcher:
             self._reset(member, backlog, None)
 
     def _reset(self, member: Member, backlog: Backlog, cause: object) -> None:
-        for job in member.jobs:
-            backlog.give_back(job, cause)
-        self._drop_jobs(member)
+        for claim in member.claims:
+            backlog.give_back(claim, cause)
+        self._drop_claims(member)
         self._drop_table(member)
         # A worker that has come back at its old address is a new process, and must be probed again.
         self._session.release([member.probing.future] if member.probing else [])
         self._session.release(member.common.values())
         member.probing, member.is_probed, member.common = None, False, {}
 
-    def _drop_jobs(self, member: Member) -> None:
-        self._session.release(job.call.future for job in member.jobs if job.call)
-        member.jobs.clear()
+    def _drop_claims(self, member: Member) -> None:
+        self._session.release(claim.call.future for claim in member.claims if claim.call)
+        member.claims.clear()
 
     def _drop_table(self, member: Member) -> None:
         self._session.release([member.loading.future] if member.loading else [])

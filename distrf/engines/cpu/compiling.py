@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba import types
+from numba.core import event
 
 from distrf.engines import cache
 from distrf.table.arrays import HostArray
@@ -94,11 +95,36 @@ class Kernel:
                     dispatcher.enable_caching()
                 finally:
                     numba.config.CACHE_DIR = users_folder
-        with cache.compiling(folder, self._function.__name__):
-            for signature in self._signatures:
-                dispatcher.compile(signature)
-        dispatcher.disable_compile()
+        try:  # without the lock, which a frozen process would keep from all others on its host
+            with event.install_listener("numba:compile", _OnlyLoad(dispatcher)):
+                self._prepare(dispatcher)
+        except _NotCachedError:
+            with cache.compiling(folder, self._function.__name__):
+                self._prepare(dispatcher)
         return dispatcher
+
+    def _prepare(self, dispatcher: Any) -> None:
+        for signature in self._signatures:
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()
+
+
+class _NotCachedError(Exception):
+    pass
+
+
+class _OnlyLoad(event.Listener):
+    """Ends a dispatcher's `compile` where it has not found the signature in the cache."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"] is self._dispatcher:
+            raise _NotCachedError
+
+    def on_end(self, _ended: Any) -> None:
+        pass
 
 
 KERNELS: list[Kernel] = []

@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import hashlib
+from pathlib import Path
 
 import cupy
 
@@ -23,15 +24,22 @@ def binary(variant: Variant) -> bytes:
     target = cupy.cuda.Device().compute_capability, cupy.cuda.nvrtc.getVersion(), OPTIONS
     name = f"{variant.name}-{hashlib.sha256(repr((source, target)).encode()).hexdigest()[:16]}"
     path = cache.root() / "cuda-kernels" / name
+    if compiled := _stored(path):
+        return compiled
     with cache.compiling(folder, name):
-        stored = path.read_bytes() if path.is_file() else b""
-        digest, compiled = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        if digest != hashlib.sha256(compiled).digest():
+        if not (compiled := _stored(path)):
             compiled = _compile(source)
             if folder is not None:
                 with replacing(path) as partial:
                     partial.write_bytes(hashlib.sha256(compiled).digest() + compiled)
     return compiled
+
+
+def _stored(path: Path) -> bytes:
+    """Return nothing if the file is absent or damaged."""
+    stored = path.read_bytes() if path.is_file() else b""
+    digest, compiled = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return compiled if digest == hashlib.sha256(compiled).digest() else b""
 
 
 def _compile(source: str) -> bytes:
