@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from typing import Annotated, Any
 
-import pyarrow
 import typer
 
 from distrf._version import __version__
-from distrf.cli import cache, doctor, predict, train
+from distrf.cli import cache, doctor, evaluate, hosts, info, jobs, predict, train
+from distrf.cli.options import grouped
 from distrf.errors import DistrfError
+from distrf.locations import redact
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(train.train)
-app.command()(predict.predict)
+for _command in (train.train, evaluate.evaluate, predict.predict, info.info):
+    app.command()(grouped(_command))
+app.add_typer(jobs.app, name="jobs")
+for _starter in (hosts.scheduler, hosts.worker):
+    app.command(context_settings=hosts.PASSES_ON)(_starter)
 app.command()(doctor.doctor)
 app.add_typer(cache.app, name="cache")
 
@@ -36,12 +41,16 @@ def _about(
 
 
 def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(f"warning: {redact(str(message))}", file=sys.stderr)
 
 
 def main() -> None:
     warnings.showwarning = _show_warning
     try:
         app(prog_name="distrf")
-    except (DistrfError, OSError, TypeError, ValueError, pyarrow.ArrowException) as error:
-        sys.exit(f"error: {str(error).strip()}")
+    except Exception as error:
+        if os.environ.get("DISTRF_TRACEBACK"):
+            raise
+        is_worded = isinstance(error, DistrfError | ImportError | OSError | TypeError | ValueError)
+        kind = "" if is_worded else f"{type(error).__name__}: "
+        sys.exit(redact(f"error: {kind}{str(error).strip()}"))

@@ -9,7 +9,7 @@ import typer
 from dask.utils import format_bytes
 from distributed import Client
 
-from distrf.cli.cluster import Device, connect
+from distrf.cli.cluster import Place
 from distrf.cluster.checkup import Checkup, differences, examine
 from distrf.cluster.session import Call, Session
 from distrf.engines.stop import Stop
@@ -26,10 +26,11 @@ def doctor(
     """Show versions, devices and free memory, fit a tiny forest, and explain what is wrong."""
     own = examine()
     n_problems = _show("client", own)
-    with connect(None, scheduler, Device.AUTO) as client:
+    place = Place(scheduler=scheduler)
+    with place.connect() as client:
         workers = _examine_workers(client, wait) if client else {}
-    if scheduler and not workers:
-        n_problems += _show(scheduler, Checkup({}, problems=["The scheduler has no workers."]))
+    if place.address and not workers:
+        n_problems += _show(place.address, Checkup({}, problems=["The scheduler has no workers."]))
     for address, checkup in workers.items():
         checkup.problems += differences(checkup, own) if checkup.versions else []
         n_problems += _show(f"worker {address}", checkup)

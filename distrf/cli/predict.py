@@ -3,65 +3,95 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 import typer
-from distributed import Client
 
-from distrf.cli.cluster import Device, DeviceOption, SchedulerOption, WorkersOption, connect
-from distrf.cli.reading import read_table, require_columns
-from distrf.cli.writing import require_writable, write_parquet
-from distrf.cluster.session import Session
-from distrf.cluster.source import compute_here
+from distrf import locations
+from distrf.cli import drift, writing
+from distrf.cli.cluster import Place
+from distrf.cli.drift import Drift
+from distrf.cli.examples import features_of
+from distrf.cli.options import DataArgument, ModelArgument, WhereOption
+from distrf.cli.reading.dataset import Dataset, Selection
+from distrf.cli.reading.options import TextOptions
+from distrf.cli.reading.wants import Want
+from distrf.cli.scoring import Scoring, score, score_to_file
+from distrf.cluster.mapping import Mapper
 from distrf.engines import devices
-from distrf.engines.stop import Stop
 from distrf.estimators.loading import load
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A Parquet file, folder or glob.")],
-    output: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file to write.")],
-    device: DeviceOption = Device.AUTO,
-    workers: WorkersOption = None,
-    scheduler: SchedulerOption = None,
+    model: ModelArgument,
+    data: DataArgument,
+    output: Annotated[
+        str,
+        typer.Option(metavar="PATH", help="A .csv or .tsv file, or a Parquet file or folder."),
+    ],
+    text: TextOptions,
+    place: Place,
+    proba: Annotated[bool, typer.Option("--proba", help="Add each class's probability.")] = False,
+    quantiles: Annotated[
+        list[str] | None, typer.Option(metavar="Q,...", help="Add these quantiles: 0.05,0.95.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy a column, such as an id. Repeatable."),
+    ] = None,
+    where: WhereOption = None,
 ) -> None:
     """Write a `prediction` for each row of DATA, in order. Columns are matched by name."""
-    require_writable(output, model, data)
-    if output.suffix.lower() in (".csv", ".tsv"):
-        raise ValueError(f"Predictions are written as Parquet, so {output} would be misnamed.")
-    estimator, frame = load(model).set_params(device=device.value), read_table(data)
-    if hasattr(estimator, "feature_names_in_"):
-        require_columns(frame, estimator.feature_names_in_, data)
-        frame = frame[list(estimator.feature_names_in_)]
-    schema = _schema(estimator)
-    with connect(workers, scheduler, device) as client:
-        if client is None:
-            devices.choose(device)
-        parts = _in_order(estimator.predict(frame).to_delayed(), client)
-        named = (pd.DataFrame(part).set_axis(schema.names, axis=1) for part in parts)
-        n_rows = write_parquet(named, schema, output)
-    print(f"Wrote {n_rows} predictions to {output}")
+    is_text = writing.delimiter_of(output) is not None
+    to_folder = not is_text and bool(place.workers or place.address or writing.is_folder(output))
+    writing.require_writable(output, model, data, as_folder=to_folder)
+    estimator, dataset = load_for(model, place), Dataset(data, text)
+    features = features_of(estimator.forest_.schema, dataset, keep or [])
+    kept = tuple(
+        Want(name, "verbatim" if is_text else "kept") for name in dict.fromkeys(keep or ())
+    )
+    scoring = Scoring(estimator._predictor(), features, kept, proba, _levels(quantiles or []))
+    with place.connect() as client:
+        mapper = Mapper(client)
+        selection = dataset.select([*kept, *features], where, mapper)
+        drifts = (_to_folder if to_folder else _to_file)(selection, scoring, output, mapper)
+    drift.warn_of(drifts, estimator.forest_.schema)
+    print(f"Wrote {sum(own.n_rows for own in drifts):,} predictions to {locations.shown(output)}")
 
 
-def _schema(estimator: Any) -> pa.Schema:
-    """One column or, for a model of several outputs, `prediction_0` and so on."""
-    targets = estimator.forest_.schema.targets
-    examples = getattr(targets, "classes", np.zeros((targets.n_outputs, 1)))
-    names = [f"prediction_{output}" for output in range(targets.n_outputs)]
-    types = [pa.array(example).type for example in examples]
-    return pa.schema(zip(names if len(names) > 1 else ["prediction"], types, strict=True))
+def load_for(model: str, place: Place) -> Any:
+    """Load a model to predict with, without the threads that its fit was held to."""
+    if not (place.workers or place.address):
+        devices.choose(place.device)
+    return load(model).set_params(device=place.device.value, n_jobs=None)
 
 
-def _in_order(parts: list[Any], client: Client | None) -> Iterator[Any]:
-    if client is None:
-        for part in parts:
-            yield compute_here([part])[0]
-        return
-    with Session(client, None, Stop()) as session:
-        for future in session.compute(parts):
-            yield session.gather([future])[0]
+def _levels(texts: list[str]) -> tuple[float, ...]:
+    try:
+        levels = tuple(float(level) for text in texts for level in text.split(","))
+    except ValueError:
+        levels = (-1.0,)
+    if not all(0 <= level <= 1 for level in levels):
+        raise ValueError(f"--quantiles takes numbers from 0 to 1, not {','.join(texts)}.")
+    return levels
+
+
+def _to_file(selection: Selection, scoring: Scoring, output: str, mapper: Mapper) -> list[Drift]:
+    drifts = []
+
+    def tables() -> Iterator[pa.Table]:
+        for table, own in mapper.stream("predict", score, selection.parts, scoring):
+            drifts.append(own)
+            yield table
+
+    writing.write_file(tables(), scoring.schema(selection), output)
+    return drifts
+
+
+def _to_folder(selection: Selection, scoring: Scoring, output: str, mapper: Mapper) -> list[Drift]:
+    with writing.replacing_folder(output, max(1, len(selection.parts))) as paths:
+        if not selection.parts:
+            writing.write_part(scoring.schema(selection).empty_table(), paths[0])
+        orders = list(zip(selection.parts, paths, strict=False))
+        return mapper.map("predict", score_to_file, orders, scoring)

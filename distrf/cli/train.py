@@ -2,74 +2,119 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
+import sys
+from dataclasses import dataclass
+from typing import Annotated
 
 import typer
+from distributed import Client
 
-from distrf.cli.cluster import Device, DeviceOption, SchedulerOption, WorkersOption, connect
-from distrf.cli.reading import read_table, require_columns
-from distrf.cli.writing import require_writable
-from distrf.estimators.classifiers import RandomForestClassifier
-from distrf.estimators.regressors import RandomForestRegressor
+from distrf.cli import jobs, summaries
+from distrf.cli.cluster import Place
+from distrf.cli.options import DataArgument, JsonOption, WeightOption, WhereOption
+from distrf.cli.parameters import ForestOptions
+from distrf.cli.reading.options import TextOptions
+from distrf.cli.tasks import Task
+from distrf.cli.training import Problem, Training
+from distrf.cluster.tracking import tracked
+from distrf.service.jobs import Jobs
+
+_JOB = "As a job"
 
 
-class Task(StrEnum):
-    CLASSIFICATION = "classification"
-    REGRESSION = "regression"
+@dataclass(frozen=True)
+class DataOptions:
+    data: DataArgument
+    target: Annotated[
+        list[str], typer.Option(metavar="COLUMN", help="The column to predict. Repeatable.")
+    ]
+    task: Annotated[
+        Task | None, typer.Option(help="Needed if the target holds whole numbers beyond 0 and 1.")
+    ] = None
+    drop: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column to leave out. Repeatable.")
+    ] = None
+    weight: WeightOption = None
+    where: WhereOption = None
+    holdout: Annotated[
+        float | None,
+        typer.Option(metavar="FRACTION", help="Score on random rows, kept out of the fit."),
+    ] = None
+    validation: Annotated[
+        str | None,
+        typer.Option(metavar="DATA", help="Score on other data, as rows ordered in time need."),
+    ] = None
+    validation_where: Annotated[
+        str | None, typer.Option(metavar="CONDITION", help="As --where, for the validation data.")
+    ] = None
 
-
-def _forest_option(text: str, least: int = 1) -> Any:
-    return typer.Option(min=least, help=text, rich_help_panel="The forest")
+    def problem(self, text: TextOptions, forest: ForestOptions, place: Place) -> Problem:
+        columns = {"targets": tuple(self.target), "drop": tuple(self.drop or ())}
+        same = {name: value for name, value in vars(self).items() if name not in ("target", "drop")}
+        return Problem(**same, **columns, text=text, forest=forest, device=place.device.value)  # type: ignore[arg-type]
 
 
 def train(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A Parquet file, folder or glob.")],
-    target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
-    output: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
-    task: Annotated[
-        Task | None, typer.Option(help="Needed if the target holds whole numbers.")
+    rows: DataOptions,
+    output: Annotated[str, typer.Option(metavar="MODEL", help="The model file, or URL, to write.")],
+    forest: ForestOptions,
+    text: TextOptions,
+    place: Place,
+    plot: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Draw importances, and confusion or residuals."),
     ] = None,
-    n_estimators: Annotated[int, _forest_option("The number of trees.")] = 100,
-    max_depth: Annotated[int | None, _forest_option("By default there is no limit.")] = None,
-    min_samples_leaf: Annotated[int, _forest_option("The fewest rows in a leaf.")] = 1,
-    random_state: Annotated[int, _forest_option("The seed.", least=0)] = 0,
-    device: DeviceOption = Device.AUTO,
-    workers: WorkersOption = None,
-    scheduler: SchedulerOption = None,
+    as_json: JsonOption = False,
+    detach: Annotated[
+        bool,
+        typer.Option(
+            "--detach", help="Leave it to the cluster, and print its id.", rich_help_panel=_JOB
+        ),
+    ] = False,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            help="If a job of this name is still running, attach to it.", rich_help_panel=_JOB
+        ),
+    ] = None,
 ) -> None:
-    """Train a random forest on every column of DATA but the target."""
-    require_writable(output, data)
-    frame = read_table(data)
-    require_columns(frame, [target], data)
-    classify = (task or _infer_task(frame[target].dtype, target)) == Task.CLASSIFICATION
-    model = (RandomForestClassifier if classify else RandomForestRegressor)(
-        n_estimators,
-        max_depth=max_depth,
-        min_samples_leaf=min_samples_leaf,
-        random_state=random_state,
-        device=device.value,
-        verbose=1,
-    )
-    with connect(workers, scheduler, device) as client:
-        model.set_params(client=client).fit(frame.drop(columns=[target]), frame[target])
-        model.set_params(verbose=0).save(output)
-    report, forest = model.fit_report_, model.forest_
-    print(f"Grew {forest.n_trees} trees in {sum(report.seconds.values()):.1f} s and wrote {output}")
-    for worker in report.workers:
-        print(f"  {worker.address}: {worker.trees} trees on {worker.device}")
-    print(f"Fingerprint: {forest.fingerprint()}")
+    """Train a forest on DATA, save it, and print a summary."""
+    training = Training(rows.problem(text, forest, place), output, plot)
+    if (detach or name) and not place.address:
+        raise ValueError(f"{'--detach' if detach else '--name'} needs --scheduler.")
+    if detach:
+        training = training.detached()
+    else:
+        training.check_outputs()
+    with place.connect() as client:
+        if client is None:
+            summaries.show(training.run(None, None), as_json)
+        elif detach:
+            _detach(client, training, name, as_json)
+        else:
+            _run_attached(client, training, name, as_json)
 
 
-def _infer_task(dtype: Any, target: str) -> Task:
-    if dtype.kind in "mM":
-        raise ValueError(f"The target {target!r} holds dates or durations; convert it to numbers.")
-    if dtype.kind == "f" or str(dtype).startswith("decimal"):
-        return Task.REGRESSION
-    if dtype.kind in "iu":
-        raise ValueError(
-            f"The target {target!r} holds whole numbers, which could be classes or amounts. "
-            "Say which with --task classification or --task regression."
-        )
-    return Task.CLASSIFICATION
+def _detach(client: Client, training: Training, name: str | None, as_json: bool) -> None:
+    service = Jobs(client)
+    job_id, is_new = service.open(name, training.output)
+    if is_new:
+        service.detach(job_id, training.run_as_job)
+    else:
+        print(f"{name} is still running, so nothing new was started.", file=sys.stderr)
+    if not client.nthreads():
+        print("The cluster has no workers; the job starts when one joins.", file=sys.stderr)
+    print(summaries.as_json({"id": job_id, "attached": not is_new}) if as_json else job_id)
+
+
+def _run_attached(client: Client, training: Training, name: str | None, as_json: bool) -> None:
+    job_id = None
+    if name:
+        service = Jobs(client)
+        job_id, is_new = service.open(name)
+        if not is_new:
+            print(f"{name} is still running as job {job_id}; watching it.", file=sys.stderr)
+            raise typer.Exit(jobs.follow(service, job_id, as_json))
+    with tracked(client, job_id) as tracker:
+        summary = training.run(client, tracker)
+    summaries.show(summary, as_json)

@@ -2,36 +2,158 @@
 
 from __future__ import annotations
 
-import glob
+import contextlib
+import fnmatch
 import os
-from collections.abc import Iterable
-from pathlib import Path
+import re
+import uuid
+from collections.abc import Iterable, Iterator
 
-import pandas as pd
+import fsspec
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
+from fsspec.utils import infer_compression
 
-from distrf.forest.file import replacing
+from distrf import locations
+
+SUCCESS = "_SUCCESS"
+_STAGING = "_distrf-partial-"
+_OURS = re.compile(rf"part-\d+\.parquet|{SUCCESS}|{_STAGING}.*|\..*")
+_FORMULA = r"^(\s*[-+=@]|[\t\r])"
+_PLAIN_NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?$"
 
 
-def require_writable(output: Path, *inputs: str | Path) -> None:
+def require_writable(
+    output: str, *inputs: str, flag: str = "--output", as_folder: bool = False
+) -> None:
     """Refuse, before any work, an output that could not be written or that would lose an input."""
-    if output.is_dir():
-        raise IsADirectoryError(f"--output {output} is a folder; name a file.")
-    if not output.parent.is_dir():
-        raise FileNotFoundError(f"--output {output} is in a folder that does not exist.")
-    if not os.access(output.parent, os.W_OK):
-        raise PermissionError(f"--output {output} is in a folder that cannot be written.")
-    matches = (Path(match).resolve() for path in inputs for match in [path, *glob.glob(str(path))])
-    if any(output.resolve().is_relative_to(match) for match in matches):
-        raise ValueError(f"--output {output} would overwrite an input, or become part of one.")
+    named, (files, path) = f"{flag} {locations.shown(output)}", locations.resolve(output)
+    own = _identity(output)
+    for other in map(_identity, inputs):
+        nested = f"{own}/".startswith(f"{other}/") or other.startswith(f"{own}/")
+        if nested or _matches(own, other):
+            raise ValueError(f"{named} would overwrite an input, or become part of one.")
+    if is_folder(output) and not as_folder:
+        raise IsADirectoryError(f"{named} is a folder; name a file.")
+    if foreign := [name for name in _entries(output) if not _OURS.fullmatch(name)]:
+        raise FileExistsError(f"{named} holds {foreign[0]}, which is not an earlier prediction.")
+    parent = path if files.isdir(path) else path.rpartition("/")[0]
+    if not (locations.is_url(output) or files.isdir(parent or "/")):
+        raise FileNotFoundError(f"{named} is in a folder that does not exist.")
+    trial = f"{parent}/.distrf-{uuid.uuid4().hex}.partial"
+    try:
+        files.pipe_file(trial, b"")
+        files.rm_file(trial)
+    except OSError as error:
+        raise OSError(f"{named} cannot be written: {error.strerror or error}") from error
 
 
-def write_parquet(parts: Iterable[pd.DataFrame], schema: pa.Schema, output: Path) -> int:
-    """Write frames as one file, holding one at a time. Returns the number of rows."""
-    n_rows = 0
-    with replacing(output) as partial, pq.ParquetWriter(partial, schema) as writer:
-        for part in parts:
-            writer.write_table(pa.Table.from_pandas(part, schema, preserve_index=False))
-            n_rows += len(part)
-    return n_rows
+def _identity(location: str) -> str:
+    files, path = locations.resolve(location)
+    return files.unstrip_protocol(path) if locations.is_url(location) else os.path.realpath(path)
+
+
+def _matches(path: str, pattern: str) -> bool:
+    """Whether a glob would find the path, or a folder that holds it."""
+    if "**" in pattern:
+        return fnmatch.fnmatchcase(path, pattern.replace("**/", "*"))
+    steps, wanted = path.split("/"), pattern.split("/")
+    return len(steps) >= len(wanted) and all(map(fnmatch.fnmatchcase, steps, wanted))
+
+
+def is_folder(location: str) -> bool:
+    files, path = locations.resolve(location)
+    return location.endswith("/") or files.isdir(path)
+
+
+def _entries(location: str) -> list[str]:
+    files, path = locations.resolve(location)
+    found = files.ls(path, detail=False) if files.isdir(path) else []
+    return [name for entry in found if (name := entry.rstrip("/")[len(path) + 1 :])]
+
+
+def delimiter_of(output: str) -> str | None:
+    """Return None for Parquet."""
+    name = output.lower()
+    name = name.rpartition(".")[0] if infer_compression(name) else name
+    if name.endswith((".xlsx", ".xls", ".json", ".jsonl", ".txt")):
+        raise ValueError("--output must be a .csv or .tsv file, or a Parquet file or folder.")
+    return {"csv": ",", "tsv": "\t"}.get(name.rpartition(".")[2])
+
+
+def write_file(tables: Iterable[pa.Table], schema: pa.Schema, output: str) -> None:
+    """Write tables as one file, holding one at a time."""
+    delimiter = delimiter_of(output)
+    with locations.replacing(output) as partial, contextlib.ExitStack() as stack:
+        if delimiter is None:
+            writer = stack.enter_context(pq.ParquetWriter(partial, schema))
+        else:
+            stream = stack.enter_context(open(partial, "wb"))
+            if compression := infer_compression(output.lower()):
+                stream = stack.enter_context(
+                    fsspec.compression.compr[compression](stream, mode="wb")
+                )
+            options = pyarrow.csv.WriteOptions(delimiter=delimiter)
+            header = _for_spreadsheets(schema.empty_table()).schema
+            writer = stack.enter_context(
+                pyarrow.csv.CSVWriter(stream, header, write_options=options)
+            )
+            tables = map(_for_spreadsheets, tables)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+
+    def guarded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
+            return column
+        text = column.cast(pa.string())
+        is_formula, is_number = (
+            pc.match_substring_regex(text, p) for p in (_FORMULA, _PLAIN_NUMBER)
+        )
+        marked = pc.binary_join_element_wise("'", text, "")
+        return pc.if_else(pc.and_not(is_formula, is_number), marked, text)
+
+    if nested := [field.name for field in table.schema if pa.types.is_nested(field.type)]:
+        raise ValueError(f"Column {nested[0]!r} has lists or records, which need Parquet output.")
+    names = guarded(pa.chunked_array([table.column_names], pa.string())).to_pylist()
+    return pa.table([guarded(column) for column in table.columns], names)
+
+
+def write_part(table: pa.Table, location: str) -> None:
+    with locations.replacing(location) as partial:
+        pq.write_table(table, partial)
+
+
+@contextlib.contextmanager
+def replacing_folder(output: str, n_parts: int) -> Iterator[list[str]]:
+    """Yield a location for each part. Once all are written they replace the folder's contents.
+
+    Readers skip the subfolder in which they wait. The marker goes first and comes back last.
+    """
+    files, folder = locations.resolve(output)
+    was_there, is_file = files.exists(folder), files.isfile(folder)
+    inner = f"{'.' if is_file else '/'}{_STAGING}{uuid.uuid4().hex[:8]}"  # beside a file
+    names = [f"part-{at:0{max(5, len(str(n_parts)))}}.parquet" for at in range(n_parts)]
+    files.makedirs(folder + inner, exist_ok=True)
+    try:
+        yield [f"{locations.absolute(output).rstrip('/')}{inner}/{name}" for name in names]
+        if len(_entries(output.rstrip("/") + inner)) < n_parts:
+            raise OSError(f"The workers do not share {locations.shown(output)} with this host.")
+        was_there = True
+        stale = sorted(_entries(output), key=lambda name: name != SUCCESS)
+        for name in (name for name in stale if name[0] != "." and f"/{name}" != inner):
+            files.rm(f"{folder}/{name}", recursive=True)
+        if is_file:
+            files.rm_file(folder)
+            files.makedirs(folder, exist_ok=True)
+        for name in names:
+            locations.move(files, f"{folder}{inner}/{name}", f"{folder}/{name}")
+    finally:
+        with contextlib.suppress(OSError):
+            files.rm(folder + inner if was_there else folder, recursive=True)
+    files.pipe_file(f"{folder}/{SUCCESS}", b"")

@@ -8,14 +8,20 @@ import warnings
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import LocalCluster
+from distributed import LocalCluster, Security
 
 from distrf.engines import devices
 
 
-def local_cluster(n_workers: int, device: str) -> Any:
+def local_cluster(n_workers: int, device: str, security: Security | None = None) -> Any:
     """Start a worker for each GPU, `n_workers` at most; or that many on the CPU's cores."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    options: dict[str, Any] = {
+        "host": "127.0.0.1",
+        "silence_logs": logging.ERROR,
+        "security": security,
+    }
+    # Dask serves HTTP even with no dashboard, and a worker would do so on every interface.
+    options |= dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
     n_gpus = 0 if device == "cpu" else devices.count_gpus()
     if n_gpus == 0:
         devices.choose(device)  # refuses "cuda" before any process is started

@@ -59,20 +59,20 @@ def lazily(predictor: Predictor, method: Method, columns: Columns, X: Any) -> An
 
 def paired(partition: Partition, predictor: Predictor, _span: range) -> tuple[Any, ...]:
     """Return a partition's targets, predictions and weights, to be scored on the client."""
-    predictions = to_host(_here(predictor).predictions(partition.features))
+    predictions = to_host(here(predictor).predictions(partition.features))
     return tuple(map(to_host, partition.targets)), predictions, partition.weights
 
 
 def _predict_block(method: Method, blocks: list[Any], predictor: Predictor) -> Array:
-    return method(_here(predictor), as_features(blocks[0]))
+    return method(here(predictor), as_features(blocks[0]))
 
 
 def _predict_frame(method: Method, columns: Columns, frame: Any, predictor: Predictor) -> Any:
     features = as_features(frame)
-    return _as_pandas(method(_here(predictor), features), features.index, columns)
+    return _as_pandas(method(here(predictor), features), features.index, columns)
 
 
-def _here(predictor: Predictor) -> Predictor:
+def here(predictor: Predictor) -> Predictor:
     try:
         get_worker()
     except ValueError:

@@ -17,8 +17,8 @@ from distrf.cluster import tasks
 from distrf.cluster.dispatch import Dispatcher
 from distrf.cluster.session import LostError, Session, lost_input
 from distrf.cluster.source import DaskSource, shared
+from distrf.cluster.tracking import Tracker, tracked
 from distrf.engines.engine import Shard
-from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
 from distrf.table.arrays import Array, HostArray, on_device
 from distrf.table.binned import Table
@@ -35,19 +35,21 @@ from distrf.training.steps import Asked, Block, Expected
 
 @contextlib.contextmanager
 def open_runner(
-    client: Client, workers: Sequence[Any] | None, source: Source, resources: Resources, stop: Stop
+    client: Client, workers: Sequence[Any] | None, source: Source, resources: Resources
 ) -> Iterator[ClusterRunner]:
-    with Session(client, workers, stop) as session, contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
+        tracker = stack.enter_context(tracked(client))
+        session = stack.enter_context(Session(client, workers, tracker.stop))
+        reader: _WorkersRead | _ClientReads
         if isinstance(source, DaskSource):
-            yield ClusterRunner(
-                session, source, resources, _WorkersRead(session, source, resources)
-            )
-            return
-        # Rows in the client's memory are binned there, and travel at a quarter of their size.
-        device = "auto" if on_device(source.template) and resources.device != "cpu" else "cpu"
-        own = replace(resources, device=device, max_memory=None)
-        local = stack.enter_context(LocalRunner.open(source, own, stop))
-        yield ClusterRunner(session, source, resources, _ClientReads(session, local))
+            reader = _WorkersRead(session, source, resources)
+        else:
+            # Rows in the client's memory are binned there, and travel at a quarter of their size.
+            device = "auto" if on_device(source.template) and resources.device != "cpu" else "cpu"
+            own = replace(resources, device=device, max_memory=None)
+            local = stack.enter_context(LocalRunner.open(source, own, tracker.stop))
+            reader = _ClientReads(session, local)
+        yield ClusterRunner(session, source, resources, reader, tracker)
 
 
 class _WorkersRead:
@@ -119,10 +121,13 @@ class ClusterRunner:
         source: Source,
         resources: Resources,
         reader: _WorkersRead | _ClientReads,
+        tracker: Tracker,
     ) -> None:
+        self.announce = tracker.update
         self.source, self.stop = source, session.stop
         self._session, self._resources, self._reader = session, resources, reader
         self._growers: dict[int, str] = {}  # by tree
+        self._n_grown: collections.Counter[str | None] = collections.Counter()  # by address
 
     def count(self) -> list[int]:
         return self._reader.count()
@@ -153,6 +158,8 @@ class ClusterRunner:
         ) as run:
             for member, shard in run:
                 self._growers |= dict.fromkeys(shard, member.address)
+                self._n_grown[member.address] += len(shard)
+                self.announce(workers=[vars(worker) for worker in self._report(self._n_grown)])
                 yield shard
 
     def out_of_bag(
@@ -165,12 +172,14 @@ class ClusterRunner:
             yield from found.items()
 
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
-        dispatcher = self._dispatcher
-        dispatcher.warn()
-        grown = collections.Counter(self._growers.get(tree) for tree in trees)
+        self._dispatcher.warn()
+        return self._report(collections.Counter(self._growers.get(tree) for tree in trees))
+
+    def _report(self, n_grown: collections.Counter[str | None]) -> tuple[WorkerReport, ...]:
+        dispatcher, left = self._dispatcher, dict(n_grown)  # an address can have come back
         return tuple(
             WorkerReport(
-                member.address, member.probe.device, grown.pop(member.address, 0), member.peak_bytes
+                member.address, member.probe.device, left.pop(member.address, 0), member.peak_bytes
             )
             for member in (*dispatcher.departed, *dispatcher.members.values())
             if member.probe

@@ -8,8 +8,8 @@ import operator
 import re
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import dask
 import dask.array as da
@@ -19,7 +19,7 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from distrf.engines.stop import Stop
-from distrf.table.adapters import as_container, as_features, as_partition
+from distrf.table.adapters import Features, as_container, as_features, as_partition, target_names
 from distrf.table.arrays import namespace
 from distrf.training.source import Result, spans_of
 
@@ -66,28 +66,46 @@ class _Parts:
     lengths: list[int] | None
 
 
+@dataclass(eq=False)
 class DaskSource:
-    """X is a Dask collection; y and the weights may be too, and may be cut differently."""
+    """Partitions that Dask tasks compute."""
 
-    is_lazy = True
+    template: Features
+    n_outputs: int
+    target_names: tuple[str, ...] | None
+    _parts: list[_Parts]
+    _partitions: list[Any] = field(default_factory=list)
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
-        self.template = template_of(X)
+    is_lazy: ClassVar[bool] = True
+
+    @classmethod
+    def of_collections(cls, X: Any, y: Any, sample_weight: Any) -> DaskSource:
+        """X is a Dask collection; y and the weights may be too, and may be cut differently."""
+        template = template_of(X)
         given = [X, y] if sample_weight is None else [X, y, sample_weight]
         given = [data if is_lazy(data) else as_container(data) for data in given]
         if given[1].ndim not in (1, 2):
             raise ValueError(f"y must have one or two dimensions, not {given[1].ndim}.")
-        self.n_outputs = 1 if given[1].ndim == 1 else int(given[1].shape[1])
+        n_outputs = 1 if given[1].ndim == 1 else int(given[1].shape[1])
         _require_one_order(given)
-        self._parts = _select_together(given) or [*map(_parts_of, _optimize_arrays(given))]
-        self._partitions: list[Delayed] = []
+        parts = _select_together(given) or [*map(_parts_of, _optimize_arrays(given))]
+        names = target_names(given[1]._meta if is_lazy(y) else given[1])
+        return cls(template, n_outputs, names, parts)
+
+    @classmethod
+    def of_frames(
+        cls, frames: list[Delayed], lengths: list[int], template: pd.DataFrame, *others: Any
+    ) -> DaskSource:
+        """Take from each frame the template's columns, a list of targets, and perhaps a weight."""
+        parts = _selected(frames, [list(template.columns), *others], lengths)
+        return cls(template, len(others[0]), tuple(others[0]), parts)
 
     def count(self, stop: Stop) -> list[int]:
         return self.count_with(functools.partial(compute_here, stop=stop))
 
     def count_with(self, compute: Compute) -> list[int]:
         unknown = [parts for parts in self._parts if parts.lengths is None]
-        tasks = [_task(_length, "count", piece) for parts in unknown for piece in parts.pieces]
+        tasks = [task(_length, "count", piece) for parts in unknown for piece in parts.pieces]
         lengths = iter(compute(tasks) if tasks else [])
         for parts in unknown:
             parts.lengths = [next(lengths) for _ in parts.pieces]
@@ -104,7 +122,7 @@ class DaskSource:
         """Each task reads its rows of X, y and the weights, and then takes the step."""
         argument = shared(common, f"{name}-settings")
         return [
-            _task(functools.partial(_read, step, specific), name, argument, *pieces)
+            task(functools.partial(_read, step, specific), name, argument, *pieces)
             for specific, pieces in zip(specifics, self._partitions, strict=True)
         ]
 
@@ -114,7 +132,7 @@ class DaskSource:
         return compute_here(self.tasks(step, "step", common, specifics))
 
 
-def _task(function: Callable[..., Any], name: str, *arguments: Any) -> Delayed:
+def task(function: Callable[..., Any], name: str, *arguments: Any) -> Delayed:
     key = f"distrf-{name}-{uuid.uuid4().hex}"
     return dask.delayed(function, name=key, traverse=False)(*arguments, dask_key_name=key)
 
@@ -166,8 +184,12 @@ def _select_together(given: list[Any]) -> list[_Parts] | None:
         pd.Series([c for part in columns for c in (part if isinstance(part, list) else [part])])
     )
     pieces = dd.dask_expr.new_collection(frames[0])[list(used)].to_delayed()
+    return _selected(pieces, columns, None)
+
+
+def _selected(frames: list[Delayed], columns: list[Any], lengths: list[int] | None) -> list[_Parts]:
     return [
-        _Parts([_task(operator.itemgetter(part), "select", piece) for piece in pieces], None)
+        _Parts([task(operator.itemgetter(part), "select", frame) for frame in frames], lengths)
         for part in columns
     ]
 
@@ -202,7 +224,7 @@ def _cut_like(parts: _Parts, counts: list[int], name: str) -> list[Any]:
         first = bisect.bisect_right(starts, span.start) - 1
         stop = max(first + 1, bisect.bisect_left(starts, span.stop))
         join = functools.partial(_join, span.start - starts[first], span.stop - starts[first])
-        cut.append(_task(join, "align", *parts.pieces[first:stop]))
+        cut.append(task(join, "align", *parts.pieces[first:stop]))
     return cut
 
 

@@ -82,9 +82,6 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
 
         If it fails, the estimator stays as it was.
         """
-        values = self.get_params(deep=False)
-        resources = read_resources(values)
-        client, workers = inputs.choose_cluster(X, *read_cluster(values))
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -95,6 +92,12 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
                 "A column-vector y was passed when a 1d array was expected. It is read as one."
             )
             warnings.warn(message, DataConversionWarning, stacklevel=2)
+        return self._fit(source)
+
+    def _fit(self, source: Source) -> Self:
+        values = self.get_params(deep=False)
+        resources = read_resources(values)
+        client, workers = inputs.choose_cluster(source.is_lazy, *read_cluster(values))
         earlier = getattr(self, "forest_", None) if Parameters(values).flag("warm_start") else None
         settings = read_settings(values, source.template, self._random_cuts, earlier)
         self._check_request(settings, source, earlier)
@@ -103,7 +106,7 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
             opening: contextlib.AbstractContextManager[Any]
             opening = LocalRunner.open(source, resources, Stop())
         else:
-            opening = open_runner(client, workers, source, resources, Stop())
+            opening = open_runner(client, workers, source, resources)
         with opening as runner:
             trained = train(runner, settings, earlier)
         scores = self._score_out_of_bag(trained.forest, trained.out_of_bag)
@@ -134,7 +137,7 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
         return total / (total.sum() or 1.0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, atomically. `distrf.load` reads it."""
+        """Write the fitted model to a path or an fsspec URL, atomically, for `distrf.load`."""
         check_is_fitted(self)
         storage.save(self, path)
 
@@ -160,7 +163,7 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
         if settings.n_trees == earlier.n_trees:
             warnings.warn(
                 "Warm-start fitting without increasing n_estimators does not fit new trees.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _adopt(self, forest: Forest, report: FitReport, scores: dict[str, Any]) -> None:
@@ -181,7 +184,7 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
             warnings.warn(
                 f"{(~scored).sum()} of {len(scored)} rows were drawn by every tree, so they have "
                 "no out-of-bag prediction and are left out of oob_score_. Grow more trees.",
-                stacklevel=3,
+                stacklevel=4,
             )
         kept = OutOfBagSums(
             found.sums[scored], found.votes[scored], tuple(y[scored] for y in found.targets)
@@ -205,7 +208,7 @@ class BaseForest(MultiOutputMixin, BaseEstimator):
         check_is_fitted(self)
         source, predictor = inputs.as_source(X, y, sample_weight), self._predictor()
         self._check_columns(source.template)
-        client, _ = inputs.choose_cluster(X, self.client if source.is_lazy else None, None)
+        client, _ = inputs.choose_cluster(is_lazy(X), self.client if is_lazy(X) else None, None)
         if client is not None and isinstance(source, DaskSource):
             with Session(client, None, Stop()) as session:
                 spans = spans_of(source.count_with(session.evaluate))

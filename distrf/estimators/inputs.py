@@ -9,15 +9,15 @@ from distributed import Client, default_client
 
 from distrf.cluster.source import DaskSource, is_lazy, other_index
 from distrf.errors import ClusterError
-from distrf.table.adapters import as_container, as_partition
+from distrf.table.adapters import as_container, as_partition, target_names
 from distrf.training.source import MemorySource, Source
 
 
 def as_source(X: Any, y: Any, sample_weight: Any) -> Source:
     if is_lazy(X):
-        return DaskSource(X, y, sample_weight)
+        return DaskSource.of_collections(X, y, sample_weight)
     computed = _computed(X, y, "y"), _computed(X, sample_weight, "sample_weight")
-    return MemorySource(as_partition(X, *computed))
+    return MemorySource(as_partition(X, *computed), target_names(y))
 
 
 def _computed(X: Any, data: Any, name: str) -> Any:
@@ -40,9 +40,9 @@ def has_columns(y: Any) -> bool:
 
 
 def choose_cluster(
-    X: Any, client: Client | None, workers: list[Any] | None
+    lazy: bool, client: Client | None, workers: list[Any] | None
 ) -> tuple[Client | None, list[Any] | None]:
-    if client is None and is_lazy(X):
+    if client is None and lazy:
         try:
             client = default_client()
         except ValueError:

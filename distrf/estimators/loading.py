@@ -18,8 +18,13 @@ _CLASSES = (
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Return the estimator that `save` wrote. It needs no cluster and no GPU.
+    """Return the estimator that `save` wrote to a path or an fsspec URL.
 
-    The file holds no code, and is checked in full; a fault raises ModelFileError.
+    It needs no cluster and no GPU. The file holds no code, and is checked in full; a fault raises
+    ModelFileError.
     """
+    return load_with_versions(path)[0]
+
+
+def load_with_versions(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     return storage.load(path, {cls.__name__: cls for cls in _CLASSES})

@@ -15,6 +15,7 @@ from distrf.estimators.parameters import VALUE_CRITERIA
 from distrf.forest import file
 from distrf.forest.forest import Forest
 from distrf.forest.validation import validate
+from distrf.locations import shown
 from distrf.table.targets import Labels
 from distrf.training.report import FitReport, WorkerReport
 
@@ -37,7 +38,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     file.write(path, document, arrays)
 
 
-def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> Any:
+def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return the estimator, and the versions of the release and the format that wrote it."""
     document, arrays = file.read(path)
     try:
         forest = Forest.decode(document, arrays)
@@ -56,6 +58,7 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> Any:
                 estimator._out_of_bag_attribute: arrays["out_of_bag"],
             }
         estimator._adopt(forest, FitReport(**saved["report"] | {"workers": workers}), scores)
+        versions = {"written_by": saved["distrf_version"], "format": document["format_version"]}
     except (
         ArithmeticError,
         AttributeError,
@@ -64,8 +67,8 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> Any:
         TypeError,
         ValueError,
     ) as error:
-        raise ModelFileError(f"{path} is not a valid model: {error}.") from error
-    return estimator
+        raise ModelFileError(f"{shown(path)} is not a valid model: {error}.") from error
+    return estimator, versions
 
 
 def _criteria_of(forest: Forest) -> Collection[str]:

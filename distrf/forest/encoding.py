@@ -16,6 +16,7 @@ from distrf.table.schema import Schema
 from distrf.table.targets import Labels, Scale, TargetCodec
 
 FORMAT_VERSION = 1
+_NOTES = ("missing_shares", "target_names")  # a file may lack them
 
 
 def encode_schema(schema: Schema) -> tuple[dict[str, Any], dict[str, HostArray]]:
@@ -24,6 +25,7 @@ def encode_schema(schema: Schema) -> tuple[dict[str, Any], dict[str, HostArray]]
         for column in schema.layout.columns
     ]
     document: dict[str, Any] = {"names": schema.layout.names, "columns": columns}
+    document |= {name: getattr(schema, name) for name in _NOTES}
     if isinstance(schema.targets, Labels):
         document["classes"] = [_encode_classes(classes) for classes in schema.targets.classes]
     else:
@@ -43,7 +45,9 @@ def decode_schema(document: dict[str, Any], arrays: dict[str, HostArray]) -> Sch
     lows, highs = np.full((2, *used.shape), np.inf)
     lows[used], highs[used] = arrays["bin_lows"], arrays["bin_highs"]
     layout = Layout(_optional_tuple(document["names"]), columns)
-    return Schema(layout, Bins(lows, highs, arrays["bin_counts"]), _decode_targets(document))
+    notes = {name: _optional_tuple(document.get(name)) for name in _NOTES}
+    bins = Bins(lows, highs, arrays["bin_counts"])
+    return Schema(layout, bins, _decode_targets(document), **notes)
 
 
 def decode_trees(arrays: dict[str, HostArray]) -> Packed:

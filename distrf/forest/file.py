@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import io
 import json
-import os
-import uuid
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from distrf import locations
 from distrf.errors import ModelFileError
 from distrf.forest.encoding import FORMAT_VERSION
+from distrf.locations import Location
 from distrf.table.arrays import HostArray
 
 HEADER_BYTES = 1 << 20  # ours lists a dozen arrays
@@ -31,39 +29,25 @@ _UNREADABLE = (
 )
 
 
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a path to write to. It takes the place of `path` only once it is whole and on disk."""
-    final = Path(path)
-    if not final.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {final}: there is no folder {final.parent}.")
-    partial = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        partial.touch()
-        mode = partial.stat().st_mode  # as the umask has it; some writers are stricter
-        yield partial
-        partial.chmod(mode)
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        partial.replace(final)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write(
-    path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[str, HostArray]
-) -> None:
+def write(location: Location, document: dict[str, Any], arrays: dict[str, HostArray]) -> None:
     arrays, metadata = _seal(document, arrays)
-    with replacing(path) as partial:
+    with locations.replacing(location) as partial:
         try:
             safetensors.numpy.save_file(arrays, partial, metadata)
         except safetensors.SafetensorError as error:
-            raise OSError(f"Cannot write {path}: {error}") from error
+            raise OSError(f"Cannot write {locations.shown(location)}: {error}") from error
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, HostArray]]:
-    with open(path, "rb") as file:
-        return _unseal(file, lambda: safetensors.numpy.load_file(path), path)
+def read(location: Location) -> tuple[dict[str, Any], dict[str, HostArray]]:
+    files, path = locations.resolve(location)
+
+    def load() -> dict[str, HostArray]:
+        if locations.is_url(location):
+            return safetensors.numpy.load(files.cat_file(path))
+        return safetensors.numpy.load_file(path)
+
+    with files.open(path, "rb") as file:
+        return _unseal(file, load, locations.shown(location))
 
 
 def to_bytes(document: dict[str, Any], arrays: dict[str, HostArray]) -> bytes:
@@ -86,7 +70,7 @@ def _seal(
 
 
 def _unseal(
-    file: BinaryIO, load: Callable[[], dict[str, HostArray]], name: str | os.PathLike[str]
+    file: BinaryIO, load: Callable[[], dict[str, HostArray]], name: str
 ) -> tuple[dict[str, Any], dict[str, HostArray]]:
     # The header comes first, so that a large file of another kind is refused without being read.
     length = min(int.from_bytes(file.read(8), "little"), HEADER_BYTES)
@@ -101,7 +85,7 @@ def _unseal(
         raise ModelFileError(f"{name} is not a distrf model, or is cut short: {error}") from error
 
 
-def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> None:
+def _check_format(path: str, metadata: dict[str, str]) -> None:
     if metadata.get("format") != "distrf":
         raise ModelFileError(f"{path} is a safetensors file, but not a distrf model.")
     if (version := metadata.get("format_version")) != str(FORMAT_VERSION):

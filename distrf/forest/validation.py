@@ -50,6 +50,11 @@ def _validate_schema(schema: Schema) -> None:
         plain_levels = all(isinstance(level, str | int | float) for level in column.levels or ())
         has_levels = column.kind != "text" or column.levels is not None
         _require(column.kind in get_args(Kind) and plain_levels and has_levels, "a column is bad")
+    for notes, kind, length in (
+        (schema.missing_shares, float, len(layout.columns)),
+        (schema.target_names, str, targets.n_outputs),
+    ):
+        _require(notes is None or [*map(type, notes)] == [kind] * length, "a note is bad")
     if isinstance(targets, Labels):
         _require(min(targets.n_classes) > 0, "an output has no classes")
         return

@@ -153,5 +153,11 @@ def feature_names(features: Features) -> tuple[str, ...] | None:
     return tuple(map(str, names))
 
 
+def target_names(y: Any) -> tuple[str, ...] | None:
+    """Return the names of y's columns, if it has any and all are text."""
+    names = getattr(y, "column_names", getattr(y, "columns", [getattr(y, "name", None)]))
+    return tuple(map(str, names)) if all(isinstance(name, str) for name in names) else None
+
+
 def first_true(flags: Array) -> int:
     return int(namespace(flags).argmax(flags))

@@ -17,6 +17,7 @@ MIX_SECOND = 0x94D049BB133111EB
 
 _SAMPLE_KEY = 1
 _GROUP_KEY = 2
+_HOLDOUT_KEY = 3
 
 
 def mix(keys: ArrayLike, values: ArrayLike) -> HostArray:
@@ -53,3 +54,8 @@ def group_of_rows(span: range, n_groups: int) -> HostArray:
     runs, places = np.divmod(np.arange(span.start, span.stop), n_groups)
     turns = (mix(_GROUP_KEY, runs) % np.uint64(n_groups)).astype(np.int64)
     return (places + turns) % n_groups
+
+
+def held_out(span: range, fraction: float, seed: int) -> HostArray:
+    """Flag about `fraction` of the rows."""
+    return mix(mix(_HOLDOUT_KEY, seed), np.arange(span.start, span.stop)) < fraction * 2.0**64

@@ -34,6 +34,9 @@ class Schema:
     layout: Layout
     bins: Bins
     targets: TargetCodec
+    # For people and for checks on later data; the trees do not depend on these.
+    missing_shares: tuple[float, ...] | None = None  # of each feature, in the sample
+    target_names: tuple[str, ...] | None = None
 
 
 def infer_labels(surveys: Sequence[Survey]) -> Labels:
@@ -72,8 +75,12 @@ def infer_schema(surveys: Sequence[Survey], targets: TargetCodec, find_bins: Fin
     _warn_of_spelt_values(layout)
     layout = _order_levels(layout, surveys, targets)
     extremes = _extremes(layout, surveys)
-    blocks = _sample_blocks(layout, [sample.features for sample in samples], extremes)
-    return Schema(layout, Bins.stack([find_bins(block) for block in blocks]), targets)
+    bins, missing_shares = [], []
+    for block in _sample_blocks(layout, [sample.features for sample in samples], extremes):
+        missing = namespace(block).isnan(block[:, : -len(extremes)])
+        missing_shares += (to_host(missing.sum(axis=1)) / missing.shape[1]).tolist()
+        bins.append(find_bins(block))
+    return Schema(layout, Bins.stack(bins), targets, tuple(missing_shares))
 
 
 def _warn_of_spelt_values(layout: Layout) -> None:

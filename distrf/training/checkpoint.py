@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import hashlib
 import json
 import time
 import uuid
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-import fsspec
 import numpy as np
 
+from distrf import locations
 from distrf.engines.engine import Shard
 from distrf.engines.rules import FOREST_VERSION
 from distrf.errors import ModelFileError
@@ -23,30 +25,47 @@ from distrf.training.plan import Plan
 WRITE_SECONDS = 1.0  # trees that arrive sooner than this after a write share the next one
 
 
+_held: contextvars.ContextVar[list[Checkpoint]] = contextvars.ContextVar("held")
+
+
+@contextlib.contextmanager
+def held() -> Iterator[None]:
+    """Keep the checkpoints of the block's fits until it ends well, as by saving their models."""
+    delivered: list[Checkpoint] = []
+    token = _held.set(delivered)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+    for checkpoint in delivered:
+        checkpoint.remove()
+
+
 def require_usable(location: str) -> None:
     """Try the location now, so that a mistake in it does not cost the survey and the binning."""
     try:
-        files, root = fsspec.url_to_fs(location)
+        files, root = locations.resolve(location)
         files.makedirs(root, exist_ok=True)
-        trial = f"{root.rstrip('/')}/distrf-{uuid.uuid4().hex}.partial"
+        trial = f"{root}/distrf-{uuid.uuid4().hex}.partial"
         files.pipe_file(trial, b"")
         files.rm_file(trial)
     except (ImportError, OSError, ValueError) as error:
-        raise ValueError(f"The checkpoint folder cannot be written: {error}") from error
+        cause = locations.redact(str(error))
+        raise ValueError(f"The checkpoint folder cannot be written: {cause}") from error
 
 
 class Checkpoint:
     """A folder of its own under `location`, named after the table and all that shapes a tree."""
 
     def __init__(self, location: str, plan: Plan, checksum: str, seed_is_given: bool) -> None:
-        self._files, root = fsspec.url_to_fs(location)
+        self._files, root = locations.resolve(location)
         rules = plan.rules if seed_is_given else replace(plan.rules, seed=-1)
         shaping = [FORMAT_VERSION, FOREST_VERSION, checksum, asdict(rules), plan.sampling.bootstrap]
         shaping += [plan.n_trees, plan.n_groups, plan.max_leaves, plan.quantiles]
         digest = hashlib.sha256(json.dumps(shaping).encode())
         digest.update(plan.schema.bins.lows.data)
         digest.update(plan.schema.bins.highs.data)
-        self._folder = f"{root.rstrip('/')}/distrf-{digest.hexdigest()[:32]}"
+        self._folder = f"{root}/distrf-{digest.hexdigest()[:32]}"
         self._unwritten: Shard = {}
         self._written_at = -WRITE_SECONDS
         self.seed = plan.rules.seed
@@ -78,9 +97,16 @@ class Checkpoint:
         name = f"{self._folder}/{min(shard):07}-{uuid.uuid4().hex[:8]}"
         self._files.makedirs(self._folder, exist_ok=True)  # a twin of this fit may have removed it
         self._files.pipe_file(f"{name}.partial", file.to_bytes({"seed": self.seed}, arrays))
-        self._files.mv(f"{name}.partial", f"{name}.shard")
+        locations.move(self._files, f"{name}.partial", f"{name}.shard")
         self._written_at = time.monotonic()
 
+    @property
+    def is_held(self) -> bool:
+        return _held.get(None) is not None
+
     def remove(self) -> None:
+        if self.is_held:
+            _held.get().append(self)
+            return
         with contextlib.suppress(FileNotFoundError):
             self._files.rm(self._folder, recursive=True)

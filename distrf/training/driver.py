@@ -50,7 +50,7 @@ def train(runner: Runner, settings: Settings, earlier: Forest | None) -> Trained
     """Grow a forest or, on a warm start, add to the `earlier` one."""
     if settings.checkpoint is not None:
         require_usable(settings.checkpoint)
-    with Progress(settings.n_trees, settings.verbose) as progress:
+    with Progress(settings.n_trees, settings.verbose, runner.announce) as progress:
         return _Fit(runner, settings, earlier, progress).run()
 
 
@@ -78,6 +78,7 @@ class _Fit:
         self._require_a_tree()
         with step("merge"):
             forest = self._merge(plan)
+            self.progress.show(forest.n_trees)
         out_of_bag = None
         if self.settings.out_of_bag:
             with step("out_of_bag"):
@@ -105,7 +106,9 @@ class _Fit:
         settings = self.settings
         if self.earlier is None:
             find_bins = functools.partial(self.runner.find_bins, n_bins=settings.n_bins)
-            return make_plan(settings, schemas.new_schema(surveys, settings, find_bins), surveys)
+            schema = schemas.new_schema(surveys, settings, find_bins)
+            schema = replace(schema, target_names=self.runner.source.target_names)
+            return make_plan(settings, schema, surveys)
         self.earlier = schemas.fitted_to(self.earlier, surveys, settings)
         self.trees = dict(enumerate(self.earlier.trees))
         return make_plan(settings, self.earlier.schema, surveys)
@@ -143,7 +146,7 @@ class _Fit:
                         budget.require_model(held_bytes, len(self.trees), n_expected)
         finally:
             about_to_deliver = len(self.trees) == plan.n_trees and not self.settings.out_of_bag
-            if self.checkpoint and not about_to_deliver:
+            if self.checkpoint and (self.checkpoint.is_held or not about_to_deliver):
                 self.checkpoint.flush()
 
     def _n_unbroken(self) -> int:
@@ -187,7 +190,7 @@ class _Fit:
             warnings.warn(
                 f"max_time={self.settings.max_time:g} ran out, so the forest has {forest.n_trees} "
                 f"of its {self.settings.n_trees} trees.",
-                stacklevel=5,
+                stacklevel=6,
             )
         nodes, fraction = forest.trees[-1].nodes, self.settings.max_samples
         if (
@@ -198,7 +201,7 @@ class _Fit:
             warnings.warn(
                 f"max_samples={fraction} is a fraction of the rows' total weight, and leaves a "
                 "tree fewer than ten draws. Give it as a whole number instead.",
-                stacklevel=5,
+                stacklevel=6,
             )
         workers = self.runner.workers(range(forest.n_trees))
         if self.checkpoint and not stopped_early:

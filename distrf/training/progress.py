@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import rich.console
 import rich.progress
 
 
-class Progress:
-    """Times each step and, if `visible`, shows it on standard error with the trees done."""
+def new_bar() -> rich.progress.Progress:
+    return rich.progress.Progress(
+        "{task.description:<10}",
+        rich.progress.BarColumn(),
+        rich.progress.MofNCompleteColumn(),
+        "trees",
+        rich.progress.TimeElapsedColumn(),
+        console=rich.console.Console(stderr=True),
+    )
 
-    def __init__(self, n_trees: int, visible: bool) -> None:
+
+class Progress:
+    """Times each step, tells `listener`, and if `visible` shows it on standard error."""
+
+    def __init__(self, n_trees: int, visible: bool, listener: Callable[..., None]) -> None:
+        self._listener = listener
+        listener(n_trees=n_trees)
         self.seconds: dict[str, float] = {}
-        self._bar = None
-        if visible:
-            self._bar = rich.progress.Progress(
-                "{task.description:<10}",
-                rich.progress.BarColumn(),
-                rich.progress.MofNCompleteColumn(),
-                "trees",
-                rich.progress.TimeElapsedColumn(),
-                console=rich.console.Console(stderr=True),
-            )
+        self._bar = new_bar() if visible else None
+        if self._bar:
             self._task = self._bar.add_task("", total=n_trees)
 
     def __enter__(self) -> Progress:
@@ -38,6 +43,7 @@ class Progress:
 
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
+        self._listener(step=name)
         if self._bar:
             self._bar.update(self._task, description=name)
         started = time.perf_counter()
@@ -47,5 +53,6 @@ class Progress:
             self.seconds[name] = time.perf_counter() - started
 
     def show(self, n_trees: int) -> None:
+        self._listener(trees=n_trees)
         if self._bar:
             self._bar.update(self._task, completed=n_trees)

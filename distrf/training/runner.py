@@ -52,6 +52,9 @@ class Runner(Protocol):
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
         """Report on each worker's part in the `trees` that were kept."""
 
+    def announce(self, **news: Any) -> None:
+        """Pass the fit's `step`, `trees` or `n_trees` to whoever watches it."""
+
 
 class LocalRunner:
     """Make one with `open`, which frees everything that the fit held on leaving."""
@@ -128,6 +131,9 @@ class LocalRunner:
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
         n_grown = len(self._grown.intersection(trees))
         return (WorkerReport("local", self.engine.name, n_grown, self._arena.peak),)
+
+    def announce(self, **news: Any) -> None:
+        pass
 
     def _table(self, plan: Plan, group: int) -> LoadedTable:
         if group not in self._loaded:

@@ -21,6 +21,9 @@ class Source(Protocol):
     def n_outputs(self) -> int: ...
 
     @property
+    def target_names(self) -> tuple[str, ...] | None: ...
+
+    @property
     def is_lazy(self) -> bool:
         """Whether each pass computes the partitions afresh, so that they could differ."""
 
@@ -36,8 +39,8 @@ class Source(Protocol):
 class MemorySource:
     is_lazy = False
 
-    def __init__(self, partition: Partition) -> None:
-        self.partition = partition
+    def __init__(self, partition: Partition, target_names: tuple[str, ...] | None = None) -> None:
+        self.partition, self.target_names = partition, target_names
         self.template = partition.features
         self.n_outputs = len(partition.targets)
 

@@ -14,7 +14,7 @@ import cupy
 from distrf.engines import cache
 from distrf.engines.cuda.sources import FOLDER, OPTIONS, Variant
 from distrf.errors import DeviceError
-from distrf.forest.file import replacing
+from distrf.locations import replacing
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 

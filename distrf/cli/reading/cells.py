@@ -1,0 +1,157 @@
+"""Cells of text: what a column of them looks like, and turning them into values."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distrf.cli.reading import dates
+from distrf.cli.reading.options import TextOptions
+
+MISSING = ("?", "n/a", "na", "nan", "null", "#n/a", "<na>", "\\n", "nat")
+MISSING_AMONG_VALUES = ("none", "nil", "-", "--", ".", "\u2013", "\u2014")  # but levels among words
+MOST_EXAMPLES = 3
+
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_WHOLE = r"^[-+]?\d{1,18}$"
+_LOSSY = r"^(\+|-?0\d|-?\d{19,}$)"  # codes, whose spelling a number would not keep
+_DRESSED = (  # a number with a currency, a per cent sign, brackets or marks between its digits
+    r"^[-+\x{2212}(='\"]*(\p{Sc}|[A-Z]{1,2}\$|(USD|EUR|GBP|CHF) )?\pZ?[-+\x{2212}(]?"
+    r"(\d+|\d{1,3}([.,'\x{2019}\pZ]\d{2,3})*[.,'\x{2019}\pZ]\d{3})?([.,]\d+)?([eE][-+]?\d+)?"
+    r"\pZ?(\p{Sc}|%|USD|EUR|GBP|CHF)?[-)\"]?$"
+)
+_GROUPED = r"^-?[1-9]\d{0,2}\.\d{3}$"  # one and a bit, or over a thousand
+
+
+@dataclass
+class Profile:
+    """Counts of a column's cells that are not missing. Examples map a cell to where it is."""
+
+    n_cells: int = 0
+    n_numbers: int = 0
+    n_whole: int = 0
+    n_lossy: int = 0
+    n_dressed: int = 0  # not numbers as they stand
+    n_grouped: int = 0
+    n_small: int = 0  # whole and below a thousand
+    n_booleans: int = 0
+    n_dates: int = 0  # by their looks
+    n_dashes: int = 0  # MISSING_AMONG_VALUES, which `n_cells` leaves out
+    spellings: frozenset[str] | None = None  # those that fit every cell, once there is one
+    numbers: dict[str, str] = field(default_factory=dict)
+    others: dict[str, str] = field(default_factory=dict)
+    grouped: dict[str, str] = field(default_factory=dict)
+    odd_dates: dict[str, str] = field(default_factory=dict)
+
+    def __add__(self, other: Profile) -> Profile:
+        return Profile(
+            *(_join(getattr(self, own.name), getattr(other, own.name)) for own in fields(self))
+        )
+
+
+def _join(mine: Any, theirs: Any) -> Any:
+    if isinstance(mine, int):
+        return mine + theirs
+    if isinstance(mine, dict):
+        return {cell: (theirs | mine)[cell] for cell in list(mine | theirs)[:MOST_EXAMPLES]}
+    return theirs if mine is None else mine if theirs is None else mine & theirs
+
+
+def profile(cells: pa.ChunkedArray, options: TextOptions, place: str, first_row: int) -> Profile:
+    words = as_text(cells, options)
+    values = _without(words, MISSING_AMONG_VALUES)
+    texts, counts = pc.value_counts(values.drop_null()).flatten()
+
+    def count(flags: pa.Array) -> int:
+        return int(pc.sum(counts.filter(flags), min_count=0).as_py())
+
+    def examples(chosen: pa.Array) -> dict[str, str]:
+        return {
+            cell.as_py(): f"row {first_row + pc.index(values, cell).as_py() + 1} of {place}"
+            for cell in chosen[:MOST_EXAMPLES]
+        }
+
+    plain = _plain(texts, options)
+    is_number, is_grouped = _matches(plain, _NUMBER), _matches(texts, _GROUPED)
+    is_other = pc.invert(is_number)
+    is_dressed = pc.and_(_matches(texts, _DRESSED), _matches(texts, r"\d"))
+    is_date = pc.and_(_matches(texts, dates.LOOKS_LIKE_ONE), is_other)
+    spellings, odd_dates = _fit_dates(texts, is_date, options)
+    return Profile(
+        n_cells=len(values) - values.null_count,
+        n_numbers=count(is_number),
+        n_whole=count(_matches(plain, _WHOLE)),
+        n_lossy=count(_matches(texts, _LOSSY)),
+        n_dressed=count(pc.and_(is_dressed, is_other)),
+        n_grouped=count(is_grouped),
+        n_small=count(_matches(texts, r"^-?\d{1,3}$")),
+        n_booleans=count(_matches(texts, "(?i)^(true|false)$")),
+        n_dates=count(is_date),
+        n_dashes=values.null_count - words.null_count,
+        spellings=spellings,
+        numbers=examples(texts.filter(is_number)),
+        others=examples(texts.filter(is_other)),
+        grouped=examples(texts.filter(is_grouped)),
+        odd_dates=examples(odd_dates),
+    )
+
+
+def _fit_dates(
+    texts: pa.Array, is_date: pa.Array, options: TextOptions
+) -> tuple[frozenset[str] | None, pa.Array]:
+    """Return the spellings that fit every text or, if none does, the texts that are in the way."""
+    if len(texts) == 0:
+        return None, texts
+    series = texts.to_pandas()
+    if options.date_format and dates.parse(series[:1], options.date_format).notna().all():
+        tried = [options.date_format]
+    elif pc.all(is_date).as_py():
+        tried = [own for own in dates.SPELLINGS if dates.parse(series[:1], own).notna().all()]
+    else:
+        return frozenset(), texts.filter(pc.invert(is_date))
+    misfits = {own: texts.filter(dates.parse(series, own).isna().to_numpy()) for own in tried}
+    fitting = frozenset(own for own in tried if len(misfits[own]) == 0)
+    return fitting, min(misfits.values(), key=len, default=texts)
+
+
+def as_text(cells: pa.ChunkedArray, options: TextOptions) -> pa.ChunkedArray:
+    trimmed = pc.utf8_trim_whitespace(cells)
+    return _without(trimmed, ("", *(MISSING if options.missing is None else options.missing)))
+
+
+def as_numbers(cells: pa.ChunkedArray, options: TextOptions, arrow: pa.DataType) -> Any:
+    plain = _plain(_without(as_text(cells, options), MISSING_AMONG_VALUES), options)
+    return pc.utf8_ltrim(plain, "+").cast(arrow)
+
+
+def as_times(cells: pa.ChunkedArray, options: TextOptions, spelling: str) -> Any:
+    values = _without(as_text(cells, options), MISSING_AMONG_VALUES)
+    texts = pc.unique(values).drop_null()
+    times = pa.array(dates.parse(pd.Series(texts.to_pylist(), dtype=str), spelling))
+    times = times.cast(pa.time64("us")) if spelling == dates.CLOCK else times
+    return pc.take(times, pc.index_in(values, texts))
+
+
+def _plain(texts: Any, options: TextOptions) -> Any:
+    """Spell numbers with a point and no marks. A mark in the wrong place spoils its number."""
+    if options.thousands:
+        mark = r"\pZ" if options.thousands == " " else re.escape(options.thousands)
+        is_grouped = _matches(texts, rf"^[-+]?\d{{1,3}}({mark}\d{{2,3}})*{mark}\d{{3}}(\D|$)")
+        texts = pc.if_else(is_grouped, pc.replace_substring_regex(texts, mark, ""), texts)
+    if options.decimal_mark == ",":
+        texts = pc.replace_substring(pc.replace_substring(texts, ".", "!"), ",", ".")
+    return pc.replace_substring(texts, "\u2212", "-")
+
+
+def _without(texts: Any, spellings: tuple[str, ...]) -> Any:
+    unwanted = pa.array([spelling.strip().lower() for spelling in spellings], texts.type)
+    return pc.if_else(pc.is_in(pc.utf8_lower(texts), unwanted), None, texts)
+
+
+def _matches(texts: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(texts, pattern)

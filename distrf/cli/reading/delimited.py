@@ -1,0 +1,160 @@
+"""CSV and TSV files. One pass cuts each into pieces and sees every cell, to settle the types."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distrf.cli.reading import cells
+from distrf.cli.reading.cells import Profile
+from distrf.cli.reading.dialects import LONGEST_ROW, Head, in_duckdb, read_head, reading_text
+from distrf.cli.reading.listing import File
+from distrf.cli.reading.options import TextOptions
+from distrf.cli.reading.settling import Conversion, settle
+from distrf.cli.reading.wants import Piece, Want, require_in_file
+from distrf.cluster.mapping import Mapper
+
+PIECE_CHARACTERS = 64 << 20
+COMPRESSED_FACTOR = 4  # such pieces are larger, since reaching one decompresses all before it
+_TOTALS = re.compile(r"\s*((grand |sub-? ?)?totals?|sum)\W*", re.IGNORECASE)
+_FAULTS = {
+    "MISSING COLUMNS": "has fewer cells than the table has columns",
+    "TOO MANY COLUMNS": "has more cells than the table has columns",
+    "UNQUOTED VALUE": "has a quote that is not closed, or not doubled",
+}
+
+
+class DelimitedFiles:
+    def __init__(self, files: Sequence[File], options: TextOptions) -> None:
+        self._options = options
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            heads = pool.map(functools.partial(read_head, options=options), files)
+            self._heads = dict(zip(files, heads, strict=True))
+        self.names = list({name: None for head in self._heads.values() for name in head.names})
+        # pandas writes its index without a name, and calls that "Unnamed: 0" when reading it back.
+        self.indexes = {
+            name
+            for head in self._heads.values()
+            for name, cell in zip(head.names, head.header or (), strict=False)
+            if cell in ("", "Unnamed: 0")
+        }
+
+    def cut(
+        self, files: Sequence[File], wants: Sequence[Want], mapper: Mapper
+    ) -> tuple[list[Piece], dict[Want, pa.DataType]]:
+        for file in files:
+            require_in_file(file, self._heads[file].names, wants)
+        names = list({want.name: None for want in wants})
+        blanks = [_Piece(file, self._heads[file], self._options) for file in files]
+        scans = mapper.map("scan", _scan, blanks, names)
+        doubt_points = any(blank.head.dialect.delimiter == ";" for blank in blanks)
+        conversions = {}
+        for want in wants:
+            seen = sum((profiles[want.name] for _, profiles in scans), Profile())
+            conversions[want] = settle(want, seen, self._options, doubt_points)
+        pieces = [replace(piece, conversions=conversions) for own, _ in scans for piece in own]
+        return list(pieces), {want: conversion.type for want, conversion in conversions.items()}
+
+
+@dataclass(frozen=True)
+class _Piece:
+    file: File
+    head: Head
+    options: TextOptions
+    start: int = 0  # as the text stream's `tell` has it
+    n_characters: int = 0
+    first_line: int = 0
+    n_rows: int = 0
+    conversions: Mapping[Want, Conversion] = field(default_factory=dict)
+
+    def read(self, wants: Sequence[Want]) -> list[pa.ChunkedArray]:
+        with reading_text(self.file, self.options) as stream:
+            stream.seek(self.start)
+            table = self.parse(stream.read(self.n_characters))
+        if len(table) != self.n_rows:
+            raise ValueError(f"{self.file} changed while it was being read.")
+        return [self.conversions[want](table[want.name]) for want in wants]
+
+    def parse(self, text: str) -> pa.Table:
+        """Return the cells as text, without blank rows and repeats of the header."""
+        dialect, names = self.head.dialect, self.head.names
+        columns = {f"c{at}": "VARCHAR" for at in range(len(names))}
+        query = (
+            "FROM read_csv(?, auto_detect = false, header = false, delim = ?, quote = ?, "
+            "escape = ?, columns = ?, store_rejects = true, max_line_size = ?)"
+        )
+        with in_duckdb(text) as (connection, path):
+            arguments = path, dialect.delimiter, dialect.quote, dialect.escape, columns, LONGEST_ROW
+            try:
+                table = connection.sql(query, params=arguments).to_arrow_table()
+            except duckdb.Error as error:
+                raise ValueError(f"{self.file} cannot be read: {error}".split("\n")[0]) from error
+            rejects = "SELECT line, error_type, csv_line FROM reject_errors ORDER BY line"
+            for _, fault, content in connection.execute(rejects).fetchall():
+                if content.strip(f" \t\n\x1a{dialect.delimiter}"):
+                    raise self._bad_line(text, fault, content.strip("\n"))
+        return self._without_filler(table.rename_columns(list(names)))
+
+    def _without_filler(self, table: pa.Table) -> pa.Table:
+        for filler in filter(None, [("",) * table.num_columns, self.head.header]):
+            is_filler = pa.scalar(True)
+            for column, cell in zip(table.columns, filler, strict=True):
+                own = pc.utf8_trim(column.fill_null(""), " \t\ufeff")
+                is_filler = pc.and_(is_filler, pc.equal(own, cell))
+                if not pc.any(is_filler).as_py():
+                    break
+            else:
+                table = table.filter(pc.invert(is_filler))
+        return table
+
+    def _bad_line(self, text: str, fault: str, content: str) -> ValueError:
+        found = re.search(f"^{re.escape(content[:500])}{'$' * (len(content) <= 500)}", text, re.M)
+        line = self.first_line + text.count("\n", 0, found.start() if found else 0)
+        return ValueError(
+            f"Line {line} of {self.file} {_FAULTS.get(fault, 'cannot be read')}: {content[:80]!r}. "
+            f"The table has {len(self.head.names)}, parted by {self.head.dialect.delimiter!r}; "
+            "correct the line or, if that is wrong, pass --delimiter or --skip-rows."
+        )
+
+
+def _scan(blank: _Piece, names: list[str]) -> tuple[list[_Piece], dict[str, Profile]]:
+    file, options, dialect = blank.file, blank.options, blank.head.dialect
+    size = PIECE_CHARACTERS * (COMPRESSED_FACTOR if file.compression else 1)
+    pieces: list[_Piece] = []
+    profiles = dict.fromkeys(names, Profile())
+    line, n_rows, table = blank.head.n_lines + 1, 0, None
+    with reading_text(file, options) as stream:
+        for _ in range(blank.head.n_lines):
+            stream.readline()
+        while True:
+            start, text = stream.tell(), stream.read(size) + stream.readline()
+            if not text:
+                break
+            more = 1 << 10
+            while more < LONGEST_ROW and dialect.ends_in_quotes(text):
+                text, more = text + stream.read(more) + stream.readline(), 2 * more
+            piece = replace(blank, start=start, n_characters=len(text), first_line=line)
+            table = piece.parse(text)
+            for name in names:
+                profiles[name] += cells.profile(table[name], options, str(file), n_rows)
+            pieces.append(replace(piece, n_rows=len(table)))
+            line, n_rows = line + text.count("\n"), n_rows + len(table)
+    if table:
+        _refuse_totals(file, table)
+    return pieces, profiles
+
+
+def _refuse_totals(file: File, table: pa.Table) -> None:
+    filled = (column for column in table.columns if (column[-1].as_py() or "").strip())
+    column = next(filled, None)
+    if column is None or not _TOTALS.fullmatch(label := column[-1].as_py()):
+        return
+    if pc.index(column, label).as_py() == len(column) - 1:  # and so is no level
+        raise ValueError(f"The last row of {file} starts with {label!r}. Remove the totals.")

@@ -1,0 +1,44 @@
+"""`--where`: one SQL condition on a row, which DuckDB evaluates with no access to files."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Iterable
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from distrf.table.arrays import HostArray
+
+_SEALED = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "python_enable_replacements": False,
+    "threads": 1,
+}
+_TOKEN = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")*)"|(\w+)""")
+
+
+def columns_in(condition: str, names: Iterable[str]) -> list[str]:
+    words = {
+        (quoted.replace('""', '"') or bare).lower() for quoted, bare in _TOKEN.findall(condition)
+    }
+    return [name for name in names if name.lower() in words]
+
+
+def passing_rows(condition: str, columns: dict[str, pa.ChunkedArray], n_rows: int) -> HostArray:
+    number = f"row_{uuid.uuid4().hex}"
+    table = pa.table(columns | {number: np.arange(n_rows)})
+    try:
+        with duckdb.connect(config=_SEALED) as connection:
+            connection.execute("SET TimeZone = 'UTC'")  # the same rows on every host
+            passing = connection.from_arrow(table).filter(condition).project(number)
+            return np.sort(passing.fetchnumpy()[number])
+    except duckdb.Error as error:
+        cause = str(error).split("\n")[0].rstrip("!.")
+        raise ValueError(
+            f"The filter {condition!r} cannot be used. {cause}. It is an SQL condition, such as "
+            """month <= 10 AND "home city" = 'Oslo'."""
+        ) from None

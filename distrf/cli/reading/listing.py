@@ -1,0 +1,106 @@
+"""The files of a location, in the one order in which they are read."""
+
+from __future__ import annotations
+
+import glob
+import re
+import urllib.parse
+from dataclasses import dataclass, field
+from typing import Any
+
+from fsspec.utils import infer_compression
+
+from distrf import locations
+
+NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+PARQUET = (".parquet", ".parq", ".pq")
+DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+_FOREIGN = (".xls", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".feather", ".arrow", ".orc")
+
+
+@dataclass(frozen=True)
+class File:
+    location: str = field(repr=False)  # as the user gave it, which says how to reach `path`
+    path: str
+    size: int
+
+    def __str__(self) -> str:
+        protocol = self.location.partition("://")[0] + "://"
+        whole = not locations.is_url(self.location) or "://" in self.path
+        return locations.redact(self.path if whole else protocol + self.path)
+
+    @property
+    def compression(self) -> str | None:
+        return infer_compression(self.path.lower())
+
+    @property
+    def keys(self) -> dict[str, str | None]:
+        return keys_of(self.path.rpartition("/")[0])
+
+    def open(self, mode: str = "rb", **options: Any) -> Any:
+        return locations.resolve(self.location)[0].open(self.path, mode, **options)
+
+    def is_parquet(self) -> bool:
+        name = self.path.lower()
+        if name.endswith(_FOREIGN):
+            raise ValueError(f"{self} is in a format that is not read. Save it as CSV or Parquet.")
+        if name.endswith((*PARQUET, *DELIMITED)):
+            return name.endswith(PARQUET)
+        with self.open() as file:
+            return bool(file.read(4) == b"PAR1")
+
+
+def keys_of(folder: str) -> dict[str, str | None]:
+    pairs = [step.split("=", 1) for step in folder.split("/") if "=" in step[1:]]
+    unquote = urllib.parse.unquote
+    return {unquote(key): None if value == NULL_KEY else unquote(value) for key, value in pairs}
+
+
+def list_files(location: str) -> tuple[str, list[File]]:
+    """Return the folder that the location names or searches, and the files that hold rows."""
+    files, path = locations.resolve(location)
+    found: dict[str, dict[str, Any]]
+    if files.isfile(path):
+        root, found = path.rpartition("/")[0], {path: files.info(path)}
+    else:
+        root, matches = path, {path: {"type": "directory"}}
+        if not files.isdir(path):
+            root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
+            matches = files.glob(path, detail=True) if glob.has_magic(path) else {}
+        if not matches:
+            raise FileNotFoundError(f"There is no file or folder {locations.shown(location)}.")
+        found = {}
+        for match, details in matches.items():
+            found |= _files_under(files, match, details)
+        found = {name: found[name] for name in found if not _is_hidden(name[len(root) :])}
+    listed = [File(location, name, found[name]["size"]) for name in sorted(found, key=_in_order)]
+    # Cluster jobs leave empty text files, but an empty Parquet file is a damaged one.
+    if not (listed := [f for f in listed if f.size != 0 or f.path.lower().endswith(PARQUET)]):
+        raise ValueError(f"{locations.shown(location)} is empty.")
+    return root, listed
+
+
+def _files_under(files: Any, path: str, details: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Links are followed, which `find` does not do for folders."""
+    if details.get("islink"):
+        details = details | {"type": "directory" if files.isdir(path) else "file"}
+        details["size"] = files.size(path)
+    if details["type"] != "directory":
+        return {path: details}
+    found = {}
+    for name, own in files.find(path, detail=True).items():
+        found |= _files_under(files, name, own) if own.get("islink") else {name: own}
+    return found
+
+
+def _is_hidden(relative: str) -> bool:
+    return any(
+        step.startswith((".", "~$")) or (step.startswith("_") and "=" not in step)
+        for step in relative.split("/")
+    )
+
+
+def _in_order(path: str) -> tuple[list[list[Any]], str]:
+    """Folder by folder, with runs of digits compared as numbers."""
+    steps = [re.split(r"([0-9]+)", step) for step in path.split("/")]
+    return [[int(run) if at % 2 else run for at, run in enumerate(step)] for step in steps], path

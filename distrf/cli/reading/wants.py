@@ -1,0 +1,53 @@
+"""What a command asks of a table's files, and what each format gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+import pyarrow as pa
+
+from distrf.cli.reading.listing import File
+from distrf.table.columns import Kind
+
+# value: text that is nearly all numbers is refused. category: such text is taken as it is.
+# kept: typed only where nothing is lost by it. verbatim: a delimited file's own text.
+Role: TypeAlias = Literal["value", "category", "kept", "verbatim"]
+
+
+@dataclass(frozen=True)
+class Want:
+    name: str
+    role: Role = "value"
+    kind: Kind | None = None  # what a model expects
+
+
+class Piece(Protocol):
+    @property
+    def file(self) -> File: ...
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def read(self, wants: Sequence[Want]) -> list[pa.ChunkedArray]: ...
+
+
+def kind_of(arrow: pa.DataType) -> Kind:
+    if pa.types.is_dictionary(arrow):
+        return kind_of(arrow.value_type)
+    if pa.types.is_null(arrow):
+        return "empty"
+    if pa.types.is_timestamp(arrow) or pa.types.is_date(arrow):
+        return "date"
+    if pa.types.is_temporal(arrow):
+        return "duration"
+    return "number" if pa.types.is_primitive(arrow) or pa.types.is_decimal(arrow) else "text"
+
+
+def require_in_file(file: File, names: Sequence[str], wants: Sequence[Want]) -> None:
+    if lacking := [want.name for want in wants if want.name not in names]:
+        raise ValueError(
+            f"{file} has no column {lacking[0]!r}, which other files have. Give all files the same "
+            "columns, or leave it out of training with --drop."
+        )

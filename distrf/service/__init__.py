@@ -1,0 +1,1 @@
+"""The training service: jobs, the scheduler plugin that knows them, and starting its hosts."""
