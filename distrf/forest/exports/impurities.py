@@ -1,0 +1,37 @@
+"""Each node's impurity, in scikit-learn's units."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import entr, kl_div
+
+from distrf.forest.exports.unpacking import Unpacked
+from distrf.table.arrays import HostArray
+
+# What it costs to predict `b` for a target `a`. The three deviances are halved.
+_LOSSES = {
+    "squared_error": lambda a, b: (a - b) ** 2,
+    "poisson": kl_div,
+    "gamma": lambda a, b: (a - b) / b - np.log(a / b),
+    "inverse_gaussian": lambda a, b: ((a - b) / b) ** 2 / (2 * a),
+}
+
+
+def class_impurities(shares: HostArray, criterion: str) -> HostArray:
+    """`shares` is (n_nodes, n_outputs, n_classes)."""
+    parts = shares * (1 - shares) if criterion == "gini" else entr(shares) / np.log(2)
+    return parts.sum(axis=2).mean(axis=1)
+
+
+def value_impurities(tree: Unpacked, means: HostArray, criterion: str) -> HostArray:
+    """`means` is (n_nodes, n_outputs).
+
+    A forest does not keep the spread inside a leaf, so that counts as 0. It would add the same to
+    a split as to its children, and so every fall in impurity is still the true one.
+    """
+    splits = np.flatnonzero(~tree.is_leaf)
+    falls = np.zeros(len(means))
+    for children in (tree.left[splits], tree.left[splits] + 1):
+        losses = _LOSSES[criterion](means[children], means[splits]).mean(axis=1)
+        falls[splits] += tree.weights[children] * np.maximum(losses, 0)
+    return tree.add_up(falls) / tree.weights

@@ -1,0 +1,79 @@
+"""The rows that an exported forest reads, and the thresholds that it compares them with.
+
+A number stays itself, and a level becomes its code. A date or a duration becomes its bin, because
+float32 would round today's microseconds to steps of two minutes.
+"""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from distrf.table.adapters import Features
+from distrf.table.arrays import HostArray, to_host
+from distrf.table.bins import BIN_SLOTS
+from distrf.table.columns import NUMBERS
+from distrf.table.schema import Schema
+
+BINNED_KINDS = ("date", "duration")
+
+
+def inner_edges(schema: Schema, feature: int) -> HostArray:
+    """Return a feature's edges without the infinite last one."""
+    return schema.bins.edges[feature, : max(schema.bins.counts[feature] - 1, 0)]
+
+
+def thresholds(schema: Schema, dtype: np.dtype[np.floating]) -> HostArray:
+    """Return (n_features, BIN_SLOTS): for each cut, the greatest value of `dtype` that goes left.
+
+    It warns of columns that have a bin with no such value in it.
+    """
+    edges = schema.bins.edges.copy()
+    for feature, column in enumerate(schema.layout.columns):
+        if column.kind in BINNED_KINDS:
+            n_edges = len(inner_edges(schema, feature))
+            edges[feature, :n_edges] = np.arange(n_edges) + 0.5
+    rounded = _round_down(edges, dtype)
+    inner = np.arange(1, BIN_SLOTS) < schema.bins.counts[:, None]
+    merged = np.flatnonzero((inner & (rounded[:, 1:] == rounded[:, :-1])).any(axis=1))
+    if len(merged):
+        labels = ", ".join(map(schema.layout.label, merged.tolist()))
+        warnings.warn(
+            f"The forest tells apart values that float32 cannot, in column {labels}, so this "
+            'export will differ from it. Export to ONNX or Treelite with dtype="float64", or '
+            "shift or scale the column and fit again.",
+            stacklevel=4,
+        )
+    return rounded
+
+
+def encode(schema: Schema, features: Features, dtype: np.dtype[np.floating]) -> HostArray:
+    """Return (n_rows, n_features) of `dtype`, with NaN for missing values and unseen levels."""
+    rows = np.empty(features.shape, dtype)
+    for tile in schema.layout.tiles(features):
+        for feature, values in enumerate(to_host(tile.values).T, tile.columns.start):
+            column, edges = schema.layout.columns[feature], inner_edges(schema, feature)
+            if column.kind in BINNED_KINDS:
+                values = np.where(np.isnan(values), np.nan, np.searchsorted(edges, values))
+            elif column == NUMBERS and values.itemsize > dtype.itemsize:
+                values = _round_within_bins(values, edges, dtype)
+            rows[tile.rows, feature] = values
+    return rows
+
+
+def _round_within_bins(
+    values: HostArray, edges: HostArray, dtype: np.dtype[np.floating]
+) -> HostArray:
+    """Round to nearest, or the other way where that would cross an edge."""
+    with np.errstate(over="ignore"):
+        greatest = np.append(_round_down(edges, dtype), dtype.type(np.inf))
+        least = np.append(dtype.type(-np.inf), np.nextafter(greatest[:-1], np.inf))
+        bins = np.searchsorted(edges, values)
+        return np.clip(values.astype(dtype), least[bins], greatest[bins])
+
+
+def _round_down(values: HostArray, dtype: np.dtype[np.floating]) -> HostArray:
+    with np.errstate(over="ignore"):
+        nearest = values.astype(dtype)
+        return np.where(nearest > values, np.nextafter(nearest, -np.inf), nearest)

@@ -1,0 +1,106 @@
+"""A forest as a fitted scikit-learn estimator."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn import ensemble
+from sklearn.tree import _tree
+
+from distrf.forest.exports import inputs
+from distrf.forest.exports.impurities import class_impurities, value_impurities
+from distrf.forest.exports.unpacking import Unpacked
+from distrf.forest.forest import Forest
+from distrf.table.arrays import HostArray
+from distrf.table.targets import Labels, Scale
+
+_FLOAT32_MAX = np.finfo(np.float32).max
+
+
+def to_sklearn(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any]) -> Any:
+    schema, targets = forest.schema, forest.schema.targets
+    model = _unfitted(forest, random_cuts, parameters)
+    of_trees = {"n_features_in_": len(schema.layout.columns), "n_outputs_": targets.n_outputs}
+    own: dict[str, Any] = dict(of_trees)
+    if schema.layout.names is not None:
+        own["feature_names_in_"] = np.array(schema.layout.names, object)
+    if isinstance(targets, Labels):
+        # scikit-learn gives every output's predictions the first one's dtype, and its trees
+        # know classes by their indexes.
+        own |= _class_attributes([classes.astype(targets.dtype) for classes in targets.classes])
+        of_trees |= _class_attributes([np.arange(float(n)) for n in targets.n_classes])
+    vars(model).update(own, estimator_=model.estimator, estimators_=[])
+
+    thresholds = _with_finite_extremes(inputs.thresholds(schema, np.dtype(np.float32)))
+    tree_parameters = {name: getattr(model, name) for name in model.estimator_params}
+    for tree in forest.trees:
+        estimator = type(model.estimator)(**tree_parameters)
+        vars(estimator).update(of_trees, tree_=_convert(Unpacked.of(tree, thresholds), forest))
+        model.estimators_.append(estimator)
+    return model
+
+
+def _unfitted(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any]) -> Any:
+    """Keep the parameters that scikit-learn has, where it takes their values."""
+    family = "ExtraTrees" if random_cuts else "RandomForest"
+    role = "Classifier" if isinstance(forest.schema.targets, Labels) else "Regressor"
+    model = getattr(ensemble, family + role)()
+    kept = {name: parameters[name] for name in model.get_params() if name in parameters}
+    kept |= {"n_estimators": forest.n_trees, "verbose": 0}
+    if kept["criterion"] in ("gamma", "inverse_gaussian"):
+        kept["criterion"] = "squared_error"
+    if not (isinstance(kept["random_state"], numbers.Integral) and kept["random_state"] < 2**32):
+        kept["random_state"] = None
+    return model.set_params(**copy.deepcopy(kept))
+
+
+def _class_attributes(classes: list[HostArray]) -> dict[str, Any]:
+    if len(classes) == 1:
+        return {"classes_": classes[0], "n_classes_": len(classes[0])}
+    return {"classes_": classes, "n_classes_": [len(own) for own in classes]}
+
+
+def _with_finite_extremes(thresholds: HostArray) -> HostArray:
+    """scikit-learn refuses infinities, so let float32's least and greatest go where they go."""
+    inside = np.clip(thresholds, -_FLOAT32_MAX, np.nextafter(_FLOAT32_MAX, 0))
+    return np.where(thresholds == np.inf, thresholds, inside)
+
+
+def _convert(tree: Unpacked, forest: Forest) -> Any:
+    values, impurities = _values_and_impurities(tree, forest)
+    nodes = np.zeros(len(values), _tree.NODE_DTYPE)
+    nodes["left_child"] = np.where(tree.is_leaf, _tree.TREE_LEAF, tree.left)
+    nodes["right_child"] = np.where(tree.is_leaf, _tree.TREE_LEAF, tree.left + 1)
+    nodes["feature"] = np.where(tree.is_leaf, _tree.TREE_UNDEFINED, tree.feature)
+    nodes["threshold"] = np.where(tree.is_leaf, _tree.TREE_UNDEFINED, tree.threshold)
+    nodes["missing_go_to_left"] = tree.missing_left
+    nodes["impurity"] = impurities
+    nodes["n_node_samples"] = nodes["weighted_n_node_samples"] = tree.weights
+
+    targets = forest.schema.targets
+    n_classes = np.array(targets.n_classes or [1] * targets.n_outputs, np.intp)
+    converted = _tree.Tree(len(forest.schema.layout.columns), n_classes, targets.n_outputs)
+    converted.__setstate__(
+        {"max_depth": len(tree.levels), "node_count": len(nodes), "nodes": nodes, "values": values}
+    )
+    return converted
+
+
+def _values_and_impurities(tree: Unpacked, forest: Forest) -> tuple[HostArray, HostArray]:
+    """Values are (n_nodes, n_outputs, most classes): the weighted means of the leaves below."""
+    targets, criterion = forest.schema.targets, forest.origin.criterion
+    leaves, weights = tree.leaf_sums(), tree.weights[:, None]
+    means = np.zeros((len(weights), leaves.shape[1]))
+    means[tree.is_leaf] = leaves
+    means = tree.add_up(means * weights) / weights
+    if isinstance(targets, Scale):
+        impurities = value_impurities(tree, means * targets.step, criterion)
+        return targets.decode(means, 1)[:, :, None], impurities
+    shares = np.zeros((len(means), targets.n_outputs, max(targets.n_classes)))
+    for output, own in enumerate(targets.decode(means, 1)):
+        shares[:, output, : own.shape[1]] = own
+    return shares, class_impurities(shares, criterion)

@@ -1,0 +1,77 @@
+"""A tree as one plain array for each field of a node. Nodes keep their numbers."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, MIXED, Tree
+from distrf.table.arrays import HostArray
+from distrf.table.targets import SHARE_ONE, Scale, TargetCodec
+
+
+@dataclass(frozen=True, eq=False)
+class Unpacked:
+    """Arrays are (n_nodes,) unless they say otherwise. A leaf has 0 for the fields of a split."""
+
+    tree: Tree
+    is_leaf: HostArray
+    left: HostArray  # the right child is next
+    feature: HostArray
+    threshold: HostArray  # a value equal to it goes left
+    missing_left: HostArray
+
+    @classmethod
+    def of(cls, tree: Tree, thresholds: HostArray) -> Unpacked:
+        is_leaf = tree.nodes[:, 1] >= LEAF
+        tests, left = (np.where(is_leaf, 0, words).astype(np.int64) for words in tree.nodes.T)
+        feature = tests >> FEATURE_SHIFT
+        threshold = np.where(is_leaf, 0, thresholds[feature, tests & 0xFF])
+        return cls(tree, is_leaf, left, feature, threshold, tests & MISSING_LEFT > 0)
+
+    @functools.cached_property
+    def levels(self) -> list[HostArray]:
+        """The splits at each depth, from the root down."""
+        levels, nodes = [], np.zeros(1, np.int64)
+        while len(splits := nodes[~self.is_leaf[nodes]]):
+            levels.append(splits)
+            nodes = (self.left[splits, None] + np.arange(2)).ravel()
+        return levels
+
+    @functools.cached_property
+    def weights(self) -> HostArray:
+        return self.add_up(np.where(self.is_leaf, self.tree.nodes[:, 0], 0).astype(np.float64))
+
+    def add_up(self, amounts: HostArray) -> HostArray:
+        """Add to each node's row of `amounts`, in place, those of all the nodes below it."""
+        for splits in reversed(self.levels):
+            left = self.left[splits]
+            amounts[splits] += amounts[left] + amounts[left + 1]
+        return amounts
+
+    def leaf_sums(self) -> HostArray:
+        """Return (n_leaves, width or 1): the integers that each leaf adds to a prediction."""
+        payloads = self.tree.nodes[self.is_leaf, 1].astype(np.int64) - LEAF
+        width = self.tree.values.shape[1]
+        if width == 0:
+            return payloads[:, None]
+        sums, mixed = np.zeros((len(payloads), width), np.int64), payloads >= MIXED
+        sums[mixed] = self.tree.values[payloads[mixed] - MIXED]
+        sums[np.flatnonzero(~mixed), payloads[~mixed]] = SHARE_ONE
+        return sums
+
+    def leaf_values(self, targets: TargetCodec) -> HostArray:
+        """Return each leaf's means, or every output's class shares side by side."""
+        if isinstance(targets, Scale):
+            return targets.decode(self.leaf_sums(), 1)
+        return np.hstack(targets.decode(self.leaf_sums(), 1))
+
+
+def baselines(scale: Scale) -> HostArray:
+    """The point of each output's range that is nearest 0.
+
+    Leaves that are measured from it keep their detail in float32, however far y is shifted.
+    """
+    return np.clip(0.0, scale.lows, scale.highs)
