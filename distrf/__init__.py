@@ -1,5 +1,6 @@
 """Random forests on GPUs, CPUs and Dask clusters. Only the names below are public."""
 
+from distrf import compat
 from distrf._version import __version__
 from distrf.engines.handle import Handle, get_handle
 from distrf.errors import (
@@ -29,6 +30,7 @@ __all__ = [
     "RandomForestRegressor",
     "TimeLimitError",
     "__version__",
+    "compat",
     "get_handle",
     "load",
 ]

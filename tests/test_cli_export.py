@@ -57,7 +57,7 @@ def test_it_writes_a_treelite_checkpoint(command, saved, options):
         ("model.distrf --output model.distrf --format onnx", "would overwrite an input"),
         ("model.distrf --output nowhere/out.onnx", "folder that does not exist"),
         ("absent.distrf --output out.onnx", "absent.distrf"),
-        ("model.distrf --output out.tl", 'pip install "distrf[export]"'),
+        ("model.distrf --output out.tl", "its export extra"),
     ],
 )
 @pytest.mark.usefixtures("saved")

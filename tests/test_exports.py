@@ -225,7 +225,7 @@ def test_another_dtype_is_refused(dtype):
 @pytest.mark.parametrize("library", ["onnx", "treelite"])
 def test_a_missing_library_names_the_extra(monkeypatch, library):
     exported.hide(monkeypatch, library)
-    with pytest.raises(ImportError, match=rf"needs {library}.*distrf\[export\]"):
+    with pytest.raises(ImportError, match=rf"needs {library}.*export extra"):
         getattr(fit(distrf.RandomForestClassifier, *table()), f"to_{library}")()
 
 

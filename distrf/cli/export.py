@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
+from distrf.cli.options import ModelArgument
 from distrf.cli.writing import require_writable
-from distrf.errors import DistrfError
 from distrf.estimators.loading import load
 from distrf.forest.exports.description import KEY
-from distrf.forest.file import replacing
+from distrf.locations import replacing, shown
 from distrf.table.columns import NUMBERS
 
 
@@ -30,26 +30,25 @@ SUFFIXES = {".onnx": Format.ONNX, ".tl": Format.TREELITE, ".treelite": Format.TR
 
 
 def export(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")],
-    output: Annotated[str, typer.Option(metavar="FILE", help="The file to write.")],
+    model: ModelArgument,
+    output: Annotated[str, typer.Option(metavar="FILE", help="The file, or URL, to write.")],
     format: Annotated[
         Format | None, typer.Option(help="By default, from FILE: .onnx, .tl or .treelite.")
     ] = None,
     dtype: Annotated[Dtype, typer.Option(help="Of the rows that it will read.")] = Dtype.FLOAT32,
 ) -> None:
     """Write MODEL for ONNX Runtime, or as a Treelite checkpoint for nvForest."""
-    require_writable(Path(output), model)
+    require_writable(output, model)
     chosen, estimator = _choose(format, output), load(model)
-    try:
-        if chosen == Format.ONNX:
-            data = estimator.to_onnx(dtype=dtype.value).SerializeToString()
-        else:
-            data = estimator.to_treelite(dtype=dtype.value).serialize_bytes()
-    except ModuleNotFoundError as error:
-        raise DistrfError(str(error)) from error
+    if chosen == Format.ONNX:
+        data = estimator.to_onnx(dtype=dtype.value).SerializeToString()
+    else:
+        data = estimator.to_treelite(dtype=dtype.value).serialize_bytes()
     with replacing(output) as partial:
         partial.write_bytes(data)
-    print(f"Wrote {estimator.forest_.n_trees} trees to {output}, as {chosen} for {dtype} rows")
+    print(
+        f"Wrote {estimator.forest_.n_trees} trees to {shown(output)}, as {chosen} for {dtype} rows"
+    )
     layout = estimator.forest_.schema.layout
     coded = [index for index, column in enumerate(layout.columns) if column != NUMBERS]
     if labels := [layout.label(index) for index in coded if layout.columns[index].kind != "empty"]:

@@ -22,6 +22,7 @@ from distrf.cluster.source import DaskSource, is_lazy, template_of
 from distrf.engines.rules import Criterion
 from distrf.engines.stop import Stop
 from distrf.estimators import inputs, storage
+from distrf.estimators.exporting import ExportMixin
 from distrf.estimators.parameters import Parameters, read_cluster, read_resources, read_settings
 from distrf.forest.forest import Forest
 from distrf.table.adapters import Features, as_features, feature_names
@@ -35,7 +36,7 @@ from distrf.training.source import Source, spans_of
 
 
 @dataclass(repr=False, eq=False)
-class BaseForest(MultiOutputMixin, BaseEstimator):
+class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
     """The fields are the parameters; docs/estimators.md explains each."""
 
     n_estimators: int = 100

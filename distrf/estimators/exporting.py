@@ -98,6 +98,6 @@ def _needing(library: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f'This export needs {library}, from the extra "export": pip install "distrf[export]".',
+            f"This export needs {library}. Install distrf with its export extra.",
             name=error.name,
         ) from error

@@ -59,7 +59,6 @@ def keys_of(folder: str) -> dict[str, str | None]:
 def list_files(location: str) -> tuple[str, list[File]]:
     """Return the folder that the location names or searches, and the files that hold rows."""
     files, path = locations.resolve(location)
-    found: dict[str, dict[str, Any]]
     if files.isfile(path):
         root, found = path.rpartition("/")[0], {path: files.info(path)}
     else:
@@ -87,7 +86,7 @@ def _files_under(files: Any, path: str, details: dict[str, Any]) -> dict[str, di
         details["size"] = files.size(path)
     if details["type"] != "directory":
         return {path: details}
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for name, own in files.find(path, detail=True).items():
         found |= _files_under(files, name, own) if own.get("islink") else {name: own}
     return found
