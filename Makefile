@@ -6,7 +6,7 @@ INSTALLED := .venv/installed-$(EXTRAS)
 # The tests' S3 server has an environment of its own: pip cannot reconcile its boto3 with s3fs.
 S3_SERVER := .venv/s3-server/bin/moto_server
 
-.PHONY: install demo test test-slow lint format kernels sanitize
+.PHONY: install demo test test-slow test-compose lint format kernels sanitize
 
 install: $(INSTALLED)
 
@@ -27,6 +27,9 @@ test: install $(S3_SERVER)
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+test-compose: install
+	$(BIN)/pytest -m compose tests/test_compose.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ import itertools
 import logging
 import multiprocessing
 import os
+import socket
 import threading
 import time
 
@@ -23,12 +24,17 @@ def in_pieces(data, sizes):
     return dd.from_delayed(pieces, meta=data.iloc[:0], verify_meta=False)
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, every=0.01):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"{condition.__name__} never held"
-        time.sleep(0.01)
+        time.sleep(every)
     return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def _held_on_worker(dask_worker):

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from distrf.engines import devices
 from tests.clusters import Processes
+from tests.commands import Commands
 
 settings.register_profile(
     "seeded",
@@ -39,6 +40,24 @@ def real_table():
         return pd.read_parquet(DATA / f"{name}.parquet")
 
     return read
+
+
+@pytest.fixture
+def raw_file():
+    def find(name):
+        if not (DATA / "raw" / name).exists():
+            pytest.skip(f"no raw/{name} in {DATA}")
+        return DATA.resolve() / "raw" / name
+
+    return find
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs commands in `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DISTRF_SCHEDULER", raising=False)
+    return Commands(monkeypatch, capsys)
 
 
 @pytest.fixture(scope="session")

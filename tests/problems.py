@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from hypothesis import strategies as st
 
 import distrf
@@ -116,3 +117,17 @@ def make_problem(seed, n_rows, criterion):
 def problems(criterion, rows):
     seeds = st.integers(0, 2**32)
     return st.builds(make_problem, seeds, st.sampled_from(rows), st.just(criterion))
+
+
+def customers(n_rows=600):
+    """A table with text and gaps, whose targets are `label`, `count` and `amount`."""
+    X, y = table(n_rows, missing=0.05)
+    return pd.DataFrame(X, columns=list("abcdef")).assign(
+        city=np.array(["Oslo", "Lima", "Pune", "Kyiv"])[(y + np.arange(n_rows) % 2) % 4],
+        label=np.array(["x", "y", "z"])[y],
+        count=y,
+        amount=y + np.nan_to_num(X[:, 0]).astype(float),
+    )
+
+
+FEATURES = [*"abcdef", "city"]

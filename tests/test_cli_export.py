@@ -9,11 +9,10 @@ import pytest
 import distrf
 from tests.exported import attributes_of, fit, hide, onnx_outputs
 from tests.problems import table
-from tests.test_cli import run  # noqa: F401 (a fixture)
 
 
 @pytest.fixture
-def command(run):  # noqa: F811
+def command(run):
     return lambda arguments: run(f"export {arguments}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -17,6 +18,7 @@ MISSING = ("?", "n/a", "na", "nan", "null", "#n/a", "<na>", "\\n", "nat")
 MISSING_AMONG_VALUES = ("none", "nil", "-", "--", ".", "\u2013", "\u2014")  # but levels among words
 MOST_EXAMPLES = 3
 
+_ODD_SPACE = re.compile("[\u00a0\u2007\u2009\u202f]")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _WHOLE = r"^[-+]?\d{1,18}$"
 _LOSSY = r"^(\+|-?0\d|-?\d{19,}$)"  # codes, whose spelling a number would not keep
@@ -119,9 +121,17 @@ def _fit_dates(
     return fitting, min(misfits.values(), key=len, default=texts)
 
 
+def tidy(cells: Any) -> Any:
+    """Spell alike what looks alike: accents are composed, and every space is a plain one."""
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        texts = pc.unique(cells).drop_null()
+        tidied = [_ODD_SPACE.sub(" ", unicodedata.normalize("NFC", t)) for t in texts.to_pylist()]
+        cells = pc.take(pa.array(tidied, cells.type), pc.index_in(cells, texts))
+    return pc.utf8_trim_whitespace(cells)
+
+
 def as_text(cells: pa.ChunkedArray, options: TextOptions) -> pa.ChunkedArray:
-    trimmed = pc.utf8_trim_whitespace(cells)
-    return _without(trimmed, ("", *(MISSING if options.missing is None else options.missing)))
+    return _without(tidy(cells), ("", *(MISSING if options.missing is None else options.missing)))
 
 
 def as_numbers(cells: pa.ChunkedArray, options: TextOptions, arrow: pa.DataType) -> Any:
@@ -140,7 +150,7 @@ def as_times(cells: pa.ChunkedArray, options: TextOptions, spelling: str) -> Any
 def _plain(texts: Any, options: TextOptions) -> Any:
     """Spell numbers with a point and no marks. A mark in the wrong place spoils its number."""
     if options.thousands:
-        mark = r"\pZ" if options.thousands == " " else re.escape(options.thousands)
+        mark = re.escape(options.thousands)
         is_grouped = _matches(texts, rf"^[-+]?\d{{1,3}}({mark}\d{{2,3}})*{mark}\d{{3}}(\D|$)")
         texts = pc.if_else(is_grouped, pc.replace_substring_regex(texts, mark, ""), texts)
     if options.decimal_mark == ",":

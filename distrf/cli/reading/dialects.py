@@ -181,7 +181,8 @@ def _has_values(column: list[str], options: TextOptions) -> bool | None:
 
 
 def _names(file: File, header: tuple[str, ...]) -> tuple[str, ...]:
-    names = tuple(cell or f"column{at + 1}" for at, cell in enumerate(header))
+    tidied = cells.tidy(pa.array(header, pa.string())).to_pylist()
+    names = tuple(cell or f"column{at + 1}" for at, cell in enumerate(tidied))
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise ValueError(f"{file} has more than one column called {repeated[0]!r}.")
     return names

@@ -105,17 +105,17 @@ def _refuse(want: Want, fault: str, cell: str) -> NoReturn:
         remedy = "For a decimal comma, pass --decimal ," + _thousands(" and ", found[2])
     elif found := re.fullmatch(r"-?\d{1,3}(?:([.,\s'])\d{2,3})+(\.\d+)?", cell):
         remedy = _thousands("For marks between thousands, pass ", found[1])
-    elif re.search(r"\d", cell):
+    elif re.search(r"\d", cell) and not cell.startswith("#"):
         remedy = "Save the numbers without units, currencies or other signs"
     else:
-        remedy = f"If that means missing, pass --missing {cell!r}"
+        remedy = f"Correct it or, if it means missing, pass --missing {cell!r}"
     if want.kind is None:
         remedy += f". If the column holds labels, train with --categorical {want.name!r}"
     raise ValueError(f"Column {want.name!r} {fault}. {remedy}.")
 
 
 def _thousands(lead: str, mark: str | None) -> str:
-    return "" if mark is None else f"{lead}--thousands {(' ' if mark.isspace() else mark)!r}"
+    return "" if mark is None else f"{lead}--thousands {mark!r}"
 
 
 def _first(examples: dict[str, str]) -> str:

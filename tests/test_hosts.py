@@ -1,0 +1,237 @@
+"""`distrf scheduler`, `distrf worker`, TLS, and the files that their hosts run."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import dask
+import psutil
+import pytest
+import yaml
+
+import distrf
+from distrf.cli.cluster import connect
+from distrf.engines import devices
+from distrf.service import preload
+from distrf.service.starting import scheduler_command, worker_command
+from tests.clusters import free_port, wait_until
+from tests.problems import FEATURES, customers, fingerprint
+
+ROOT = Path(__file__).parents[1]
+ROWS = customers()[[*FEATURES, "label"]]
+
+
+def expected():
+    return fingerprint(distrf.RandomForestClassifier, ROWS[FEATURES], ROWS.label)
+
+
+TRAIN = "train rows.parquet --target label --output model --n-estimators 8"
+DISTRF = [sys.executable, "-m", "distrf"]
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    if not shutil.which("openssl"):
+        pytest.skip("no openssl")
+    folder = tmp_path_factory.mktemp("tls") / "our keys"
+    subprocess.run([ROOT / "scheduler/make-certificates.sh", folder], check=True)
+    return folder
+
+
+def settings(certificates, role):
+    return dask.config.set(_flat(yaml.safe_load((certificates / f"{role}.yaml").read_text())))
+
+
+def _flat(tree, path=""):
+    if not isinstance(tree, dict):
+        return {path[1:]: tree}
+    return {k: v for key in tree for k, v in _flat(tree[key], f"{path}.{key}").items()}
+
+
+class Host:
+    """A process with its children, and what they print."""
+
+    def __init__(self, log, words, **variables):
+        self._log, environment = Path(log), os.environ | {k: str(v) for k, v in variables.items()}
+        with self._log.open("w") as file:
+            self.process = psutil.Popen(words, env=environment, stdout=file, stderr=file)
+
+    def said(self):
+        return self._log.read_text()
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.said() or self.process.poll() is not None, 400, every=0.2)
+        assert text in self.said()
+
+    def listens_at(self):
+        family = [self.process, *self.process.children(recursive=True)]
+        found = [link for process in family for link in process.net_connections()]
+        return {link.laddr.ip for link in found if link.status == psutil.CONN_LISTEN}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in [self.process, *self.process.children(recursive=True)]:
+                process.kill()
+        self.process.wait()
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+def test_the_starters_serve_a_detached_job_on_loopback(run, request, device, tls):
+    ROWS.to_parquet("rows.parquet")
+    port, configs = free_port(), {"scheduler": ROOT / "scheduler", "worker": ROOT / "workers"}
+    with contextlib.ExitStack() as stack:
+        if tls:
+            certificates = request.getfixturevalue("certificates")
+            configs = {role: certificates / f"{role}.yaml" for role in configs}
+            stack.enter_context(settings(certificates, "client"))
+        words = f"scheduler --port {port} --dashboard-address :0".split()
+        scheduler = stack.enter_context(
+            Host("1.log", DISTRF + words, DASK_CONFIG=configs["scheduler"])
+        )
+        words = f"worker 127.0.0.1:{port} --device {device} --nthreads 1".split()
+        worker = stack.enter_context(Host("2.log", DISTRF + words, DASK_CONFIG=configs["worker"]))
+        worker.wait_for("Registered to")
+        assert worker.said().index("kernels are ready") < worker.said().index("Registered to")
+
+        where = f"--scheduler 127.0.0.1:{port}"
+        job = run(f"{TRAIN} --detach {where}").strip()
+        run(f"jobs watch {job} {where}")
+        run(f"jobs fetch {job} --output fetched {where}")
+        model = distrf.load("fetched")
+        assert model.forest_.fingerprint() == expected()
+        (report,) = model.fit_report_.workers
+        assert report.device.startswith(device)
+        assert report.address.startswith("tls://" if tls else "tcp://")
+        assert scheduler.listens_at() == worker.listens_at() == {"127.0.0.1"}
+        assert "WARNING" not in scheduler.said() + worker.said().partition("Registered to")[0]
+        if tls:
+            without = dict.fromkeys(
+                ["tls.ca-file", "tls.client.cert", "tls.client.key", "require-encryption"]
+            )
+            impatient = without | {"timeouts.connect": "2s"}
+            with dask.config.set({f"distributed.comm.{key}": impatient[key] for key in impatient}):
+                assert "or it asks for TLS" in run(f"jobs list {where}")
+
+
+def test_dasks_own_commands_take_the_preloads_and_slurms_job_joins(run):
+    """srun is a stand-in that runs its command here. An open port is warned of."""
+    ROWS.to_parquet("rows.parquet")
+    Path("srun").write_text('#!/bin/bash\nwhile [[ $1 == -* ]]; do shift; done\nexec "$@"\n')
+    Path("srun").chmod(0o755)
+    port, path = free_port(), f"{Path.cwd()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    plain = f"-m dask scheduler --port {port} --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
+    job = [ROOT / "workers/workers.sbatch", f"127.0.0.1:{port}", "--device", "cpu"]
+    with (
+        Host("1.log", [sys.executable, *plain.split(), f"--preload={ROOT}/scheduler/preload.py"]),
+        Host(
+            "2.log",
+            [*job, f"--preload={ROOT}/workers/preload.py"],
+            PATH=path,
+            SLURM_SUBMIT_DIR=ROOT / "workers",
+        ) as worker,
+    ):
+        worker.wait_for("Registered to")
+        assert worker.said().count("kernels are ready") == 2
+        assert expected() in run(f"{TRAIN} --scheduler 127.0.0.1:{port}")
+        with connect(f"127.0.0.1:{port}") as client:
+            assert [*client.run(dask.config.get, "distributed.worker.memory.pause").values()] == [
+                0.9
+            ]
+        assert [job["trees"] for job in run.json(f"jobs list --scheduler 127.0.0.1:{port}")] == [8]
+
+
+@pytest.mark.parametrize(
+    ("address", "warns"),
+    [
+        ("tcp://0.0.0.0:1", True),
+        ("tcp://10.0.0.1:1", True),
+        ("tls://0.0.0.0:1", False),
+        ("tcp://[::1]:1", False),
+    ],
+)
+def test_listening_beyond_loopback_without_tls_warns(monkeypatch, address, warns):
+    said = []
+    monkeypatch.setattr(preload.logger, "warning", lambda *parts: said.append(parts))
+    preload._warn_if_exposed(SimpleNamespace(listeners=[SimpleNamespace(listen_address=address)]))
+    assert len(said) == warns
+
+
+def test_a_local_cluster_works_under_tls(run, certificates):
+    ROWS.to_parquet("rows.parquet")
+    with settings(certificates, "client"):
+        summary = run.json(f"{TRAIN} --workers 1 --device cpu")
+    assert (summary["fingerprint"], summary["workers"][0]["address"][:6]) == (expected(), "tls://")
+
+
+@pytest.mark.parametrize(
+    ("line", "role"),
+    [
+        ("scheduler", "scheduler"),
+        ("worker 127.0.0.1:1", "worker"),
+        ("jobs list --scheduler 127.0.0.1:1", "client"),
+    ],
+)
+@pytest.mark.parametrize("lacking", ["ca-file", "{}.cert", "{}.key"])
+def test_half_given_tls_settings_are_an_error(run, certificates, monkeypatch, line, role, lacking):
+    monkeypatch.setattr(os, "execv", None)
+    monkeypatch.setattr(os, "execve", None)
+    name = f"distributed.comm.tls.{lacking.format(role)}"
+    with settings(certificates, role):
+        with dask.config.set({name: None}):
+            assert f"configuration lacks {name}." in run(line)
+        with dask.config.set({name: "/no/such/file"}):
+            assert "/no/such/file, which is not a file" in run(line)
+        with dask.config.set({name: str(certificates / "ca.key")}):
+            assert "TLS files cannot be used" in run(line)
+
+
+def test_an_address_must_agree_with_the_tls_settings(certificates):
+    with pytest.raises(ValueError, match="needs TLS"):
+        connect("tls://127.0.0.1:1")
+    with settings(certificates, "client"), pytest.raises(ValueError, match="should be tls://"):
+        connect("tcp://127.0.0.1:1")
+    with pytest.raises(ValueError, match="--tls-cert is not taken"):
+        scheduler_command(None, 1, ":1", ["--tls-cert", "x"])
+
+
+def test_the_certificates_script_keeps_what_is_there_and_hides_the_keys(certificates):
+    before = {path: path.read_bytes() for path in certificates.iterdir()}
+    subprocess.run([ROOT / "scheduler/make-certificates.sh", certificates], check=True)
+    assert {path: path.read_bytes() for path in certificates.iterdir()} == before
+    assert [key.stat().st_mode & 0o777 for key in certificates.glob("*.key")] == [0o600] * 4
+
+
+def test_a_worker_leaves_loopback_only_when_told():
+    with pytest.raises(ValueError, match="Add --host auto"):
+        worker_command("10.0.0.1", None, "cpu", [])
+    assert "--host" not in worker_command("10.0.0.1", "auto", "cpu", [])
+    assert "--host" not in worker_command("10.0.0.1", None, "cpu", ["--interface=ib0"])
+
+
+def test_a_host_with_gpus_needs_dask_cuda_or_the_word_to_leave_them(monkeypatch):
+    monkeypatch.setattr(devices, "count_gpus", lambda: 2)
+    monkeypatch.setitem(sys.modules, "dask_cuda", None)
+    with pytest.raises(ImportError, match="dask-cuda is not installed"):
+        worker_command("127.0.0.1", None, "auto", [])
+    assert "distributed.cli.dask_worker" in worker_command("127.0.0.1", None, "cpu", [])
+
+
+@pytest.mark.parametrize("folder", ["scheduler", "workers"])
+def test_every_setting_is_one_that_dask_knows(folder):
+    given = _flat(yaml.safe_load((ROOT / folder / "dask.yaml").read_text()))
+    known = _flat(dask.config.merge(*dask.config.defaults))
+    assert given.keys() - known.keys() <= {"distrf.job-history"}
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="no systemd")
+def test_the_systemd_units_verify():
+    units = ["scheduler/distrf-scheduler.service", "workers/distrf-worker.service"]
+    done = subprocess.run(["systemd-analyze", "verify", *units], cwd=ROOT, capture_output=True)
+    assert (done.returncode, b"distrf" in done.stderr) == (0, False)

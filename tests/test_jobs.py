@@ -1,0 +1,199 @@
+"""The scheduler knows every fit, and runs jobs whose client has gone."""
+
+import json
+import re
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import dask
+import pytest
+from distributed import Client
+from prometheus_client.parser import text_string_to_metric_families
+
+import distrf
+from distrf.service.jobs import Jobs
+from tests.clusters import assert_nothing_is_left, in_background, wait_until
+from tests.commands import start
+from tests.problems import FEATURES, customers, fingerprint
+
+ROWS = customers(10_000)[[*FEATURES, "label"]]
+X, Y = ROWS[FEATURES], ROWS.label
+TRAIN = "train rows.parquet --target label --output {} --n-estimators {}"
+ENDLESS = "100000 --max-depth 6"
+
+
+def expected(n_trees):
+    return fingerprint(distrf.RandomForestClassifier, X, Y, n_estimators=n_trees)
+
+
+@pytest.fixture
+def jobs(run, processes, monkeypatch):
+    """A plain cluster with one worker of one thread."""
+    ROWS.to_parquet("rows.parquet")
+    monkeypatch.setenv("DISTRF_SCHEDULER", processes.address)
+    processes.grow_to(1)
+    return Jobs(processes.client)
+
+
+@pytest.fixture
+def detach(run, jobs):
+    return lambda n_trees, more="", output="model": run(
+        f"{TRAIN.format(output, n_trees)} --detach {more}"
+    ).strip()
+
+
+def test_a_detached_job_is_listed_watched_and_fetched(run, detach, processes, monkeypatch):
+    job = detach(20, "--name nightly --holdout 0.1")
+    assert re.fullmatch("[0-9a-f]{10}", job)
+    assert "holdout       accuracy" in run("jobs watch nightly")
+    (listed,) = run.json("jobs list")
+    assert listed == run.json(f"jobs watch {job}")
+    assert (listed["id"], listed["state"], listed["trees"]) == (job, "finished", 20)
+    assert (listed["devices"], listed["workers"][0]["trees"]) == (["cpu"], 20)
+    assert listed["peak_bytes"] == distrf.load("model").fit_report_.workers[0].peak_bytes
+    assert re.search(f"{job} +nightly +finished +20/20 +1 +cpu", run("jobs list"))
+    assert run.json(f"jobs fetch {job} --output copy")["id"] == job
+    assert Path("copy").read_bytes() == Path("model").read_bytes()
+    assert sorted(path.name for path in Path().iterdir()) == ["copy", "model", "rows.parquet"]
+    assert_nothing_is_left(processes.client)
+
+
+def test_fetch_refuses_a_model_that_a_later_job_has_overwritten(run, detach):
+    first = detach(2)
+    run(f"jobs watch {first}")
+    run(f"jobs watch {detach(3)}")
+    assert "has been overwritten" in run(f"jobs fetch {first} --output copy")
+    assert not Path("copy").exists()
+
+
+def test_watch_exits_with_a_code_for_each_outcome(run, detach, jobs):
+    assert "Grew 2 trees" in run(f"jobs watch {detach(2)}")
+    assert run(f"jobs watch {detach(ENDLESS, '--max-time 8')}") == 3
+    assert "stopped early" in run.out
+    failed = detach(2, "--drop nothing")
+    assert run(f"jobs watch {failed}") == 4
+    assert "no column 'nothing'" in run.err
+    assert "no column 'nothing'" in run(f"jobs fetch {failed} --output copy")
+    cancelled = detach(ENDLESS)
+    assert run.json(f"jobs cancel {cancelled}")["state"] == "cancelled"
+    assert run(f"jobs watch {cancelled}") == 5
+    assert run("jobs watch nobody --json") == 6
+    assert json.loads(run.out)["state"] == "unknown"
+
+
+def test_a_name_that_is_still_running_attaches_to_its_job(run, detach, jobs, tmp_path):
+    job = detach(ENDLESS, "--name nightly")
+    assert detach(2, "--name nightly") == job
+    with start(f"{TRAIN.format('other', 2)} --name nightly", stderr=subprocess.PIPE) as watcher:
+        said = watcher.stderr.readline()
+        jobs.cancel(job)
+        watcher.communicate()
+    assert (f"still running as job {job}" in said, watcher.returncode) == (True, 5)
+    assert detach(2, "--name nightly") != job
+
+
+@pytest.mark.parametrize("signal", ["kill", "close"])
+def test_a_job_resumes_from_its_checkpoint_when_its_driver_dies(
+    run, detach, jobs, processes, signal
+):
+    job = detach(600)
+    wait_until(lambda: len(list(Path("model.checkpoint").glob("*/*.shard"))) >= 2)
+    if signal == "close":
+        processes.client.retire_workers([jobs.find(job).driver])
+    else:
+        processes.kill("worker-0")
+    wait_until(lambda: jobs.find(job).state == "queued")
+    processes.start()
+    ended = run.json(f"jobs watch {job}")
+    assert (ended["attempts"], ended["summary"]["fingerprint"]) == (2, expected(600))
+    assert sum(worker["trees"] for worker in ended["workers"]) < 600
+    assert not Path("model.checkpoint").exists()
+
+
+def test_a_job_that_keeps_losing_its_worker_fails(run, detach, jobs, processes):
+    processes.scheduler.allowed_failures = 0
+    job = detach(ENDLESS)
+    wait_until(lambda: jobs.find(job).trees)
+    processes.kill("worker-0")
+    assert run(f"jobs watch {job}") == 4
+    assert "lost its worker" in run.err
+
+
+def test_a_job_waits_for_a_worker_and_can_be_cancelled_meanwhile(run, detach, jobs, processes):
+    processes.kill("worker-0")
+    wait_until(lambda: not processes.addresses())
+    unwanted, wanted = detach(2, output="unwanted"), detach(2)
+    assert "no workers" in run.err
+    assert "cancelled" in run(f"jobs cancel {unwanted}")
+    processes.start()
+    assert expected(2) in run(f"jobs watch {wanted}")
+    assert_nothing_is_left(processes.client)
+    assert not Path("unwanted").exists()
+
+
+def test_two_jobs_both_make_progress_on_one_thread(detach, jobs, processes):
+    both = [detach(ENDLESS, output=output) for output in "ab"]
+    for _ in range(2):
+        before = {job: jobs.find(job).trees for job in both}
+        wait_until(lambda: all(jobs.find(job).trees > before[job] for job in both))  # noqa: B023
+    for job in both:
+        jobs.cancel(job)
+    assert_nothing_is_left(processes.client)
+
+
+def test_cancelling_another_clients_fit_raises_there(run, jobs, processes):
+    with Client(processes.address) as other:
+        model = distrf.RandomForestClassifier(100_000, max_depth=6, client=other)
+        with in_background(model.fit, X, Y) as fit:
+            (job,) = wait_until(lambda: [job for job in jobs.all() if job.trees])
+            assert "cancelled" in run(f"jobs cancel {job.id}")
+        with pytest.raises(distrf.FitCancelledError):
+            fit.result(0)
+        assert_nothing_is_left(other)
+        assert model.set_params(n_estimators=2).fit(X, Y).forest_.n_trees == 2
+    assert [job.state for job in jobs.all()] == ["cancelled", "finished"]
+
+
+def test_a_fit_whose_client_is_killed_is_known_to_have_failed(jobs):
+    with start(TRAIN.format("model", ENDLESS), stderr=subprocess.DEVNULL) as client:
+        wait_until(lambda: any(job.trees for job in jobs.all()), 120)
+        client.kill()
+    assert wait_until(lambda: jobs.all()[0].error) == "Its client went away."
+
+
+def test_the_history_is_bounded_and_the_metrics_are_not(processes):
+    processes.grow_to(1)
+    with dask.config.set({"distrf.job-history": 2}):
+        jobs = Jobs(processes.client)
+    for n_trees in (1, 2, 3):
+        model = distrf.RandomForestClassifier(n_trees, client=processes.client).fit(X, Y)
+    with pytest.raises(ValueError, match="missing value"):
+        model.fit(X, X.a)
+    assert [(job.state, job.trees) for job in jobs.all()] == [("finished", 3), ("failed", 0)]
+    assert "ValueError: Input y contains a missing value" in jobs.all()[1].error
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    page = direct.open(f"http://127.0.0.1:{processes.scheduler.http_server.port}/metrics").read()
+    found = {
+        (sample.name, sample.labels.get("state")): sample.value
+        for family in text_string_to_metric_families(page.decode())
+        for sample in family.samples
+    }
+    assert found["distrf_fits", "running"] == 0
+    assert found["distrf_fits_ended_total", "finished"] == 3
+    assert found["distrf_fits_ended_total", "failed"] == 1
+    assert found["distrf_trees_grown_total", None] == 6
+    assert found["distrf_fit_peak_bytes", None] == model.fit_report_.workers[0].peak_bytes
+
+
+def test_tasks_have_readable_names(run, detach, processes):
+    run(f"jobs watch {detach(2, '--holdout 0.2 --oob-score --where a>0')}")
+    names = set(processes.scheduler.task_prefixes)
+    assert {"distrf-job", "distrf-read", "distrf-grow", "distrf-evaluate"} <= names
+    assert [name for name in names if not re.fullmatch("distrf(-[a-z]+)+", name)] == []
+
+
+def test_credentials_in_a_url_never_reach_the_scheduler(run, jobs):
+    said = run("train ftp://me:hunter2@127.0.0.1/rows.csv --target y --output model --detach")
+    assert "ftp://***@127.0.0.1/rows.csv holds credentials" in said
+    assert jobs.all() == []

@@ -1,0 +1,214 @@
+"""A delimited file gives the clean table's forest, or a message that names the cause."""
+
+import csv
+import re
+import unicodedata
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+
+import distrf
+from distrf.cli.reading import delimited
+from tests.problems import fingerprint
+
+_chance = np.random.default_rng(0)
+CLEAN = pd.DataFrame(
+    {
+        "amount": _chance.normal(1500, 1200, 60).round(2),
+        "rate": np.where(np.arange(60) % 7 == 3, np.nan, _chance.random(60).round(2)),
+        "stock": _chance.integers(1, 9_000, 60),
+        "day": pd.Timestamp("2024-01-03") + pd.to_timedelta(_chance.integers(0, 300, 60), "D"),
+        "the city": _chance.choice(["São Paulo", "Cork, IE", 'The "Hub"', "two\nlines"], 60),
+        "member": _chance.random(60) < 0.5,
+        "y": _chance.choice(["no", "yes"], 60),
+    }
+)
+TRAIN = "train {} --target y --output model --n-estimators 8"
+
+
+def expected(rows=CLEAN):
+    return fingerprint(distrf.RandomForestClassifier, rows.drop(columns="y"), rows.y)
+
+
+def saved(rows=CLEAN, **options):
+    return rows.to_csv(**{"index": False} | options)
+
+
+def with_cell(column, row, text):
+    rows = CLEAN.astype({column: object})
+    rows.loc[row, column] = text
+    return saved(rows)
+
+
+def spelt(column, spell, **options):
+    return saved(CLEAN.assign(**{column: CLEAN[column].map(spell)}), **options)
+
+
+def spaced(text):
+    return re.sub(r'("[^"]*")|,', lambda found: found[1] or ", ", text)
+
+
+def german(number):
+    return f"{number:,}".translate(str.maketrans(",.", ".,"))
+
+
+ORDINARY = {
+    "clean": saved(),
+    "semicolons": saved(sep=";"),
+    "tabs": saved(sep="\t"),
+    "bars": saved(sep="|"),
+    "all quoted": saved(quoting=csv.QUOTE_ALL),
+    "backslashes": saved(doublequote=False, escapechar="\\", quoting=csv.QUOTE_NONNUMERIC),
+    "Windows": "\ufeff" + saved(lineterminator="\r\n"),
+    "old Mac": saved(lineterminator="\r"),
+    "no last newline": saved().rstrip(),
+    "a title": "Sales, 2024\n\n" + saved(),
+    "a padded title": "Sales,,,,,,\nExported,2024-05-01,,,,,\n,,,,,,\n" + saved(),
+    "Excel's hint": "sep=;\n" + saved(sep=";"),
+    "empty rows": saved().replace(",no\n", ",no\n\n,,,,,,\n  \n"),
+    "trailing delimiters": saved(lineterminator=",\n"),
+    "two files joined": saved(CLEAN[:30]) + saved(CLEAN[30:]),
+    "pandas' index": saved(index=True),
+    "spaces after commas": spaced(saved()),
+    "decomposed accents": unicodedata.normalize("NFD", saved()),
+    "no-break spaces": saved().replace(" ", "\xa0"),
+    "leading zeros": spelt("stock", "{:05}".format),
+    "exponents": saved(float_format="%.8E"),
+    "capitals": spelt("member", lambda flag: str(flag).upper()),
+    **{f"missing as {word}": saved(na_rep=word) for word in ("?", "n/a", "NULL", "#N/A", "-")},
+    **{
+        f"dates as {way}": saved(date_format=way)
+        for way in (
+            *("%d/%m/%Y", "%-m/%-d/%Y", "%-m/%-d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%y"),
+            *("%B %d, %Y", "%d %b %Y", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT02:00:00+02:00"),
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("way", ORDINARY)
+def test_an_ordinary_way_of_saving_gives_the_clean_forest(run, way):
+    Path("rows.csv").write_bytes(ORDINARY[way].encode())
+    assert run.json(TRAIN.format("rows.csv"))["fingerprint"] == expected()
+
+
+@pytest.mark.parametrize(
+    ("data", "message", "flags"),
+    [
+        (saved(sep=";", decimal=",").encode(), "pass --decimal ,", "--decimal ,"),
+        (spelt("amount", "{:,}".format).encode(), "--thousands ','", "--thousands ,"),
+        (spelt("stock", "{:,}".format).encode(), "if thousands, --thousands ,", "--thousands ,"),
+        (
+            spelt("amount", german, sep=";", decimal=",").encode(),
+            "--decimal , and --thousands '.'",
+            "--decimal , --thousands .",
+        ),
+        (saved().encode("cp1252"), "Name its encoding with --encoding", "--encoding cp1252"),
+        (
+            saved(sep="\t").encode("utf-16"),
+            "Name its encoding with --encoding",
+            "--encoding utf-16",
+        ),
+        (saved(na_rep="unknown").encode(), "not 'unknown', in row 4 of", "--missing unknown"),
+        (
+            saved(date_format="%y/%m/%d").encode(),
+            "can be read in several ways",
+            "--date-format %y/%m/%d",
+        ),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else value,
+)
+def test_an_ambiguous_file_names_the_flag_that_gives_the_clean_forest(run, data, message, flags):
+    Path("rows.csv").write_bytes(data)
+    assert message in run(TRAIN.format("rows.csv"))
+    assert run.json(TRAIN.format(f"rows.csv {flags}"))["fingerprint"] == expected()
+
+
+@pytest.mark.parametrize("columns", [list(CLEAN), ["amount", "y"], ["the city", "y"]], ids=str)
+def test_a_file_without_a_header_names_its_flag(run, columns):
+    Path("rows.csv").write_text(saved(CLEAN[columns], header=False))
+    assert "Pass --no-header" in run(TRAIN.format("rows.csv"))
+    line = TRAIN.replace(" y ", f" column{len(columns)} ").format("rows.csv --no-header")
+    assert run.json(line)["fingerprint"] == expected(CLEAN[columns])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (with_cell("amount", 41, "12..5"), "'amount' holds numbers, but not '12..5', in row 42 of"),
+        (with_cell("amount", 3, "#DIV/0!"), "pass --missing '#DIV/0!'"),
+        (spelt("amount", "${:.2f}".format), "without units, currencies"),
+        (spelt("stock", lambda n: n if n % 2 else "sold out"), "not 'sold out'"),
+        (
+            spelt("stock", german, sep=";").replace("amount;rate", "a;b"),
+            "--decimal . or --thousands .",
+        ),
+        (with_cell("day", 9, "2024-02-30"), "see '2024-02-30', in row 10"),
+        (with_cell("day", 9, "soon"), "see 'soon', in row 10"),
+        (saved(CLEAN[CLEAN.day.dt.day <= 12], date_format="%d/%m/%Y"), "%d/%m/%Y or %m/%d/%Y"),
+        (saved()[:-12], f"Line {saved().count(chr(10))} of .* has fewer cells"),
+        (saved() + "1,2,3,2024-01-01,x,True,no,surplus\n", "has more cells"),
+        (saved() + '1,2,3,2024-01-01,"open,True,no\n', "quote that is not closed"),
+        (saved(CLEAN[["the city", "stock", "y"]]) + "Total,99,\n", "Remove the totals"),
+        (saved().replace("rate", "amount", 1), "more than one column called 'amount'"),
+        (saved(CLEAN[:0]), "has no rows"),
+        ("", "is empty"),
+    ],
+    ids=lambda value: "" if "\n" in value else value,
+)
+def test_a_faulty_file_is_refused_with_its_cause(run, text, message):
+    Path("rows.csv").write_text(text)
+    said = run(TRAIN.format("rows.csv"))
+    assert message in said or re.search(message, said), said
+
+
+def test_numbers_among_labels_are_taken_once_the_user_says_so(run):
+    rows = CLEAN.assign(stock=[str(n % 9) if n % 20 else "3+" for n in range(60)])
+    Path("rows.csv").write_text(saved(rows))
+    assert "--categorical 'stock'" in run(TRAIN.format("rows.csv"))
+    assert run.json(TRAIN.format("rows.csv --categorical stock"))["fingerprint"] == expected(rows)
+    assert run.json(TRAIN.format("rows.csv --drop stock"))["features"] == 5
+
+
+def test_odd_column_names_stay_text(run):
+    names = {"amount": 'a"); DROP TABLE t; --', "rate": "Rate", "stock": "it's"}
+    Path("rows.csv").write_text(saved(CLEAN.rename(columns=names)))
+    summary = run.json(TRAIN.format("""rows.csv --where "\\"it's\\" > 4000" """))
+    assert summary["fingerprint"] == expected(CLEAN[CLEAN.stock > 4000])
+    assert list(distrf.load("model").feature_names_in_[:3]) == list(names.values())
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz", ".bz2", ".xz", ".zst", ".zip"])
+def test_a_file_is_read_in_pieces_that_never_end_inside_quotes(run, monkeypatch, suffix):
+    rows = CLEAN.assign(stock=CLEAN.stock.astype(object), size=['5" nail', "nut"] * 30)
+    rows.loc[59, "stock"] = 0.5  # so that no single piece knows the column's type
+    with fsspec.open(f"rows.csv{suffix}", "wt", compression="infer", encoding="utf-16") as file:
+        file.write(saved(rows).replace('"5"" nail"', '5" nail'))
+    parse, sizes = delimited._Piece.parse, []
+    monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 37 if suffix == "" else 150)
+    monkeypatch.setattr(delimited._Piece, "parse", lambda *a: sizes.append(len(a[1])) or parse(*a))
+    line = TRAIN.format(f"rows.csv{suffix} --encoding utf-16")
+    assert run.json(line)["fingerprint"] == expected(rows.astype({"stock": float}))
+    assert max(sizes) < len(saved(rows)) * 0.6
+
+
+def test_files_of_a_folder_may_each_have_their_own_dialect_and_column_order(run, client):
+    Path("rows").mkdir()
+    Path("rows/1.csv").write_text(saved(CLEAN[:20]))
+    Path("rows/2.tsv").write_text("Title\n" + saved(CLEAN[20:].iloc[:, ::-1], sep="\t"))
+    Path("rows/3.csv").touch()
+    line = TRAIN.format(f"rows --scheduler {client.scheduler.address}")
+    assert run.json(line)["fingerprint"] == expected()
+
+
+def test_published_files_train_as_they_are(run, raw_file):
+    bank = pd.read_csv(raw_file("bank.csv"), sep=";")
+    assert run.json(TRAIN.format(raw_file("bank.csv")))["fingerprint"] == expected(bank)
+    path = raw_file("adult-no-header.csv")
+    assert "--no-header" in run(TRAIN.format(path))
+    adult = pd.read_csv(path, names=[*"abcdefghijklmn", "y"], skipinitialspace=True, na_values="?")
+    line = TRAIN.replace(" y ", " column15 ").format(f"{path} --no-header")
+    assert run.json(line)["fingerprint"] == expected(adult)
