@@ -21,8 +21,8 @@ class Commands:
     def __call__(self, line):
         self._monkeypatch.setattr(sys, "argv", ["distrf", *shlex.split(line)])
         self._capsys.readouterr()
-        with warnings.catch_warnings(), pytest.raises(SystemExit) as ended:
-            warnings.simplefilter("always", UserWarning)
+        shown = warnings.catch_warnings(action="always", category=UserWarning)
+        with shown, pytest.raises(SystemExit) as ended:
             main()
         self.out, self.err = self._capsys.readouterr()
         return ended.value.code or self.out

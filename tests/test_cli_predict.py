@@ -111,10 +111,8 @@ def test_unseen_levels_and_far_more_missing_values_are_reported(run, model):
     ).to_parquet("new.parquet")
     run("predict model new.parquet --output out.csv")
     unseen, missing = run.err.splitlines()
-    assert (
-        f"'city' has levels that training did not see, such as 'OSLO', in {sum(ROWS.city == 'Oslo')} of 600"
-        in unseen
-    )
+    assert "'city' has levels that training did not see" in unseen
+    assert f"such as 'OSLO', in {sum(ROWS.city == 'Oslo')} of 600 rows" in unseen
     assert "'b' is missing in 5" in missing
     assert f"was in {ROWS.b.isna().mean():.0%} in training" in missing
 

@@ -65,7 +65,7 @@ class Host:
 
     def wait_for(self, text):
         wait_until(lambda: text in self.said() or self.process.poll() is not None, 400, every=0.2)
-        assert text in self.said()
+        assert text in self.said(), self.said()[-3000:]
 
     def listens_at(self):
         family = [self.process, *self.process.children(recursive=True)]
@@ -95,6 +95,7 @@ def test_the_starters_serve_a_detached_job_on_loopback(run, request, device, tls
         scheduler = stack.enter_context(
             Host("1.log", DISTRF + words, DASK_CONFIG=configs["scheduler"])
         )
+        scheduler.wait_for("Scheduler at")
         words = f"worker 127.0.0.1:{port} --device {device} --nthreads 1".split()
         worker = stack.enter_context(Host("2.log", DISTRF + words, DASK_CONFIG=configs["worker"]))
         worker.wait_for("Registered to")

@@ -63,7 +63,7 @@ ORDINARY = {
     "all quoted": saved(quoting=csv.QUOTE_ALL),
     "backslashes": saved(doublequote=False, escapechar="\\", quoting=csv.QUOTE_NONNUMERIC),
     "Windows": "\ufeff" + saved(lineterminator="\r\n"),
-    "old Mac": saved(lineterminator="\r"),
+    "old Mac": saved().replace("\n", "\r"),
     "no last newline": saved().rstrip(),
     "a title": "Sales, 2024\n\n" + saved(),
     "a padded title": "Sales,,,,,,\nExported,2024-05-01,,,,,\n,,,,,,\n" + saved(),
@@ -185,10 +185,10 @@ def test_odd_column_names_stay_text(run):
 def test_a_file_is_read_in_pieces_that_never_end_inside_quotes(run, monkeypatch, suffix):
     rows = CLEAN.assign(stock=CLEAN.stock.astype(object), size=['5" nail', "nut"] * 30)
     rows.loc[59, "stock"] = 0.5  # so that no single piece knows the column's type
-    with fsspec.open(f"rows.csv{suffix}", "wt", compression="infer", encoding="utf-16") as file:
-        file.write(saved(rows).replace('"5"" nail"', '5" nail'))
+    with fsspec.open(f"rows.csv{suffix}", "wb", compression="infer") as file:
+        file.write(saved(rows).replace('"5"" nail"', '5" nail').encode("utf-16"))
     parse, sizes = delimited._Piece.parse, []
-    monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 37 if suffix == "" else 150)
+    monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 97 if suffix == "" else 200)
     monkeypatch.setattr(delimited._Piece, "parse", lambda *a: sizes.append(len(a[1])) or parse(*a))
     line = TRAIN.format(f"rows.csv{suffix} --encoding utf-16")
     assert run.json(line)["fingerprint"] == expected(rows.astype({"stock": float}))

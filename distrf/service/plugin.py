@@ -28,7 +28,7 @@ class JobsPlugin(SchedulerPlugin):
     name = "distrf-jobs"
     idempotent = True
 
-    def start(self, scheduler: Any) -> None:
+    async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self.history = History(max(1, int(dask.config.get(*HISTORY_LENGTH))))
         # The client that each active job would die with. A job that a worker drives has none.

@@ -20,7 +20,7 @@ logger = logging.getLogger("distributed.distrf")  # under Dask's, so that it is 
 
 async def dask_setup(server: Any) -> None:
     if isinstance(server, Scheduler):
-        await server.register_scheduler_plugin(JobsPlugin(), idempotent=True)
+        server.add_plugin(JobsPlugin(), idempotent=True)  # which the scheduler then starts
     else:
         await asyncio.to_thread(_warm)
     _warn_if_exposed(server)

@@ -113,7 +113,7 @@ def _fit_dates(
     if options.date_format and dates.parse(series[:1], options.date_format).notna().all():
         tried = [options.date_format]
     elif pc.all(is_date).as_py():
-        tried = [own for own in dates.SPELLINGS if dates.parse(series[:1], own).notna().all()]
+        tried = dates.candidates(series[0])
     else:
         return frozenset(), texts.filter(pc.invert(is_date))
     misfits = {own: texts.filter(dates.parse(series, own).isna().to_numpy()) for own in tried}

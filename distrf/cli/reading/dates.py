@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import re
 
 import pandas as pd
@@ -20,13 +22,25 @@ _YEAR_LAST = (
     *("%A, %B %d, ", "%A, %d %B ", "%a, %d %b "),
 )
 _SHORT_YEAR_FIRST = ("%y/%m/%d", "%y-%m-%d")
-SPELLINGS = (
-    *(ISO, "%Y/%m/%d", "%Y.%m.%d", CLOCK),
+_SPELLINGS = (
+    *("%Y/%m/%d", "%Y.%m.%d"),
     *(start + year for start in _YEAR_LAST for year in ("%Y", "%y")),
     *_SHORT_YEAR_FIRST,
 )
 # pandas is lenient with these, which would make them fit dates that are not theirs.
 _STARTS = {ISO: r"\d{4}-\d\d?-\d", **dict.fromkeys(_SHORT_YEAR_FIRST, r"\d\d.\d\d.\d\d")}
+
+
+def candidates(text: str) -> list[str]:
+    """Return the spellings that fit one text's date, and so are worth trying on many."""
+    if not (date := re.sub(r"(^|[ ,T]+)\d\d?:\d\d.*", "", text)):
+        return [CLOCK]
+    found = [ISO] if re.match(_STARTS[ISO], date) else []
+    for spelling in _SPELLINGS:
+        with contextlib.suppress(ValueError):
+            datetime.datetime.strptime(date, spelling)
+            found.append(spelling)
+    return found
 
 
 def parse(texts: pd.Series, spelling: str) -> pd.Series:
@@ -37,7 +51,7 @@ def parse(texts: pd.Series, spelling: str) -> pd.Series:
         if len(left):
             found = pd.to_datetime(left, format=whole, errors="coerce", utc=True)
             parsed[left.index] = found.dt.tz_localize(None).astype("M8[us]")
-            left = left[found.isna()]
+            left = left[found.isna() & left.str.contains(":")]  # the other formats need a time
     return parsed
 
 

@@ -18,7 +18,7 @@ from typing import Any, TextIO
 import duckdb
 import pyarrow as pa
 
-from distrf.cli.reading import cells
+from distrf.cli.reading import cells, database
 from distrf.cli.reading.listing import File
 from distrf.cli.reading.options import TextOptions
 
@@ -69,7 +69,10 @@ def reading_text(file: File, options: TextOptions) -> Iterator[TextIO]:
 @contextlib.contextmanager
 def in_duckdb(text: str) -> Iterator[tuple[Any, str]]:
     """Yield a connection, and a file of the text for it."""
-    with tempfile.TemporaryDirectory(prefix="distrf-") as folder, duckdb.connect() as connection:
+    with (
+        tempfile.TemporaryDirectory(prefix="distrf-") as folder,
+        database.connect(reads_files=True) as connection,
+    ):
         path = Path(folder, "rows.csv")
         path.write_bytes(text.encode())
         yield connection, str(path)

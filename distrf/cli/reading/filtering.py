@@ -10,14 +10,9 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from distrf.cli.reading import database
 from distrf.table.arrays import HostArray
 
-_SEALED = {
-    "enable_external_access": False,
-    "autoinstall_known_extensions": False,
-    "python_enable_replacements": False,
-    "threads": 1,
-}
 _TOKEN = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")*)"|(\w+)""")
 
 
@@ -32,8 +27,7 @@ def passing_rows(condition: str, columns: dict[str, pa.ChunkedArray], n_rows: in
     number = f"row_{uuid.uuid4().hex}"
     table = pa.table(columns | {number: np.arange(n_rows)})
     try:
-        with duckdb.connect(config=_SEALED) as connection:
-            connection.execute("SET TimeZone = 'UTC'")  # the same rows on every host
+        with database.connect(reads_files=False) as connection:
             passing = connection.from_arrow(table).filter(condition).project(number)
             return np.sort(passing.fetchnumpy()[number])
     except duckdb.Error as error:

@@ -103,7 +103,7 @@ def _refuse(want: Want, fault: str, cell: str) -> NoReturn:
         remedy = "If its comma marks decimals, pass --decimal , and if thousands, --thousands ,"
     elif found := re.fullmatch(r"-?(\d*|\d{1,3}(?:([.\s'])\d{3})+),\d+([eE][-+]?\d+)?", cell):
         remedy = "For a decimal comma, pass --decimal ," + _thousands(" and ", found[2])
-    elif found := re.fullmatch(r"-?\d{1,3}(?:([.,\s'])\d{2,3})+(\.\d+)?", cell):
+    elif found := re.fullmatch(r"-?\d{1,3}([.,\s'])(\d{2,3}\1)*\d{3}(\.\d+)?", cell):
         remedy = _thousands("For marks between thousands, pass ", found[1])
     elif re.search(r"\d", cell) and not cell.startswith("#"):
         remedy = "Save the numbers without units, currencies or other signs"
