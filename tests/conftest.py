@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import dask.dataframe as dd
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from distrf.engines import devices
 from tests.clusters import Processes
 from tests.commands import Commands
+from tests.problems import frame_and_labels
 
 settings.register_profile(
     "seeded",
@@ -40,6 +42,16 @@ def real_table():
         return pd.read_parquet(DATA / f"{name}.parquet")
 
     return read
+
+
+@pytest.fixture
+def parquet_frame(tmp_path):
+    """Eight files, with repeated index values, in which y is a copy of column a's sign."""
+    X, _ = frame_and_labels(1600)
+    frame = X.assign(y=X.a > 0, **{f"unused{i}": 0.5 for i in range(20)})
+    for part in range(8):
+        frame[part::8].reset_index(drop=True).to_parquet(tmp_path / f"{part}.parquet")
+    return dd.read_parquet(tmp_path)
 
 
 @pytest.fixture

@@ -131,3 +131,8 @@ def customers(n_rows=600):
 
 
 FEATURES = [*"abcdef", "city"]
+
+
+def frame_and_labels(n_rows=900):
+    X, y = table(n_rows)
+    return pd.DataFrame(X, columns=list("abcdef")), pd.Series(y, name="y")

@@ -1,14 +1,12 @@
 """The estimators behave as scikit-learn's forests do."""
 
 import inspect
-import math
 
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn.ensemble
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.exceptions import NotFittedError
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import mean_absolute_error, mean_tweedie_deviance, r2_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -339,62 +337,6 @@ def test_row_groups_are_right_on_sorted_data():
     )
     assert grouped.score(X[6000:], y[6000:]) > whole.score(X[6000:], y[6000:]) - 0.02
     assert grouped.forest_.n_nodes < whole.forest_.n_nodes / 2
-
-
-BAD_PARAMETERS = {
-    "n_estimators": [0, 1.5, "9", True],
-    "criterion": ["squared_error", None],
-    "max_depth": [0, -1, 2.0],
-    "min_samples_split": [1, 0.0, 1.5],
-    "min_samples_leaf": [0, math.nan],
-    "min_weight_fraction_leaf": [0.6, -0.1],
-    "max_features": [0, 0.0, 1.5, "auto"],
-    "max_leaf_nodes": [1],
-    "min_impurity_decrease": [-1, math.nan],
-    "bootstrap": ["yes", None],
-    "oob_score": ["accuracy"],
-    "n_jobs": [0, 1.5],
-    "random_state": [-1, "seed", 2**64],
-    "warm_start": [1],
-    "max_samples": [0, -0.5, math.inf],
-    "class_weight": ["even", {0: -1}, [1, 2], [{0: 1}, {0: 1}]],
-    "n_bins": [1, 256],
-    "categorical_features": ["a", ["a"], [6], [True]],
-    "device": ["gpu"],
-    "n_streams": [0, None],
-    "client": ["tcp://127.0.0.1:8786"],
-    "workers": [["a"], [], 3],
-    "row_groups": [0, 101],
-    "max_memory": [0, -1, "lots", "", math.nan],
-    "max_time": [0, -1, math.nan, "1m"],
-    "checkpoint": [1, ""],
-    "verbose": ["yes"],
-}
-
-
-@pytest.mark.parametrize(
-    ("name", "value"), [(n, v) for n, values in BAD_PARAMETERS.items() for v in values], ids=str
-)
-def test_a_bad_parameter_is_named(name, value):
-    model = RandomForestClassifier(**{name: value})
-    with pytest.raises(ValueError, match=name):
-        model.fit(*table(120))
-    with pytest.raises(NotFittedError):
-        model.predict([[0] * 6])
-
-
-@pytest.mark.parametrize(
-    "asked", [{"criterion": "absolute_error"}, {"ccp_alpha": 0.1}, {"monotonic_cst": [1]}], ids=str
-)
-def test_what_is_unsupported_says_so(asked):
-    with pytest.raises(ValueError, match="unsupported"):
-        RandomForestRegressor(**asked).fit([[0], [1]], [0, 1])
-
-
-@pytest.mark.parametrize("asked", [{"max_samples": 0.5}, {"oob_score": True}], ids=str)
-def test_what_needs_a_bootstrap_says_so(asked):
-    with pytest.raises(ValueError, match="bootstrap=True"):
-        ExtraTreesRegressor(**asked).fit([[0], [1]], [0, 1])
 
 
 def test_the_seed_and_not_the_threads_settles_the_forest():

@@ -329,3 +329,9 @@ def test_input_past_the_limits_is_refused(shape, n_classes, message):
     y = np.arange(n_classes) if n_classes > 1 else np.broadcast_to(0, shape[:1])
     with pytest.raises(ValueError, match=message):
         RandomForestClassifier().fit(np.broadcast_to(0.0, shape), y)
+
+
+def test_big_endian_arrays_give_the_same_forest():
+    X, y = table()
+    swapped = fingerprint(RandomForestClassifier, X.astype(">f4"), y.astype(">i4"))
+    assert swapped == fingerprint(RandomForestClassifier, X.astype(np.float32), y)

@@ -82,6 +82,8 @@ def as_targets(y: object) -> tuple[Array, ...]:
         return (targets.to_numpy(),)
     if isinstance(targets, pd.DataFrame):
         return tuple(column.to_numpy() for _, column in targets.items())
+    if not targets.dtype.isnative:  # as from FITS or HDF5 files, and unknown to pandas
+        targets = targets.astype(targets.dtype.newbyteorder("="))
     return (targets,) if targets.ndim == 1 else tuple(targets.T)
 
 
