@@ -15,8 +15,9 @@ import fsspec
 
 Location: TypeAlias = str | os.PathLike[str]
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s:@]*:\S*(?=@)")
-_QUERY = re.compile(r"(?P<url>://[^\s?]*\?)[^\s'\"=]+=[^\s'\"]*")
+_PASSWORD = re.compile(r"(?<=://)[^/\s:]*:\S*(?=@)")
+_TOKEN = re.compile(r"(https?://)[^/\s@]+(?=@)")
+_QUERY = re.compile(r"(https?://[^\s?]*\?|://[^\s?]*\?(?=[^/\s]+=))[^\s'\"]*")
 
 
 def is_url(location: Location) -> bool:
@@ -42,7 +43,7 @@ def resolve(location: Location) -> tuple[Any, str]:
 
 def redact(text: str) -> str:
     """Blank the passwords and signed queries of the URLs in a text."""
-    return _QUERY.sub(r"\g<url>***", _CREDENTIALS.sub("***", text))
+    return _QUERY.sub(r"\1***", _TOKEN.sub(r"\1***", _PASSWORD.sub("***", text)))
 
 
 def shown(location: Location) -> str:

@@ -149,7 +149,7 @@ def test_workers_write_a_folder_with_no_stale_parts_and_the_marker_last(
     line = f"predict model {{}} --output out --scheduler {client.scheduler.address}"
     Path("out").write_text("yesterday's file")
     run(line.format("rows.parquet"))
-    assert len(list(Path("out").glob("part-*.parquet"))) == 12
+    assert len(list(Path("out").glob("predictions-*.parquet"))) == 12
     ROWS[:70].to_parquet("fewer.parquet", row_group_size=50)
     move, marked = locations.move, []
 
@@ -163,8 +163,8 @@ def test_workers_write_a_folder_with_no_stale_parts_and_the_marker_last(
     assert marked == [False, False]
     assert sorted(path.name for path in Path("out").iterdir()) == [
         "_SUCCESS",
-        "part-00000.parquet",
-        "part-00001.parquet",
+        "predictions-00000.parquet",
+        "predictions-00001.parquet",
     ]
     assert_nothing_is_left(client)
 
@@ -190,8 +190,9 @@ def test_a_fault_half_way_leaves_yesterdays_output(run, model, tmp_path, output)
     ("arguments", "message"),
     [
         ("rows.parquet --output rows.parquet", "overwrite an input"),
-        ("rows.parquet --output ./", "overwrite an input"),
-        ("rows.parquet --output papers", "holds thesis.tex, which is not an earlier prediction"),
+        ("rows.parquet --output ./", "holds an input"),
+        ("text.csv --output file://text.csv", "overwrite an input"),
+        ("rows.parquet --output lake", "holds part-0.parquet, which is not an earlier prediction"),
         ("rows.parquet --output out.xlsx", "must be a .csv"),
         ("narrow.parquet --output out", "no column 'b', 'c'"),
         ("text.parquet --output out", "'a' holds text"),
@@ -207,8 +208,8 @@ def test_a_mistake_is_one_message_and_writes_nothing(run, model, tmp_path, argum
     ROWS[["a"]].to_parquet("narrow.parquet")
     ROWS.assign(a="text", prediction=0).to_parquet("text.parquet")
     ROWS.assign(a="text").to_csv("text.csv")
-    Path("papers").mkdir()
-    Path("papers/thesis.tex").touch()
+    Path("lake").mkdir()
+    Path("lake/part-0.parquet").touch()
     before = sorted(tmp_path.rglob("*"))
     assert message in run(f"predict model {arguments}")
     assert sorted(tmp_path.rglob("*")) == before

@@ -271,6 +271,7 @@ def test_the_checkpoint_outlives_a_model_that_could_not_be_saved(run, monkeypatc
         (f"{LABELS} --class-weight heavy", "CLASS=WEIGHT"),
         (f"{LABELS} --quantiles", "--quantiles is not for a RandomForestClassifier"),
         (f"{LABELS} --plot plot.gif", "must end in .png"),
+        ("train counts --target count --output m --checkpoint counts", "become part of one"),
         (f"{LABELS} --detach", "needs --scheduler"),
         ("evaluate unnamed labels.parquet", "pass --target"),
         ("evaluate unnamed counts --target count", "the model's classes are such as 'x'"),

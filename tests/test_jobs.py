@@ -1,10 +1,12 @@
 """The scheduler knows every fit, and runs jobs whose client has gone."""
 
 import json
+import os
 import re
 import subprocess
 import urllib.request
 from pathlib import Path
+from signal import SIGSTOP
 
 import dask
 import pytest
@@ -118,6 +120,18 @@ def test_a_job_that_keeps_losing_its_worker_fails(run, detach, jobs, processes):
     processes.kill("worker-0")
     assert run(f"jobs watch {job}") == 4
     assert "lost its worker" in run.err
+
+
+def test_a_job_that_is_cancelled_while_its_driver_is_frozen_ends_with_it(
+    run, detach, jobs, processes
+):
+    job = detach(ENDLESS)
+    wait_until(lambda: jobs.find(job).trees)
+    os.kill(processes.workers["worker-0"].pid, SIGSTOP)
+    jobs.cancel(job)
+    processes.kill("worker-0")
+    assert run(f"jobs watch {job}") == 5
+    assert_nothing_is_left(processes.client)
 
 
 def test_a_job_waits_for_a_worker_and_can_be_cancelled_meanwhile(run, detach, jobs, processes):

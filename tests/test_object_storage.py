@@ -79,7 +79,8 @@ def test_a_nightly_job(run, bucket, scheduler, real_table, table):
         line = f"predict {bucket}/model {bucket}/data --where '{where}' --output {bucket}/scored"
         assert "Wrote" in run(f"{line} --keep tailnum {scheduler}")
     assert names(f"{bucket}/scored") == [
-        f"scored/{name}" for name in ("_SUCCESS", "part-00000.parquet", "part-00001.parquet")
+        f"scored/{name}"
+        for name in ("_SUCCESS", "predictions-00000.parquet", "predictions-00001.parquet")
     ]
     scored = pd.read_parquet(f"{bucket}/scored", storage_options={"use_listings_cache": False})
     assert scored.tailnum.tolist() == rows.tailnum[~early].tolist()
@@ -110,6 +111,9 @@ def test_a_bucket_that_is_not_there_is_one_message(run, bucket):
     [
         ("No sftp://me:p@ss/w@host/a.csv here", "No sftp://***@host/a.csv here"),
         ("'https://host/a.csv?X-Amz-Signature=abc&b=c' failed", "'https://host/a.csv?***' failed"),
+        ("sftp://me@corp.com:pw@host/x", "sftp://***@host/x"),
+        ("https://TOKEN@host/x?SECRET", "https://***@host/x?***"),
+        ("s3://lake/year=202?/month=*", "s3://lake/year=202?/month=*"),
         ("abfs://box@account/day=?/a.csv", "abfs://box@account/day=?/a.csv"),
         ("tcp://127.0.0.1:8786 and me@host", "tcp://127.0.0.1:8786 and me@host"),
     ],

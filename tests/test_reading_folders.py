@@ -86,6 +86,12 @@ def test_only_the_columns_and_files_in_use_are_read(monkeypatch):
     assert 2 * noise[0].nbytes < sum(n_bytes) < 4 * noise[0].nbytes
 
 
+def test_to_a_filter_nan_is_missing():
+    write("x.parquet", x=[1.0, np.nan, 9.0])
+    assert read("x.parquet", where="x > 5") == {"x": [9]}
+    assert read("x.parquet", where="x IS NOT NULL") == {"x": [1, 9]}
+
+
 def test_files_whose_types_differ_harmlessly_are_joined():
     write("data/0.parquet", n=pa.nulls(0), text=pa.nulls(0))
     write("data/1.parquet", text=pa.array(["a"]).dictionary_encode(), n=pa.array([1], pa.int8()))
@@ -121,6 +127,7 @@ def test_every_type_of_column_gives_the_forest_that_pandas_reading_gives(run):
         (lambda: write("data/k=1/2.parquet", x=[1], y=[1]), "1.parquet is in no k=... folder"),
         (lambda: Path("data/2.parquet").touch(), "2.parquet cannot be read as Parquet"),
         (lambda: Path("data/notes.txt").write_text("x"), "both Parquet and other .*notes.txt"),
+        (lambda: write("data/_delta_log/0.json", x=[1]), "Delta or Hudi table"),
         (lambda: Path("data/2.xlsx").write_text("x"), "Save it as CSV or Parquet"),
         (lambda: write("data/1.parquet", x=[*"12345", "x"]), "'x' is stored as text, such as 'x'"),
     ],

@@ -1,8 +1,10 @@
 """A delimited file gives the clean table's forest, or a message that names the cause."""
 
 import csv
+import gzip
 import re
 import unicodedata
+import zipfile
 from pathlib import Path
 
 import fsspec
@@ -73,6 +75,10 @@ ORDINARY = {
     "two files joined": saved(CLEAN[:30]) + saved(CLEAN[30:]),
     "pandas' index": saved(index=True),
     "spaces after commas": spaced(saved()),
+    "wide spaces": saved().replace(",São Paulo", ',   "São Paulo"'),
+    "R's row names": saved(index=True)[1:],
+    "two unnamed indexes": saved(CLEAN.set_axis([range(60), range(60)]), index=True),
+    "an underlined header": saved().replace("\n", "\n---,--,--,--,--,--,-\n", 1),
     "decomposed accents": unicodedata.normalize("NFD", saved()),
     "no-break spaces": saved().replace(" ", "\xa0"),
     "leading zeros": spelt("stock", "{:05}".format),
@@ -83,7 +89,13 @@ ORDINARY = {
         f"dates as {way}": saved(date_format=way)
         for way in (
             *("%d/%m/%Y", "%-m/%-d/%Y", "%-m/%-d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%y"),
-            *("%B %d, %Y", "%d %b %Y", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT02:00:00+02:00"),
+            *(
+                "%B %d, %Y",
+                "%d %b %Y",
+                "%m/%d/%Y %I:%M %p",
+                "%Y-%m-%dT02:00:00+02:00",
+                "%Y-%m-%d %H:%M:%S UTC",
+            ),
         )
     },
 }
@@ -152,7 +164,17 @@ def test_a_file_without_a_header_names_its_flag(run, columns):
         (saved()[:-12], f"Line {saved().count(chr(10))} of .* has fewer cells"),
         (saved() + "1,2,3,2024-01-01,x,True,no,surplus\n", "has more cells"),
         (saved() + '1,2,3,2024-01-01,"open,True,no\n', "quote that is not closed"),
-        (saved(CLEAN[["the city", "stock", "y"]]) + "Total,99,\n", "Remove the totals"),
+        (saved(CLEAN[["the city", "stock", "y"]]) + "Total,99,\n", "holds totals"),
+        (
+            saved(CLEAN[["the city", "stock", "y"]]) + f"All,{CLEAN.stock.sum()},no\nBy me,,\n",
+            "holds totals",
+        ),
+        (spelt("amount", "{} kg".format), "without units"),
+        (
+            spelt("stock", lambda n: n if n % 3 else ["<5", ">9", "#REF!"][n % 9 // 3]),
+            "'stock' holds numbers",
+        ),
+        (saved(CLEAN[:9].drop(columns="rate")) + saved(), "the lines above it may be rows"),
         (saved().replace("rate", "amount", 1), "more than one column called 'amount'"),
         (saved(CLEAN[:0]), "has no rows"),
         ("", "is empty"),
@@ -171,6 +193,46 @@ def test_numbers_among_labels_are_taken_once_the_user_says_so(run):
     assert "--categorical 'stock'" in run(TRAIN.format("rows.csv"))
     assert run.json(TRAIN.format("rows.csv --categorical stock"))["fingerprint"] == expected(rows)
     assert run.json(TRAIN.format("rows.csv --drop stock"))["features"] == 5
+
+
+def test_stray_quotes_swallow_no_rows(run):
+    rows = CLEAN.assign(**{"the city": ['"big', "a", "b", '12"', "c"] * 12})
+    Path("rows.tsv").write_text(saved(rows, sep="\t", quoting=csv.QUOTE_NONE))
+    assert "pass --quote none" in run(TRAIN.format("rows.tsv"))
+    assert run.json(TRAIN.format("rows.tsv --quote none"))["fingerprint"] == expected(rows)
+
+
+def test_a_column_without_a_name_is_a_feature_unless_it_comes_first(run):
+    Path("rows.csv").write_text(saved().replace("rate", "", 1))
+    assert run.json(TRAIN.format("rows.csv"))["fingerprint"] == expected()
+
+
+def test_codes_that_are_equal_as_numbers_stay_apart_as_labels(run):
+    Path("rows.csv").write_text("code,y\n" + "250.1,1.1\n250.10,1.10\n0389,01\n389,1\n" * 5)
+    run(TRAIN.format("rows.csv --categorical code --task classification"))
+    assert len(distrf.load("model").classes_) == 4
+    assert run.json("evaluate model rows.csv")["accuracy"] == 1
+
+
+def test_a_model_remembers_its_spelling_of_missing(run):
+    Path("rows.csv").write_text("x,y\n" + "-999,gap\n-5,low\n5,high\n,gap\n" * 9)
+    run(TRAIN.format("rows.csv --missing=-999"))
+    assert run.json("evaluate model rows.csv")["accuracy"] == 1
+    assert run.json("evaluate model rows.csv --missing n/a")["accuracy"] == 0.75
+
+
+def test_rows_of_empty_cells_are_not_left_out_silently(run):
+    Path("rows.csv").write_text(saved(CLEAN[:30]) + ",,,,,,\n" + saved(CLEAN[30:], header=False))
+    run(TRAIN.format("rows.csv"))
+    assert "60 predictions" in run("predict model rows.csv --output out.csv")
+    assert "Left out 1 row(s) of empty cells" in run.err
+
+
+def test_an_archive_of_several_files_is_refused(run):
+    with zipfile.ZipFile("rows.zip", "w") as archive:
+        for month in ("jan", "feb"):
+            archive.writestr(f"{month}.csv", saved())
+    assert "holds 2 entries" in run(TRAIN.format("rows.zip"))
 
 
 def test_odd_column_names_stay_text(run):
@@ -200,6 +262,7 @@ def test_files_of_a_folder_may_each_have_their_own_dialect_and_column_order(run,
     Path("rows/1.csv").write_text(saved(CLEAN[:20]))
     Path("rows/2.tsv").write_text("Title\n" + saved(CLEAN[20:].iloc[:, ::-1], sep="\t"))
     Path("rows/3.csv").touch()
+    Path("rows/4.csv.gz").write_bytes(gzip.compress(b""))
     line = TRAIN.format(f"rows --scheduler {client.scheduler.address}")
     assert run.json(line)["fingerprint"] == expected()
 

@@ -12,8 +12,7 @@ from distrf.cli.cluster import Place
 from distrf.cli.examples import Examples, Roles, features_of, targets_of
 from distrf.cli.measuring import UNKNOWN, measure
 from distrf.cli.options import DataArgument, JsonOption, ModelArgument, WeightOption, WhereOption
-from distrf.cli.predict import load_for
-from distrf.cli.reading.dataset import Dataset
+from distrf.cli.predict import open_both
 from distrf.cli.reading.options import TextOptions
 from distrf.cli.reading.wants import Want
 from distrf.cli.writing import require_writable
@@ -41,7 +40,7 @@ def evaluate(
     if plot:
         plotting.require_drawable(plot)
         require_writable(plot, model, data, flag="--plot")
-    estimator, dataset = load_for(model, place), Dataset(data, text)
+    estimator, dataset = open_both(model, data, text, place)
     schema = estimator.forest_.schema
     if not (names := target or schema.target_names):
         raise ValueError("The model does not know its target's name; pass --target.")

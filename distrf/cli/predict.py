@@ -46,7 +46,7 @@ def predict(
     is_text = writing.delimiter_of(output) is not None
     to_folder = not is_text and bool(place.workers or place.address or writing.is_folder(output))
     writing.require_writable(output, model, data, as_folder=to_folder)
-    estimator, dataset = load_for(model, place), Dataset(data, text)
+    estimator, dataset = open_both(model, data, text, place)
     features = features_of(estimator.forest_.schema, dataset, keep or [])
     kept = tuple(
         Want(name, "verbatim" if is_text else "kept") for name in dict.fromkeys(keep or ())
@@ -60,11 +60,12 @@ def predict(
     print(f"Wrote {sum(own.n_rows for own in drifts):,} predictions to {locations.shown(output)}")
 
 
-def load_for(model: str, place: Place) -> Any:
-    """Load a model to predict with, without the threads that its fit was held to."""
+def open_both(model: str, data: str, text: TextOptions, place: Place) -> tuple[Any, Dataset]:
+    """Load a model without the threads that its fit was held to, and open its data."""
     if not (place.workers or place.address):
         devices.choose(place.device)
-    return load(model).set_params(device=place.device.value, n_jobs=None)
+    estimator = load(model).set_params(device=place.device.value, n_jobs=None)
+    return estimator, Dataset(data, text.for_model(getattr(estimator, "_reading", {})))
 
 
 def _levels(texts: list[str]) -> tuple[float, ...]:

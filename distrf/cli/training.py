@@ -19,7 +19,7 @@ from distrf.cli.reading.dataset import Dataset
 from distrf.cli.reading.options import TextOptions
 from distrf.cli.reading.wants import Want
 from distrf.cli.tasks import Task, infer_task
-from distrf.cli.writing import require_writable
+from distrf.cli.writing import require_apart, require_writable
 from distrf.cluster.mapping import Mapper
 from distrf.cluster.tracking import Tracker
 from distrf.estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
@@ -126,6 +126,8 @@ class Training:
 
     def check_outputs(self) -> None:
         require_writable(self.output, *self.problem.inputs)
+        if folder := self.problem.forest.checkpoint:
+            require_apart(f"{folder}/distrf-", *self.problem.inputs, flag="The checkpoint")
         if self.plot:
             plotting.require_drawable(self.plot)
             require_writable(self.plot, *self.problem.inputs, self.output, flag="--plot")
@@ -142,6 +144,7 @@ class Training:
             model._fit(prepared.examples.source())
             announce(step="save")
             mapper.stop.check()
+            model._reading = self.problem.text.lasting()
             model.set_params(verbose=0, warm_start=False).save(self.output)
         summary = summaries.of_training(model, self.output, sum(prepared.examples.counts()))
         announce(step="evaluate", summary=summary)

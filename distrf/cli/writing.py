@@ -20,7 +20,7 @@ from distrf import locations
 
 SUCCESS = "_SUCCESS"
 _STAGING = "_distrf-partial-"
-_OURS = re.compile(rf"part-\d+\.parquet|{SUCCESS}|{_STAGING}.*|\..*")
+_OURS = re.compile(rf"predictions-\d+\.parquet|{SUCCESS}|{_STAGING}\w+")
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _PLAIN_NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?$"
 
@@ -30,11 +30,9 @@ def require_writable(
 ) -> None:
     """Refuse, before any work, an output that could not be written or that would lose an input."""
     named, (files, path) = f"{flag} {locations.shown(output)}", locations.resolve(output)
-    own = _identity(output)
-    for other in map(_identity, inputs):
-        nested = f"{own}/".startswith(f"{other}/") or other.startswith(f"{own}/")
-        if nested or _matches(own, other):
-            raise ValueError(f"{named} would overwrite an input, or become part of one.")
+    require_apart(output, *inputs, flag=flag)
+    if any(_identity(other).startswith(f"{_identity(output)}/") for other in inputs):
+        raise ValueError(f"{named} is a folder that holds an input.")
     if is_folder(output) and not as_folder:
         raise IsADirectoryError(f"{named} is a folder; name a file.")
     if foreign := [name for name in _entries(output) if not _OURS.fullmatch(name)]:
@@ -50,9 +48,18 @@ def require_writable(
         raise OSError(f"{named} cannot be written: {error.strerror or error}") from error
 
 
+def require_apart(output: str, *inputs: str, flag: str) -> None:
+    own = _identity(output)
+    for other in map(_identity, inputs):
+        if f"{own}/".startswith(f"{other}/") or _matches(own, other):
+            raise ValueError(
+                f"{flag} {locations.shown(output)} would overwrite an input, or become part of one."
+            )
+
+
 def _identity(location: str) -> str:
     files, path = locations.resolve(location)
-    return files.unstrip_protocol(path) if locations.is_url(location) else os.path.realpath(path)
+    return os.path.realpath(path) if "file" in files.protocol else files.unstrip_protocol(path)
 
 
 def _matches(path: str, pattern: str) -> bool:
@@ -71,7 +78,8 @@ def is_folder(location: str) -> bool:
 def _entries(location: str) -> list[str]:
     files, path = locations.resolve(location)
     found = files.ls(path, detail=False) if files.isdir(path) else []
-    return [name for entry in found if (name := entry.rstrip("/")[len(path) + 1 :])]
+    names = (entry.rstrip("/")[len(path) + 1 :] for entry in found)
+    return [name for name in names if name and not name.startswith(".")]
 
 
 def delimiter_of(output: str) -> str | None:
@@ -138,7 +146,7 @@ def replacing_folder(output: str, n_parts: int) -> Iterator[list[str]]:
     files, folder = locations.resolve(output)
     was_there, is_file = files.exists(folder), files.isfile(folder)
     inner = f"{'.' if is_file else '/'}{_STAGING}{uuid.uuid4().hex[:8]}"  # beside a file
-    names = [f"part-{at:0{max(5, len(str(n_parts)))}}.parquet" for at in range(n_parts)]
+    names = [f"predictions-{at:0{max(5, len(str(n_parts)))}}.parquet" for at in range(n_parts)]
     files.makedirs(folder + inner, exist_ok=True)
     try:
         yield [f"{locations.absolute(output).rstrip('/')}{inner}/{name}" for name in names]
@@ -146,7 +154,7 @@ def replacing_folder(output: str, n_parts: int) -> Iterator[list[str]]:
             raise OSError(f"The workers do not share {locations.shown(output)} with this host.")
         was_there = True
         stale = sorted(_entries(output), key=lambda name: name != SUCCESS)
-        for name in (name for name in stale if name[0] != "." and f"/{name}" != inner):
+        for name in (name for name in stale if _OURS.fullmatch(name) and f"/{name}" != inner):
             files.rm(f"{folder}/{name}", recursive=True)
         if is_file:
             files.rm_file(folder)

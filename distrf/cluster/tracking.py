@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Reschedule
 
 from distrf.cluster.session import Errand
 from distrf.engines.stop import Stop
@@ -60,6 +60,9 @@ class Tracker:
         self._news = self._news | news  # a new dict, since the client's loop may be sending the old
 
     def end(self, error: BaseException | None) -> None:
+        self._has_ended = True
+        if isinstance(error, Reschedule):  # another worker goes on with it
+            return
         if error is None:
             is_short = self._news.get("trees", 0) < self._news.get("n_trees", 0)
             self.update(state=str(State.STOPPED if is_short else State.FINISHED))
@@ -67,7 +70,6 @@ class Tracker:
             self.update(state=str(State.CANCELLED))
         else:
             self.update(state=str(State.FAILED), error=describe_error(error))
-        self._has_ended = True
         if self._client.status == "running":
             with contextlib.suppress(ClusterError):
                 last = Errand(self._client, lambda: self._client.log_event(TOPIC, self._news))

@@ -32,6 +32,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         "parameters": _encode_parameters(estimator, ours),
         "report": asdict(estimator.fit_report_),
     }
+    if reading := getattr(estimator, "_reading", None):  # the flags of `distrf train`
+        document["estimator"]["reading"] = reading
     if hasattr(estimator, "oob_score_"):
         document["estimator"]["oob_score"] = estimator.oob_score_
         arrays["out_of_bag"] = getattr(estimator, estimator._out_of_bag_attribute)
@@ -58,6 +60,8 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> tuple[Any,
                 estimator._out_of_bag_attribute: arrays["out_of_bag"],
             }
         estimator._adopt(forest, FitReport(**saved["report"] | {"workers": workers}), scores)
+        if "reading" in saved:
+            estimator._reading = dict(saved["reading"])
         versions = {"written_by": saved["distrf_version"], "format": document["format_version"]}
     except (
         ArithmeticError,

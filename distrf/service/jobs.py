@@ -58,10 +58,14 @@ class Jobs:
         """Have a worker drive an opened job. If that worker dies, Dask starts it on another."""
         drive = functools.partial(_drive, job_id, work)
         key = driver_key(job_id)
-        fire_and_forget(self._client.submit(drive, key=key, priority=DRIVER_PRIORITY))
+        future = self._client.submit(drive, key=key, priority=DRIVER_PRIORITY)
+        fire_and_forget(future)
         for _ in self.follow(job_id):  # a submission gets no answer, so look for its effect
             if self._ask("distrf_is_detached", job_id=job_id):
-                return
+                break
+            if future.status == "error":
+                raise ClusterError(f"The scheduler cannot take the job: {future.exception()}")
+        future.release()
 
     def follow(self, job_id: str) -> Iterator[Job]:
         """Yield the job again and again, until it has ended or the scheduler has forgotten it."""
@@ -105,10 +109,15 @@ def _drive(job_id: str, work: Work) -> None:
     secede()
     try:
         with contextlib.suppress(FitCancelledError), tracked(client, job_id) as tracker:
-            work(client, tracker)
+            try:
+                work(client, tracker)
+            except Exception:
+                if worker.status in (Status.closing, Status.closed):
+                    raise Reschedule from None
+                raise
+    except Reschedule:
+        raise
     except Exception:
-        if worker.status not in (Status.running, Status.paused, Status.closing_gracefully):
-            raise Reschedule from None
         logger.exception("Job %s failed", job_id)
 
 

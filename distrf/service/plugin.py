@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Hashable
 from dataclasses import asdict
 from typing import Any
@@ -78,6 +79,8 @@ class JobsPlugin(SchedulerPlugin):
             self._end(job, State.FAILED, "Its task was removed from the scheduler.")
         elif finish != "memory":
             job.state, job.step, job.driver, job.workers = State.QUEUED.value, None, None, []
+            if job.id in self._cancelling:  # once Dask has finished with this transition
+                asyncio.get_running_loop().call_soon(self._cancel, job.id)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         for job_id in [job_id for job_id, owner in self._owners.items() if owner == client]:
@@ -108,9 +111,10 @@ class JobsPlugin(SchedulerPlugin):
     def _cancel(self, job_id: str) -> None:
         """A running fit hears of it, and reports its own end."""
         job = self.history.jobs.get(job_id)
-        if job is None or not job.is_active or job_id in self._cancelling:
+        if job is None or not job.is_active:
             return
-        self._cancelling.append(job_id)
+        if job_id not in self._cancelling:
+            self._cancelling.append(job_id)
         if job.driver is None and self._is_detached(job_id):
             self._end(job, State.CANCELLED)
             self._scheduler.client_releases_keys([driver_key(job_id)], "fire-and-forget")

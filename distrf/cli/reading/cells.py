@@ -17,6 +17,7 @@ from distrf.cli.reading.options import TextOptions
 MISSING = ("?", "n/a", "na", "nan", "null", "#n/a", "<na>", "\\n", "nat")
 MISSING_AMONG_VALUES = ("none", "nil", "-", "--", ".", "\u2013", "\u2014")  # but levels among words
 MOST_EXAMPLES = 3
+FEW_LEVELS = 6  # "36 months" and "60 months" lose nothing by being categories
 
 _ODD_SPACE = re.compile("[\u00a0\u2007\u2009\u202f]")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -27,6 +28,8 @@ _DRESSED = (  # a number with a currency, a per cent sign, brackets or marks bet
     r"(\d+|\d{1,3}([.,'\x{2019}\pZ]\d{2,3})*[.,'\x{2019}\pZ]\d{3})?([.,]\d+)?([eE][-+]?\d+)?"
     r"\pZ?(\p{Sc}|%|USD|EUR|GBP|CHF)?[-)\"]?$"
 )
+_STAND_IN = r"^([<>~\x{2248}\x{2264}\x{2265}]=? ?-?\d*\.?\d+|#[A-Z/0]+[!?]|-?\d+ days? \+?[\d:.]+)$"
+_WITH_UNIT = r"^[-+]?\d[\d.,]* ?(?P<unit>[\pL\x{b0}][\pL\pN/.]{0,6})$"
 _GROUPED = r"^-?[1-9]\d{0,2}\.\d{3}$"  # one and a bit, or over a thousand
 
 
@@ -37,6 +40,7 @@ class Profile:
     n_cells: int = 0
     n_numbers: int = 0
     n_whole: int = 0
+    n_round: int = 0  # whole, but perhaps with a point and zeros
     n_lossy: int = 0
     n_dressed: int = 0  # not numbers as they stand
     n_grouped: int = 0
@@ -82,12 +86,14 @@ def profile(cells: pa.ChunkedArray, options: TextOptions, place: str, first_row:
     is_number, is_grouped = _matches(plain, _NUMBER), _matches(texts, _GROUPED)
     is_other = pc.invert(is_number)
     is_dressed = pc.and_(_matches(texts, _DRESSED), _matches(texts, r"\d"))
+    is_dressed = pc.or_(is_dressed, pc.or_(_matches(texts, _STAND_IN), _share_a_unit(texts)))
     is_date = pc.and_(_matches(texts, dates.LOOKS_LIKE_ONE), is_other)
     spellings, odd_dates = _fit_dates(texts, is_date, options)
     return Profile(
         n_cells=len(values) - values.null_count,
         n_numbers=count(is_number),
         n_whole=count(_matches(plain, _WHOLE)),
+        n_round=count(_matches(plain, r"^[-+]?\d+(\.0*)?$")),
         n_lossy=count(_matches(texts, _LOSSY)),
         n_dressed=count(pc.and_(is_dressed, is_other)),
         n_grouped=count(is_grouped),
@@ -101,6 +107,13 @@ def profile(cells: pa.ChunkedArray, options: TextOptions, place: str, first_row:
         grouped=examples(texts.filter(is_grouped)),
         odd_dates=examples(odd_dates),
     )
+
+
+def _share_a_unit(texts: pa.Array) -> pa.Array:
+    units = pc.struct_field(pc.extract_regex(texts, _WITH_UNIT), "unit")
+    found, counts = pc.value_counts(units.drop_null()).flatten()
+    common = max(FEW_LEVELS, len(texts) // 4)
+    return pc.is_in(units, found.filter(pc.greater(counts, common)))
 
 
 def _fit_dates(
@@ -127,6 +140,8 @@ def tidy(cells: Any) -> Any:
         texts = pc.unique(cells).drop_null()
         tidied = [_ODD_SPACE.sub(" ", unicodedata.normalize("NFC", t)) for t in texts.to_pylist()]
         cells = pc.take(pa.array(tidied, cells.type), pc.index_in(cells, texts))
+    if pc.any(pc.starts_with(cells, "  ")).as_py():  # after which DuckDB leaves the quotes on
+        cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
     return pc.utf8_trim_whitespace(cells)
 
 

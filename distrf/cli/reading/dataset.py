@@ -97,7 +97,7 @@ class Dataset:
         self.require(want.name for want in wants)
         values = {want.name: want for want in wants if want.role in ("value", "category")}
         named = filtering.columns_in(condition or "", self.names)
-        tested = tuple(values.get(name, Want(name, "category")) for name in named)
+        tested = tuple(values.get(name, Want(name, "lenient")) for name in named)
         wanted = list(dict.fromkeys([*wants, *tested]))
         keys = {want: self._key(want) for want in wanted if want.name in self._keys}
         chosen = list(range(len(self._files)))
@@ -122,7 +122,7 @@ class Dataset:
         texts = pa.chunked_array([[_value_of(want.name, f) for f in self._files]], pa.string())
         seen = cells.profile(texts, _KEY_SPELLING, f"the folders of {self.name}", 0)
         if want.role == "value":
-            want = replace(want, role="category")
+            want = replace(want, role="lenient")
         conversion = settle(want, seen, _KEY_SPELLING, doubt_points=False)
         return (VERBATIM if seen.n_dashes else conversion)(texts)
 

@@ -46,6 +46,8 @@ def candidates(text: str) -> list[str]:
 def parse(texts: pd.Series, spelling: str) -> pd.Series:
     """Return UTC times without a zone, NaT where a text does not fit. A date may have a time."""
     parsed = pd.Series(pd.NaT, texts.index, "M8[us]")
+    if spelling == ISO:
+        texts = texts.str.replace(r" UTC$", "Z", regex=True)
     left = texts[texts.str.match(_STARTS.get(spelling, r"\w*\W|\d"))]
     for whole in _formats(spelling):
         if len(left):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
+import itertools
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from distrf.cli.reading import cells
+from distrf.cli.reading import cells, oddities
 from distrf.cli.reading.cells import Profile
 from distrf.cli.reading.dialects import LONGEST_ROW, Head, in_duckdb, read_head, reading_text
 from distrf.cli.reading.listing import File
@@ -23,7 +24,6 @@ from distrf.cluster.mapping import Mapper
 
 PIECE_CHARACTERS = 64 << 20
 COMPRESSED_FACTOR = 4  # such pieces are larger, since reaching one decompresses all before it
-_TOTALS = re.compile(r"\s*((grand |sub-? ?)?totals?|sum)\W*", re.IGNORECASE)
 _FAULTS = {
     "MISSING COLUMNS": "has fewer cells than the table has columns",
     "TOO MANY COLUMNS": "has more cells than the table has columns",
@@ -36,19 +36,16 @@ class DelimitedFiles:
         self._options = options
         with concurrent.futures.ThreadPoolExecutor(8) as pool:
             heads = pool.map(functools.partial(read_head, options=options), files)
-            self._heads = dict(zip(files, heads, strict=True))
+            self._heads = {file: head for file, head in zip(files, heads, strict=True) if head}
+        if not self._heads:
+            raise ValueError(f"{files[0]} has no rows.")
         self.names = list({name: None for head in self._heads.values() for name in head.names})
-        # pandas writes its index without a name, and calls that "Unnamed: 0" when reading it back.
-        self.indexes = {
-            name
-            for head in self._heads.values()
-            for name, cell in zip(head.names, head.header or (), strict=False)
-            if cell in ("", "Unnamed: 0")
-        }
+        self.indexes = {name for head in self._heads.values() for name in _index_names(head)}
 
     def cut(
         self, files: Sequence[File], wants: Sequence[Want], mapper: Mapper
     ) -> tuple[list[Piece], dict[Want, pa.DataType]]:
+        files = [file for file in files if file in self._heads]
         for file in files:
             require_in_file(file, self._heads[file].names, wants)
         names = list({want.name: None for want in wants})
@@ -60,7 +57,16 @@ class DelimitedFiles:
             seen = sum((profiles[want.name] for _, profiles in scans), Profile())
             conversions[want] = settle(want, seen, self._options, doubt_points)
         pieces = [replace(piece, conversions=conversions) for own, _ in scans for piece in own]
+        if n_empty := sum(piece.n_empty for piece in pieces):
+            first = next(piece.file for piece in pieces if piece.n_empty)
+            warnings.warn(f"Left out {n_empty} row(s) of empty cells, as in {first}.", stacklevel=2)
         return list(pieces), {want: conversion.type for want, conversion in conversions.items()}
+
+
+def _index_names(head: Head) -> tuple[str, ...]:
+    """pandas writes its index without a name, and calls that "Unnamed: 0" on reading it back."""
+    unnamed = itertools.takewhile(re.compile(r"(Unnamed: 0(\.\d+)?)?").fullmatch, head.header or ())
+    return head.names[: len(list(unnamed))]
 
 
 @dataclass(frozen=True)
@@ -72,18 +78,19 @@ class _Piece:
     n_characters: int = 0
     first_line: int = 0
     n_rows: int = 0
+    n_empty: int = 0
     conversions: Mapping[Want, Conversion] = field(default_factory=dict)
 
     def read(self, wants: Sequence[Want]) -> list[pa.ChunkedArray]:
         with reading_text(self.file, self.options) as stream:
             stream.seek(self.start)
-            table = self.parse(stream.read(self.n_characters))
+            table, _ = self.parse(stream.read(self.n_characters))
         if len(table) != self.n_rows:
             raise ValueError(f"{self.file} changed while it was being read.")
         return [self.conversions[want](table[want.name]) for want in wants]
 
-    def parse(self, text: str) -> pa.Table:
-        """Return the cells as text, without blank rows and repeats of the header."""
+    def parse(self, text: str) -> tuple[pa.Table, int]:
+        """Return the cells as text, and how many rows of empty cells it has left out."""
         dialect, names = self.head.dialect, self.head.names
         columns = {f"c{at}": "VARCHAR" for at in range(len(names))}
         query = (
@@ -100,19 +107,10 @@ class _Piece:
             for _, fault, content in connection.execute(rejects).fetchall():
                 if content.strip(f" \t\n\x1a{dialect.delimiter}"):
                     raise self._bad_line(text, fault, content.strip("\n"))
-        return self._without_filler(table.rename_columns(list(names)))
-
-    def _without_filler(self, table: pa.Table) -> pa.Table:
-        for filler in filter(None, [("",) * table.num_columns, self.head.header]):
-            is_filler = pa.scalar(True)
-            for column, cell in zip(table.columns, filler, strict=True):
-                own = pc.utf8_trim(column.fill_null(""), " \t\ufeff")
-                is_filler = pc.and_(is_filler, pc.equal(own, cell))
-                if not pc.any(is_filler).as_py():
-                    break
-            else:
-                table = table.filter(pc.invert(is_filler))
-        return table
+        table = table.rename_columns(list(names))
+        table = oddities.without_rows_of(table, self.head.header) if self.head.header else table
+        filled = oddities.without_rows_of(table, ("",) * len(names), padding="-")
+        return filled, len(table) - len(filled)
 
     def _bad_line(self, text: str, fault: str, content: str) -> ValueError:
         found = re.search(f"^{re.escape(content[:500])}{'$' * (len(content) <= 500)}", text, re.M)
@@ -120,7 +118,7 @@ class _Piece:
         return ValueError(
             f"Line {line} of {self.file} {_FAULTS.get(fault, 'cannot be read')}: {content[:80]!r}. "
             f"The table has {len(self.head.names)}, parted by {self.head.dialect.delimiter!r}; "
-            "correct the line or, if that is wrong, pass --delimiter or --skip-rows."
+            "correct the line, or pass --delimiter, --quote or --escape."
         )
 
 
@@ -141,20 +139,13 @@ def _scan(blank: _Piece, names: list[str]) -> tuple[list[_Piece], dict[str, Prof
             while more < LONGEST_ROW and dialect.ends_in_quotes(text):
                 text, more = text + stream.read(more) + stream.readline(), 2 * more
             piece = replace(blank, start=start, n_characters=len(text), first_line=line)
-            table = piece.parse(text)
+            table, n_empty = piece.parse(text)
+            if options.quote is None and dialect.quote in text:
+                oddities.refuse_swallowed_rows(file, table, dialect.delimiter)
             for name in names:
                 profiles[name] += cells.profile(table[name], options, str(file), n_rows)
-            pieces.append(replace(piece, n_rows=len(table)))
+            pieces.append(replace(piece, n_rows=len(table), n_empty=n_empty))
             line, n_rows = line + text.count("\n"), n_rows + len(table)
     if table:
-        _refuse_totals(file, table)
+        oddities.refuse_totals(file, table)
     return pieces, profiles
-
-
-def _refuse_totals(file: File, table: pa.Table) -> None:
-    filled = (column for column in table.columns if (column[-1].as_py() or "").strip())
-    column = next(filled, None)
-    if column is None or not _TOTALS.fullmatch(label := column[-1].as_py()):
-        return
-    if pc.index(column, label).as_py() == len(column) - 1:  # and so is no level
-        raise ValueError(f"The last row of {file} starts with {label!r}. Remove the totals.")

@@ -24,6 +24,7 @@ from distrf.cli.reading.options import TextOptions
 
 HEAD_CHARACTERS = 1 << 18
 HEAD_ROWS = 500
+MOST_TITLES = 12
 LONGEST_ROW = 1 << 24  # characters; a quote that is still open after so many is taken for a slip
 
 
@@ -35,7 +36,9 @@ class Dialect:
 
     def ends_in_quotes(self, text: str) -> bool:
         """A quote opens a cell only at its start; elsewhere it is an inch sign."""
-        return self.quote in text and self._closed.match(text).end() < len(text)
+        return (
+            bool(self.quote) and self.quote in text and self._closed.match(text).end() < len(text)
+        )
 
     @functools.cached_property
     def _closed(self) -> Any:
@@ -78,7 +81,8 @@ def in_duckdb(text: str) -> Iterator[tuple[Any, str]]:
         yield connection, str(path)
 
 
-def read_head(file: File, options: TextOptions) -> Head:
+def read_head(file: File, options: TextOptions) -> Head | None:
+    """Return None for a file that has no text, as a compressed empty part has not."""
     with reading_text(file, options) as stream:
         for _ in range(options.skip_rows or 0):
             stream.readline()
@@ -86,21 +90,23 @@ def read_head(file: File, options: TextOptions) -> Head:
     if "\0" in text:
         raise _wrong_encoding(file, options, "it has NUL characters, as UTF-16 and binary files do")
     if not text.strip():
-        raise ValueError(f"{file} has no rows.")
+        return None
     dialect = _sniff(file, text, options)
     rows = _first_rows(file, text, dialect)
     skipped, first = options.skip_rows or 0, next(iter(rows))
     if options.header is False:
         width = collections.Counter(map(len, rows.values())).most_common(1)[0][0]
         return Head(dialect, skipped, None, _names(file, ("",) * width))
-    line = first if options.skip_rows is not None else _first_full_line(rows)
+    line = first if options.skip_rows is not None else _header_line(file, rows, options)
     if options.header is None and _looks_like_data(line, rows, options):
         raise ValueError(
             f"{file} seems to have no header: line {skipped + line} holds values, not names. Pass "
             "--no-header to call its columns column1, column2 and so on. If it has a header, pass "
             "--header, with --skip-rows for any lines above it."
         )
-    header = rows[line]
+    header, below = rows[line], [row for later, row in rows.items() if later > line]
+    if below and all(len(row) == len(header) + 1 for row in below) and any(r[-1] for r in below):
+        header = ("", *header)  # R gives its row names no heading
     header = header[: max(at for at, cell in enumerate(header) if cell) + 1]
     return Head(dialect, skipped + line, header, _names(file, header))
 
@@ -122,8 +128,10 @@ def _sniff(file: File, text: str, options: TextOptions) -> Dialect:
                 f"{file} cannot be read as a table: no delimiter fits its lines. Check its quotes, "
                 "or pass --delimiter."
             ) from error
-    quote = "'" if found[1] == "'" and f"'{found[0]}'" in text else '"'
-    return Dialect(found[0], quote, "\\" if found[2] == "\\" else quote)
+    if options.quote == "none":
+        return Dialect(found[0], "", "")
+    quote = options.quote or ("'" if found[1] == "'" and f"'{found[0]}'" in text else '"')
+    return Dialect(found[0], quote, options.escape or ("\\" if found[2] == "\\" else quote))
 
 
 def _rival_of_comma(text: str) -> str | None:
@@ -139,7 +147,8 @@ def _first_rows(file: File, text: str, dialect: Dialect) -> dict[int, tuple[str,
     reader = csv.reader(
         io.StringIO(text),
         delimiter=dialect.delimiter,
-        quotechar=dialect.quote,
+        quotechar=dialect.quote or None,
+        quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
         escapechar=None if dialect.escape == dialect.quote else dialect.escape,
         skipinitialspace=True,
     )
@@ -151,6 +160,21 @@ def _first_rows(file: File, text: str, dialect: Dialect) -> dict[int, tuple[str,
     if not rows:
         raise ValueError(f"{file} has no rows, or its first has a quote that is never closed.")
     return rows
+
+
+def _header_line(file: File, rows: dict[int, tuple[str, ...]], options: TextOptions) -> int:
+    line = _first_full_line(rows)
+    above = [earlier for earlier in rows if earlier < line]
+    has_gaps = above and 2 * sum(map(bool, rows[above[-1]])) >= len(rows[line])
+    if has_gaps and _looks_like_data(line, rows, options):
+        line = above.pop()
+    tabular = [at for at in above if sum(map(bool, rows[at])) > 2 and any(map(_is_value, rows[at]))]
+    if (len(tabular) > 1 or len(above) > MOST_TITLES) and not _looks_like_data(line, rows, options):
+        raise ValueError(
+            f"The header of {file} seems to be line {line}, but the lines above it may be rows of "
+            f"a table. To leave them out, pass --skip-rows {line - 1}."
+        )
+    return line
 
 
 def _first_full_line(rows: dict[int, tuple[str, ...]]) -> int:
@@ -179,8 +203,11 @@ def _looks_like_data(line: int, rows: dict[int, tuple[str, ...]], options: TextO
 def _has_values(column: list[str], options: TextOptions) -> bool | None:
     """Whether most cells are numbers or dates. None if all are missing."""
     texts = cells.as_text(pa.chunked_array([column], pa.string()), options).drop_null().to_pylist()
-    n_values = sum(bool(re.fullmatch(r"\W*\d[\d\WeET]*Z?", text)) for text in texts)
-    return 2 * n_values > len(texts) if texts else None
+    return 2 * sum(map(_is_value, texts)) > len(texts) if texts else None
+
+
+def _is_value(text: str) -> bool:
+    return bool(re.fullmatch(r"\W*\d[\d\WeET]*Z?", text))
 
 
 def _names(file: File, header: tuple[str, ...]) -> tuple[str, ...]:

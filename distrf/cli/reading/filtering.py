@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distrf.cli.reading import database
 from distrf.table.arrays import HostArray
@@ -25,6 +26,7 @@ def columns_in(condition: str, names: Iterable[str]) -> list[str]:
 
 def passing_rows(condition: str, columns: dict[str, pa.ChunkedArray], n_rows: int) -> HostArray:
     number = f"row_{uuid.uuid4().hex}"
+    columns = {name: _nan_as_null(column) for name, column in columns.items()}
     table = pa.table(columns | {number: np.arange(n_rows)})
     try:
         with database.connect(reads_files=False) as connection:
@@ -36,3 +38,9 @@ def passing_rows(condition: str, columns: dict[str, pa.ChunkedArray], n_rows: in
             f"The filter {condition!r} cannot be used. {cause}. It is an SQL condition, such as "
             """month <= 10 AND "home city" = 'Oslo'."""
         ) from None
+
+
+def _nan_as_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """To a forest NaN is missing. To SQL it is greater than every number."""
+    is_float = column.type in (pa.float32(), pa.float64())
+    return pc.if_else(pc.is_nan(column), None, column) if is_float else column

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import re
 import urllib.parse
+import zipfile
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,10 +45,18 @@ class File:
         name = self.path.lower()
         if name.endswith(_FOREIGN):
             raise ValueError(f"{self} is in a format that is not read. Save it as CSV or Parquet.")
+        if self.compression == "zip":
+            self._require_one_member()
         if name.endswith((*PARQUET, *DELIMITED)):
             return name.endswith(PARQUET)
         with self.open() as file:
             return bool(file.read(4) == b"PAR1")
+
+    def _require_one_member(self) -> None:
+        with self.open() as file, zipfile.ZipFile(file) as archive:
+            members = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+        if len(members) > 1:
+            raise ValueError(f"{self} holds {len(members)} entries, not one table. Unpack it.")
 
 
 def keys_of(folder: str) -> dict[str, str | None]:
@@ -71,6 +80,11 @@ def list_files(location: str) -> tuple[str, list[File]]:
         found = {}
         for match, details in matches.items():
             found |= _files_under(files, match, details)
+        if versioned := [name for name in found if re.search(r"/(_delta_log|\.hoodie)/", name)]:
+            raise ValueError(
+                f"{versioned[0]} belongs to a Delta or Hudi table, whose files include deleted "
+                "rows. Export the table as plain Parquet."
+            )
         found = {name: found[name] for name in found if not _is_hidden(name[len(root) :])}
     listed = [File(location, name, found[name]["size"]) for name in sorted(found, key=_in_order)]
     # Cluster jobs leave empty text files, but an empty Parquet file is a damaged one.

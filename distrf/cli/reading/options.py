@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import codecs
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,12 @@ def _option(text: str, *names: str, **more: Any) -> Any:
 class TextOptions:
     delimiter: Annotated[
         str | None, _option('Between cells; "tab" for a tab. Found by default.', metavar="TEXT")
+    ] = None
+    quote: Annotated[
+        str | None, _option('Round cells; "none" if quotes are just text.', metavar="MARK")
+    ] = None
+    escape: Annotated[
+        str | None, _option("Before a quote inside quotes. Found by default.", metavar="MARK")
     ] = None
     header: Annotated[
         bool | None,
@@ -44,6 +51,10 @@ class TextOptions:
             codecs.lookup(self.encoding)
         except LookupError:
             raise ValueError(f"--encoding {self.encoding} is not a known encoding.") from None
+        if self.quote not in (None, "none", '"', "'") or self.escape not in (None, "\\", '"', "'"):
+            raise ValueError(
+                "--quote must be a quote or 'none', and --escape a quote or a backslash."
+            )
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
         if self.thousands not in (None, ".", ",", " ", "'") or self.thousands == self.decimal_mark:
@@ -55,3 +66,17 @@ class TextOptions:
     @property
     def decimal_mark(self) -> str:
         return self.decimal or ("," if self.thousands == "." else ".")
+
+    def lasting(self) -> dict[str, Any]:
+        """Return what a model should remember: the flags whose absence would raise no error."""
+        kept = {"missing": self.missing, "thousands": self.thousands}
+        return {name: value for name, value in kept.items() if value is not None}
+
+    def for_model(self, lasting: dict[str, Any]) -> TextOptions:
+        if lasting.get("thousands") == "." and not (self.thousands or self.decimal):
+            warnings.warn(
+                "The model was trained with --thousands . so pass that, or --decimal . for files "
+                "whose points mark decimals.",
+                stacklevel=2,
+            )
+        return replace(self, missing=self.missing or lasting.get("missing"))

@@ -15,7 +15,7 @@ from distrf import locations
 from distrf.cli.reading import cells
 from distrf.cli.reading.listing import File
 from distrf.cli.reading.options import TextOptions
-from distrf.cli.reading.settling import NEARLY_ALL
+from distrf.cli.reading.settling import looks_like_numbers
 from distrf.cli.reading.wants import Piece, Want, require_in_file
 from distrf.cluster.mapping import Mapper
 
@@ -129,10 +129,10 @@ def _refuse_spelt_numbers(file: File, names: list[str]) -> None:
     for name in names:
         column = pa.chunked_array([batch[name].cast(pa.string())])
         seen = cells.profile(column, TextOptions(), str(file), 0)
-        if seen.n_numbers + seen.n_dressed >= NEARLY_ALL * seen.n_cells > 0:
+        if looks_like_numbers(seen):
             cell, place = next(iter((seen.others or seen.numbers).items()))
             raise ValueError(
-                f"Column {name!r} is stored as text, such as {cell!r} in {place}, but nearly all "
-                f"of it is numbers. Store it as numbers or, if it holds labels, pass --categorical "
+                f"Column {name!r} is stored as text, such as {cell!r} in {place}, but seems to "
+                f"hold numbers. Store it as numbers or, if it holds labels, pass --categorical "
                 f"{name!r}."
             )

@@ -55,12 +55,14 @@ def settle(want: Want, seen: Profile, options: TextOptions, doubt_points: bool) 
     if seen.spellings and want.kind != "number":
         return _times(want, seen, options)
     if seen.n_numbers == seen.n_cells and want.kind in (None, "number"):
+        if want.role == "category" and not want.kind and _are_codes(seen):
+            return Conversion(pa.string(), options)
         if doubt_points and not (options.decimal or options.thousands):
             _require_plain_points(want, seen)
         return Conversion(pa.int64() if seen.n_whole == seen.n_cells else pa.float64(), options)
     if seen.n_booleans == seen.n_cells and want.kind in (None, "number"):
         return Conversion(pa.bool_(), options)
-    if want.kind or want.role != "category":
+    if want.kind or want.role == "value":
         refuse_near_misses(want, seen)
     return Conversion(pa.string(), options)
 
@@ -71,9 +73,17 @@ def refuse_near_misses(want: Want, seen: Profile) -> None:
     if want.kind in ("date", "duration") or (want.kind is None and seen.n_dates >= most > 0):
         cell = _first(seen.odd_dates or seen.others or seen.numbers)
         _refuse(want, f"holds dates or times, but no one spelling fits all; see {cell}", "date")
-    numbers_and_a_word = len(seen.numbers) == MOST_EXAMPLES > len(seen.others) > 0
-    if want.kind == "number" or seen.n_numbers + seen.n_dressed >= most > 0 or numbers_and_a_word:
+    if want.kind == "number" or looks_like_numbers(seen):
         _refuse(want, f"holds numbers, but not {_first(seen.others)}", next(iter(seen.others)))
+
+
+def looks_like_numbers(seen: Profile) -> bool:
+    numbers_and_a_word = len(seen.numbers) == MOST_EXAMPLES > len(seen.others) > 0
+    return numbers_and_a_word or seen.n_numbers + seen.n_dressed >= NEARLY_ALL * seen.n_cells > 0
+
+
+def _are_codes(seen: Profile) -> bool:
+    return seen.n_lossy > 0 or seen.n_round < seen.n_cells
 
 
 def _times(want: Want, seen: Profile, options: TextOptions) -> Conversion:

@@ -11,9 +11,13 @@ import pyarrow as pa
 from distrf.cli.reading.listing import File
 from distrf.table.columns import Kind
 
-# value: text that is nearly all numbers is refused. category: such text is taken as it is.
-# kept: typed only where nothing is lost by it. verbatim: a delimited file's own text.
-Role: TypeAlias = Literal["value", "category", "kept", "verbatim"]
+Role: TypeAlias = Literal[
+    "value",  # text that is nearly all numbers is refused
+    "lenient",  # such text is taken as it is
+    "category",  # as are numbers whose spelling could tell labels apart, such as 007 and 1.10
+    "kept",  # typed only where nothing is lost by it
+    "verbatim",  # a delimited file's own text
+]
 
 
 @dataclass(frozen=True)
