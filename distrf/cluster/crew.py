@@ -38,6 +38,7 @@ class Member:
     group: int | None = None  # whose table it has, or is loading
     loading: Call | None = None
     receipt: Receipt | None = None
+    kept: Future | None = None  # the task that loaded its table, if that was for an earlier fit
     # Its own copy of what all tasks of a run share, by the original's key. Dask drops an idle
     # worker's replica, and the only other may be on a frozen worker.
     common: dict[Hashable, Future] = field(default_factory=dict)

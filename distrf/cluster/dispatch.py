@@ -95,6 +95,24 @@ class Dispatcher:
             for member in self.members.values():
                 self._drop_claims(member)
 
+    def start_again(self, plan: Future) -> None:
+        """Turn to another fit on the same pieces. Workers keep their tables, and nothing else."""
+        for address, old in self.members.items():
+            new = self.members[address] = Member(address, old.n_threads)
+            if old.kept is None and old.loading and old.group in self.checksums:
+                new.kept, old.loading = old.loading.future, None
+            elif old.receipt or old.loading is None:  # else a task may still be changing its rates
+                new.kept, old.kept = old.kept, None
+            if new.kept is not None:
+                new.group, new.probe, new.is_probed = old.group, old.probe, True
+                new.probing, old.probing = old.probing, None
+            self._let_go(old)
+        self._plan, self.departed, self.checksums = plan, [], {}
+
+    def close(self) -> None:
+        for member in self.members.values():
+            self._let_go(member)
+
     def warn(self) -> None:
         """Say which workers did not train as they might have been expected to."""
         for member in (*self.departed, *self.members.values()):
@@ -165,6 +183,12 @@ class Dispatcher:
         for claim in member.claims if member.is_probed else ():
             if claim.call is not None:
                 continue
+            if member.loading is None and member.kept is not None and member.group == claim.group:
+                member.loading = Call(
+                    session.submit(
+                        "reuse", address, tasks.reuse_table, resources, self._plan, member.kept
+                    )
+                )
             if member.loading is None or member.group != claim.group:
                 self._drop_table(member)
                 arguments = resources, self._plan, *self._pieces.of(claim.group, address)
@@ -221,6 +245,9 @@ class Dispatcher:
     def _reset(self, member: Member, backlog: Backlog, cause: object) -> None:
         for claim in member.claims:
             backlog.give_back(claim, cause)
+        self._let_go(member)
+
+    def _let_go(self, member: Member) -> None:
         self._drop_claims(member)
         self._drop_table(member)
         # A worker that has come back at its old address is a new process, and must be probed again.
@@ -234,4 +261,5 @@ class Dispatcher:
 
     def _drop_table(self, member: Member) -> None:
         self._session.release([member.loading.future] if member.loading else [])
-        member.group = member.loading = member.receipt = None
+        self._session.release([] if member.kept is None else [member.kept])
+        member.group = member.loading = member.receipt = member.kept = None

@@ -11,8 +11,8 @@ from typing import Any
 from distributed import WorkerPlugin
 
 from distrf.engines.arena import Arena, forget_frames
-from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
+from distrf.training.keeping import KeptTable
 
 KEY_PREFIX = "distrf-"
 
@@ -26,8 +26,8 @@ class Site:
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
-        self.table: LoadedTable | None = None
-        self._lock = threading.Lock()
+        self.table: KeptTable | None = None
+        self._lock = threading.Condition()
         self._n_holds = 1  # the cache's own
 
     @contextlib.contextmanager
@@ -44,9 +44,15 @@ class Site:
         finally:
             self.release()
 
+    def wait_until_alone(self) -> None:
+        """Wait, while holding the site, for the cancelled tasks of an earlier fit to leave it."""
+        with self._lock:
+            self._lock.wait_for(lambda: self._n_holds <= 2)
+
     def release(self) -> None:
         with self._lock:
             self._n_holds -= 1
+            self._lock.notify_all()
             if self._n_holds == 0:
                 self.table = None
                 self.arena.close()

@@ -73,6 +73,7 @@ class _WorkersRead:
         return self._session.gather([future])[0]
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+        self._session.release(piece for own in self._pieces for piece in own)
         binned = self._source.tasks(self._on_worker(tasks.bin_rows), "bin", plan, expected)
         binned = [task for task, (span, _) in zip(binned, expected, strict=True) if span]
         piece = dask.delayed(operator.getitem, name="distrf-piece")
@@ -103,6 +104,8 @@ class _ClientReads:
         self._scattered: dict[int, Future] = {}
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+        self._session.release(self._scattered.values())
+        self._pieces, self._scattered = [], {}
         self._pieces = self._local.make_pieces(plan, expected)
 
     def of(self, group: int, worker: str) -> list[Future]:
@@ -128,6 +131,7 @@ class ClusterRunner:
         self._session, self._resources, self._reader = session, resources, reader
         self._growers: dict[int, str] = {}  # by tree
         self._n_grown: collections.Counter[str | None] = collections.Counter()  # by address
+        self._plan: Plan | None = None  # the last fit's, while its pieces are there
 
     def count(self) -> list[int]:
         return self._reader.count()
@@ -139,11 +143,21 @@ class ClusterRunner:
         return self._reader.find_bins(sample, n_bins)
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
-        self._reader.bin(plan, expected)
-        self._plan, self._shared_plan = plan, self._share(plan, "plan")
-        self._dispatcher = Dispatcher(
-            self._session, self._resources, self._shared_plan, self._reader
-        )
+        earlier, self._plan = self._plan, None
+        self._growers = {}
+        if earlier is not None:
+            self._session.release([self._shared_plan])
+        self._shared_plan: Future = self._share(plan, "plan")
+        if plan.bins_like(earlier):
+            self._dispatcher.start_again(self._shared_plan)
+        else:
+            if earlier is not None:
+                self._dispatcher.close()
+            self._reader.bin(plan, expected)
+            self._dispatcher: Dispatcher = Dispatcher(
+                self._session, self._resources, self._shared_plan, self._reader
+            )
+        self._plan = plan
 
     def checksums(self, plan: Plan) -> list[int]:
         known = self._dispatcher.checksums
@@ -166,14 +180,21 @@ class ClusterRunner:
         self, plan: Plan, forest: Forest
     ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
         common = self._share((plan, forest), "forest")
-        for _, found in self._dispatcher.run(
-            tasks.out_of_bag, common, steps.out_of_bag_blocks(plan)
-        ):
-            yield from found.items()
+        try:
+            for _, found in self._dispatcher.run(
+                tasks.out_of_bag, common, steps.out_of_bag_blocks(plan)
+            ):
+                yield from found.items()
+        finally:
+            self._session.release([common])
 
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
         self._dispatcher.warn()
         return self._report(collections.Counter(self._growers.get(tree) for tree in trees))
+
+    def peak_bytes(self) -> int:
+        reports = self._report(self._n_grown) if self._plan else ()
+        return max((report.peak_bytes for report in reports), default=0)
 
     def _report(self, n_grown: collections.Counter[str | None]) -> tuple[WorkerReport, ...]:
         dispatcher, left = self._dispatcher, dict(n_grown)  # an address can have come back

@@ -29,6 +29,7 @@ from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.survey import Survey
 from distrf.training import budget, steps
+from distrf.training.keeping import KeptTable
 from distrf.training.plan import Plan
 from distrf.training.settings import Resources, release
 from distrf.training.source import Result
@@ -116,7 +117,7 @@ def probe(resources: Resources, plan: Plan) -> Probe:
         assert engine.arena is not None
         least = functools.partial(engine.least_bytes, rules=plan.rules)
         on_host = engine.handle.device == "cpu"
-        budget.require_table(plan, least, engine.arena, "the table and one tree")
+        budget.require_table(plan, least, engine.arena, budget.ONE_TREE)
         budget.require_table(
             plan,
             lambda shape: budget.pieces_bytes(plan, shape) + least(shape) * on_host,
@@ -132,9 +133,24 @@ def load_table(resources: Resources, plan: Plan, *pieces: Table) -> Receipt:
         new_arena(handle.device, resources.max_memory, _process_limit())
     )
     with site.held(), open_engine(handle, site.arena) as engine:
-        site.table = engine.load(pieces, plan.schema.bins, plan.sampling)
-        at_once = engine.tasks_at_once(site.table, plan.rules)
-        return Receipt(key, engine.checksum(site.table), at_once, site.arena.peak)
+        site.table = KeptTable(pieces)
+        return _receipt(key, site, engine, plan)
+
+
+def reuse_table(resources: Resources, plan: Plan, receipt: Receipt) -> Receipt:
+    """Ready for `plan` a table that was loaded for an earlier fit. It stays under its first key."""
+    if (site := plugin.sites.get(receipt.key)) is None:
+        raise TableLostError
+    with site.held(), open_engine(resources.handle(on_worker=True), site.arena) as engine:
+        site.wait_until_alone()
+        budget.start_again(plan, engine)
+        return _receipt(receipt.key, site, engine, plan)
+
+
+def _receipt(key: Hashable, site: Site, engine: Engine, plan: Plan) -> Receipt:
+    assert site.table is not None
+    at_once = engine.tasks_at_once(site.table.load(engine, plan), plan.rules)
+    return Receipt(key, site.table.checksum(engine), at_once, site.arena.peak)
 
 
 def keep(value: Result) -> Result:
@@ -160,7 +176,8 @@ def work(order: Order, receipt: Receipt, common: Any) -> Outcome:
     started, handle = time.perf_counter(), order.resources.handle(on_worker=True)
     with site.held(), stop.after(order.seconds_left), open_engine(handle, site.arena) as engine:
         assert site.table is not None
-        results = order.action(engine, site.table, common, order.items, stop)
+        assert site.table.loaded is not None
+        results = order.action(engine, site.table.loaded, common, order.items, stop)
     return Outcome(results, time.perf_counter() - started, sizeof(results), site.arena.peak)
 
 

@@ -217,10 +217,7 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
         else:
             parts = source.map(paired, predictor, spans_of(source.count(Stop())))
         targets, predicted, weights = zip(*parts, strict=True)
-        columns = [np.concatenate(column) for column in zip(*targets, strict=True)]
-        if len({column.dtype for column in columns}) > 1:  # so that no label is rounded
-            columns = [column.astype(object) for column in columns]
-        truth = columns[0] if len(columns) == 1 else np.column_stack(columns)
+        truth = side_by_side([np.concatenate(column) for column in zip(*targets, strict=True)])
         weight = None if sample_weight is None else np.concatenate(weights)
         return self._metric(truth, np.concatenate(predicted), weight)
 
@@ -265,3 +262,10 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": None}
+
+
+def side_by_side(columns: list[HostArray]) -> HostArray:
+    """Return each output's targets as one y."""
+    if len({column.dtype for column in columns}) > 1:  # so that no label is rounded
+        columns = [column.astype(object) for column in columns]
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)

@@ -121,7 +121,7 @@ def read_settings(
             raise ValueError(f"The parameter {name} needs bootstrap=True.")
     if not isinstance(values["verbose"], numbers.Integral | np.bool_):
         given.refuse("verbose", "a whole number, True or False")
-    seed, seed_is_given = _seed(given, earlier)
+    seed, seed_is_given = read_seed(given, earlier)
     return Settings(
         n_trees=n_trees,
         criterion=criteria[given.choice("criterion", list(criteria))],
@@ -151,12 +151,16 @@ def read_settings(
         ),
         quantiles=given.flag("quantiles"),
         out_of_bag=out_of_bag,
-        max_time=None
-        if values["max_time"] is None
-        else given.real("max_time", lambda value: value > 0, "None or seconds above 0"),
+        max_time=read_max_time(given),
         checkpoint=_checkpoint(given),
         verbose=bool(values["verbose"]),
     )
+
+
+def read_max_time(given: Parameters) -> float | None:
+    if given.values["max_time"] is None:
+        return None
+    return given.real("max_time", lambda value: value > 0, "None or seconds above 0")
 
 
 def _refuse_unsupported(values: Mapping[str, Any]) -> None:
@@ -169,7 +173,7 @@ def _refuse_unsupported(values: Mapping[str, Any]) -> None:
         raise ValueError("monotonic_cst is unsupported.")
 
 
-def _seed(given: Parameters, earlier: Forest | None) -> tuple[int, bool]:
+def read_seed(given: Parameters, earlier: Forest | None) -> tuple[int, bool]:
     state = given.values["random_state"]
     expected = "None, a RandomState, a Generator or a whole number from 0 to 2**64 - 1"
     if isinstance(state, numbers.Integral):

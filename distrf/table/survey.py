@@ -54,6 +54,7 @@ class Survey:
     target_range: HostArray  # (2, n_outputs) of a regressor, over rows of positive weight
     sample: Partition
     targets: tuple[HostArray, ...]  # if asked for
+    weights: HostArray | None  # with the targets
     checksum: int | None
 
 
@@ -88,6 +89,7 @@ def survey(
         target_range=np.array([_range(y, weighted) for y in targets if not classify]).T,
         sample=sample,
         targets=tuple(to_host(column) for column in targets if questions.all_targets),
+        weights=partition.weights if questions.all_targets else None,
         checksum=content_checksum(partition) if questions.checksum else None,
     )
 

@@ -8,12 +8,16 @@ from collections.abc import Callable
 from dask.utils import format_bytes
 
 from distrf.engines.arena import Arena, free_host_bytes
+from distrf.engines.engine import Engine, Shard
 from distrf.engines.rules import Shape
 from distrf.errors import MemoryLimitError
 from distrf.training.plan import Plan
 
 # A forest is copied once more when it is first laid end to end, to be saved or to predict.
 MODEL_COPIES = 2
+FIRST_TREES = 8  # that a forest is judged by before it has reached its limit,
+FIRST_TREES_MARGIN = 2  # and by how much they must point past that
+ONE_TREE = "the table and one tree"
 
 
 def require_table(plan: Plan, need: Callable[[Shape], int], arena: Arena, purpose: str) -> None:
@@ -29,9 +33,29 @@ def require_table(plan: Plan, need: Callable[[Shape], int], arena: Arena, purpos
     raise arena.refusal(needed, purpose, advice)
 
 
+def start_again(plan: Plan, engine: Engine) -> None:
+    """Begin another fit in an arena that holds its table already: check it, and reset the peak."""
+    arena = engine.arena
+    assert arena is not None
+    held = arena.peak = arena._used_bytes()
+    require_table(plan, lambda shape: engine.least_bytes(shape, plan.rules) - held, arena, ONE_TREE)
+
+
 def pieces_bytes(plan: Plan, shape: Shape) -> int:
     """The host memory of a table's pieces, before an engine has joined them."""
     return shape.n_rows * (shape.n_features + 4 * plan.rules.n_outputs + 8 * shape.weighted)
+
+
+def require_forest(trees: Shard, held_bytes: int, n_trees: int, limit: int) -> None:
+    """Refuse a forest over `limit`. The verdict does not depend on the order that trees come in."""
+    first = [trees[number].nbytes for number in range(FIRST_TREES) if number in trees]
+    projected = sum(first) * n_trees // FIRST_TREES if len(first) == FIRST_TREES else 0
+    if held_bytes > limit or projected > FIRST_TREES_MARGIN * limit:
+        raise MemoryLimitError(
+            f"A forest of {n_trees} such trees takes about "
+            f"{format_bytes(held_bytes * n_trees // len(trees))}, but max_memory is "
+            f"{format_bytes(limit)}. Raise min_samples_leaf, set max_depth, or grow fewer trees."
+        )
 
 
 def require_model(held_bytes: int, n_held: int, n_expected: int) -> None:

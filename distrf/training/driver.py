@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,9 @@ from distrf.forest.forest import Forest, Origin
 from distrf.forest.trees import LEAF
 from distrf.table.arrays import HostArray
 from distrf.table.rows import group_of_rows
+from distrf.table.schema import Schema
 from distrf.table.survey import Questions, Survey
+from distrf.table.targets import Scale
 from distrf.training import budget, schemas
 from distrf.training.checkpoint import Checkpoint, require_usable
 from distrf.training.plan import Plan, check_size, make_plan
@@ -33,11 +35,12 @@ from distrf.training.steps import Asked, Expected
 
 
 class OutOfBagSums(NamedTuple):
-    """For each row in input order: its leaves' sums, their number, and its targets."""
+    """For each row in input order: its leaves' sums, their number, its targets and weight."""
 
     sums: HostArray
     votes: HostArray
     targets: tuple[HostArray, ...]
+    weights: HostArray | None = None
 
 
 class Trained(NamedTuple):
@@ -46,26 +49,41 @@ class Trained(NamedTuple):
     out_of_bag: OutOfBagSums | None
 
 
+@dataclass
+class Findings:
+    """What fits on one runner have learnt of its source, so that the next need not read it."""
+
+    class_totals: bool = False  # ask for them in every survey, as a later fit may want them
+    surveys: dict[Questions, list[Survey]] = field(default_factory=dict)
+    schemas: dict[tuple[object, ...], Schema] = field(default_factory=dict)
+    spans: list[range] = field(default_factory=list)
+
+
 def train(runner: Runner, settings: Settings, earlier: Forest | None) -> Trained:
     """Grow a forest or, on a warm start, add to the `earlier` one."""
     if settings.checkpoint is not None:
         require_usable(settings.checkpoint)
     with Progress(settings.n_trees, settings.verbose, runner.announce) as progress:
-        return _Fit(runner, settings, earlier, progress).run()
+        return Fit(runner, settings, earlier, progress, Findings()).run()
 
 
-class _Fit:
+class Fit:
     def __init__(
-        self, runner: Runner, settings: Settings, earlier: Forest | None, progress: Progress
+        self,
+        runner: Runner,
+        settings: Settings,
+        earlier: Forest | None,
+        progress: Progress,
+        findings: Findings,
     ) -> None:
         self.runner, self.settings, self.progress = runner, settings, progress
-        self.earlier = earlier
+        self.earlier, self.findings = earlier, findings
         self.trees: Shard = {}
         self.checkpoint: Checkpoint | None = None
 
     def run(self) -> Trained:
         step = self.progress.step
-        with _time_limit(self.runner.stop, self.settings.max_time):
+        with time_limit(self.runner.stop, self.settings.max_time):
             with step("survey"):
                 expected, surveys = self._survey()
             with step("schema"):
@@ -86,17 +104,20 @@ class _Fit:
         return Trained(forest, self._finish(forest), out_of_bag)
 
     def _survey(self) -> tuple[list[Expected], list[Survey]]:
-        settings, source = self.settings, self.runner.source
-        spans = spans_of(self.runner.count())
+        settings, source, findings = self.settings, self.runner.source, self.findings
+        spans = findings.spans = findings.spans or spans_of(self.runner.count())
         check_size(spans[-1].stop, source.template.shape[1], settings.n_groups)
         questions = Questions(
             classify=settings.classify,
             categorical=settings.categorical,
-            class_totals=settings.balance_table,
+            class_totals=settings.balance_table or findings.class_totals,
             all_targets=settings.out_of_bag,
             checksum=source.is_lazy,
         )
-        surveys = self.runner.survey(Asked(questions, spans[-1].stop), spans)
+        if questions not in findings.surveys:
+            asked = Asked(questions, spans[-1].stop)
+            findings.surveys[questions] = self.runner.survey(asked, spans)
+        surveys = findings.surveys[questions]
         expected = [
             Expected(span, survey.checksum) for span, survey in zip(spans, surveys, strict=True)
         ]
@@ -105,13 +126,20 @@ class _Fit:
     def _plan(self, surveys: Sequence[Survey]) -> Plan:
         settings = self.settings
         if self.earlier is None:
-            find_bins = functools.partial(self.runner.find_bins, n_bins=settings.n_bins)
-            schema = schemas.new_schema(surveys, settings, find_bins)
-            schema = replace(schema, target_names=self.runner.source.target_names)
-            return make_plan(settings, schema, surveys)
+            return make_plan(settings, self._new_schema(surveys), surveys)
         self.earlier = schemas.fitted_to(self.earlier, surveys, settings)
         self.trees = dict(enumerate(self.earlier.trees))
         return make_plan(settings, self.earlier.schema, surveys)
+
+    def _new_schema(self, surveys: Sequence[Survey]) -> Schema:
+        settings, known, key = self.settings, self.findings.schemas, schemas.key_of(self.settings)
+        if key not in known:
+            find_bins = functools.partial(self.runner.find_bins, n_bins=settings.n_bins)
+            schema = schemas.new_schema(surveys, settings, find_bins)
+            known[key] = replace(schema, target_names=self.runner.source.target_names)
+        elif isinstance(scale := known[key].targets, Scale):
+            schemas.check_domain(scale, settings.criterion)
+        return known[key]
 
     def _resume(self, plan: Plan) -> Plan:
         """Take up what earlier fits left: a warm start's trees, and a checkpoint's."""
@@ -142,6 +170,8 @@ class _Fit:
                             self.checkpoint.add(shard)
                         self.progress.show(len(self.trees))
                         held_bytes += sum(tree.nbytes for tree in shard.values())
+                        if (limit := self.settings.max_forest_bytes) is not None:
+                            budget.require_forest(self.trees, held_bytes, plan.n_trees, limit)
                         n_expected = len(self.trees) if may_stop_early else plan.n_trees
                         budget.require_model(held_bytes, len(self.trees), n_expected)
         finally:
@@ -182,7 +212,9 @@ class _Fit:
             rows = rows_of[block.group][block.start : block.stop]
             sums[rows], votes[rows] = found
         by_output = zip(*(survey.targets for survey in surveys), strict=True)
-        return OutOfBagSums(sums, votes, tuple(map(np.concatenate, by_output)))
+        parts = [survey.weights for survey in surveys if survey.weights is not None]
+        weights = np.concatenate(parts) if parts else None
+        return OutOfBagSums(sums, votes, tuple(map(np.concatenate, by_output)), weights)
 
     def _finish(self, forest: Forest) -> FitReport:
         stopped_early = forest.n_trees < self.settings.n_trees
@@ -218,7 +250,7 @@ def _waves(trees: list[int], n_groups: int) -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
-def _time_limit(stop: Stop, seconds: float | None) -> Iterator[None]:
+def time_limit(stop: Stop, seconds: float | None) -> Iterator[None]:
     """End the block quietly when the time is up. `stop` is clear again afterwards."""
     try:
         with stop.after(seconds) as expired:

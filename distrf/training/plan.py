@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from distrf.engines.rules import ENTROPY_UNIT, LN2, MAX_DEPTH, Criterion, Rules, Shape
 from distrf.table.arrays import HostArray
 from distrf.table.binned import MAX_ROWS
@@ -41,6 +43,22 @@ class Plan:
         for tree in trees:
             groups.setdefault(tree % self.n_groups, []).append(tree)
         return groups
+
+    def bins_like(self, other: Plan | None) -> bool:
+        """Whether the pieces that were binned for `other` serve this plan too."""
+        return other is not None and self.schema is other.schema and self.n_groups == other.n_groups
+
+    def draws_like(self, other: Plan | None) -> bool:
+        """Whether both plans give the rows of one table the same rates."""
+        if other is None:
+            return False
+        own, others = self.sampling, other.sampling
+        return (
+            own.bootstrap == others.bootstrap
+            and repr(own.max_samples) == repr(others.max_samples)  # 1 is a count, 1.0 a fraction
+            and len(own.class_weights) == len(others.class_weights)
+            and all(map(np.array_equal, own.class_weights, others.class_weights))
+        )
 
     def shape(self, n_groups: int) -> Shape:
         """The largest that a group's table can be, if there were `n_groups`."""

@@ -13,7 +13,10 @@ from distrf.engines.opening import open_engine
 from distrf.forest.forest import Forest
 from distrf.table.adapters import Features, row_blocks
 from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
+from distrf.table.binned import Table
+from distrf.table.schema import Schema
 from distrf.table.targets import Labels, Scale
+from distrf.table.weights import Sampling
 from distrf.training.settings import Resources
 from distrf.training.steps import assign_bins
 
@@ -52,11 +55,22 @@ class Predictor:
 
         found = self._by_block(features, decode)
         if isinstance(targets, Labels):
-            found = _as_labels(found, targets)
+            found = as_labels(found, targets)
         return found[:, 0] if targets.n_outputs == 1 else found
 
     def leaves(self, features: Features) -> Array:
         return self._by_block(features, lambda engine, bins: engine.leaves(bins, self.forest))
+
+    def leaf_sums(self, bins: HostArray) -> HostArray:
+        """Add up the leaves that rows meet, which are binned already by the forest's schema."""
+
+        def adopt(engine: Engine, block: HostArray, schema: Schema) -> Array:
+            piece = Table(block, np.zeros((len(block), 1), np.int32), None)
+            return engine.load([piece], schema.bins, Sampling()).bins
+
+        return self._by_block(
+            bins, lambda engine, own: engine.leaf_sums(own, self.forest)[0], adopt
+        )
 
     def quantiles(self, features: Features, levels: HostArray) -> Array:
         from distrf.engines.cpu.quantiles import leaf_quantiles
@@ -73,15 +87,18 @@ class Predictor:
 
         return self._by_block(features, find)
 
-    def _by_block(self, features: Features, compute: Callable[[Engine, Array], Array]) -> Array:
+    def _by_block(
+        self,
+        features: Features,
+        compute: Callable[[Engine, Array], Array],
+        to_bins: Callable[[Engine, Features, Schema], Array] = assign_bins,
+    ) -> Array:
         row_bytes = features.shape[1] + 16 * self.forest.width + 4 * self.forest.n_trees
         resources, results = replace(self.resources, device=self._device(features)), []
         with open_engine(resources.handle(self.on_worker)) as engine:
             deliver = namespace(features).asarray if on_device(features) else engine.export
             for block in row_blocks(features, max(1, BLOCK_CELLS // row_bytes)):
-                results.append(
-                    deliver(compute(engine, assign_bins(engine, block, self.forest.schema)))
-                )
+                results.append(deliver(compute(engine, to_bins(engine, block, self.forest.schema))))
         return results[0] if len(results) == 1 else namespace(features).concatenate(results)
 
     def _device(self, features: Features) -> str:
@@ -91,7 +108,7 @@ class Predictor:
         return "cuda" if usable else "cpu"
 
 
-def _as_labels(indexes: Array, labels: Labels) -> Array:
+def as_labels(indexes: Array, labels: Labels) -> Array:
     """Labels that are not numbers cannot live on a GPU, and come back on the host."""
     if labels.dtype.kind not in "biuf":
         indexes = to_host(indexes)

@@ -18,6 +18,7 @@ from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.survey import Survey
 from distrf.training import budget, steps
+from distrf.training.keeping import KeptTable
 from distrf.training.plan import Plan
 from distrf.training.report import WorkerReport
 from distrf.training.settings import Resources
@@ -37,7 +38,8 @@ class Runner(Protocol):
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins: ...
 
-    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None: ...
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+        """Begin a fit. The last fit's table is used again if it was binned like this one."""
 
     def checksums(self, plan: Plan) -> list[int]:
         """Return each row group's."""
@@ -52,6 +54,9 @@ class Runner(Protocol):
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
         """Report on each worker's part in the `trees` that were kept."""
 
+    def peak_bytes(self) -> int:
+        """The most that any device has held since `bin`."""
+
     def announce(self, **news: Any) -> None:
         """Pass the fit's `step`, `trees` or `n_trees` to whoever watches it."""
 
@@ -65,7 +70,8 @@ class LocalRunner:
         self._arena = new_arena(handle.device, resources.max_memory)
         self.engine = open_engine(handle, self._arena)
         self._pieces: dict[int, list[Table]] = {}
-        self._loaded: dict[int, LoadedTable] = {}  # one group at a time
+        self._loaded: dict[int, KeptTable] = {}  # one group at a time
+        self._binned_for: Plan | None = None
         self._checksums: dict[int, int] = {}
         self._grown: set[int] = set()
 
@@ -86,21 +92,29 @@ class LocalRunner:
         return self.source.count(self.stop)
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
+        self._drop_table()
         return self.source.map(self._checked(steps.survey_partition), asked, spans)
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
         self.stop.check()
+        self._drop_table()
         return self.engine.find_bins(sample, n_bins)
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+        self._checksums, self._grown = {}, set()
+        if plan.bins_like(self._binned_for):
+            budget.start_again(plan, self.engine)
+            return
+        self._drop_table()
         need = functools.partial(self.engine.least_bytes, rules=plan.rules)
-        budget.require_table(plan, need, self._arena, "the table and one tree")
+        budget.require_table(plan, need, self._arena, budget.ONE_TREE)
         if plan.n_groups == 1 and len(expected) == 1:
             self._pieces = {
                 0: self.source.map(self._checked(steps.bin_whole_table), plan, expected)[0]
             }
         else:
             self._pieces = dict(enumerate(self.make_pieces(plan, expected)))
+        self._binned_for = plan
 
     def make_pieces(self, plan: Plan, expected: Sequence[Expected]) -> list[list[Table]]:
         """Return each group's pieces, on the host."""
@@ -132,19 +146,32 @@ class LocalRunner:
         n_grown = len(self._grown.intersection(trees))
         return (WorkerReport("local", self.engine.name, n_grown, self._arena.peak),)
 
+    def peak_bytes(self) -> int:
+        return self._arena.peak
+
     def announce(self, **news: Any) -> None:
         pass
 
     def _table(self, plan: Plan, group: int) -> LoadedTable:
         if group not in self._loaded:
             self.stop.check()
-            if self._loaded:
-                self.engine.unload(self._loaded.popitem()[1])
+            self._unload()
             pieces = self._pieces.pop(group) if plan.n_groups == 1 else self._pieces[group]
-            self._loaded[group] = self.engine.load(pieces, plan.schema.bins, plan.sampling)
-            if group not in self._checksums:
-                self._checksums[group] = self.engine.checksum(self._loaded[group])
-        return self._loaded[group]
+            self._loaded[group] = KeptTable(pieces)
+        table = self._loaded[group].load(self.engine, plan)
+        if group not in self._checksums:
+            self._checksums[group] = self._loaded[group].checksum(self.engine)
+        return table
+
+    def _unload(self) -> None:
+        if self._loaded:
+            self._loaded.popitem()[1].unload(self.engine)
+
+    def _drop_table(self) -> None:
+        """Make room for another table, if an earlier fit has left one."""
+        if self._binned_for is not None:
+            self._unload()
+            self._pieces, self._binned_for, self._arena.peak = {}, None, 0
 
     def _checked(self, step: Callable[..., Result]) -> Callable[..., Result]:
         def run(*arguments: Any) -> Result:

@@ -18,6 +18,11 @@ def new_schema(surveys: Sequence[Survey], settings: Settings, find_bins: FindBin
     return infer_schema(surveys, _infer_targets(surveys, settings), find_bins)
 
 
+def key_of(settings: Settings) -> tuple[object, ...]:
+    """All the settings that a new schema depends on."""
+    return settings.categorical, settings.n_bins, settings.criterion.is_deviance
+
+
 def fitted_to(forest: Forest, surveys: Sequence[Survey], settings: Settings) -> Forest:
     """Return the forest to add trees to: itself, or rescaled if the new targets reach further."""
     old, new = forest.schema.targets, _infer_targets(surveys, settings)
@@ -41,11 +46,11 @@ def _infer_targets(surveys: Sequence[Survey], settings: Settings) -> TargetCodec
     if settings.classify:
         return infer_labels(surveys)
     scale = infer_scale(surveys, settings.criterion.is_deviance)
-    _check_domain(scale, settings.criterion)
+    check_domain(scale, settings.criterion)
     return scale
 
 
-def _check_domain(scale: Scale, criterion: Criterion) -> None:
+def check_domain(scale: Scale, criterion: Criterion) -> None:
     name, least = f'criterion="{criterion.name.lower()}"', min(scale.lows)
     if criterion == Criterion.POISSON and least < 0:
         raise ValueError(f"{name} needs y that is not negative, but y has the value {least:g}.")

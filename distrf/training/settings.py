@@ -66,6 +66,7 @@ class Settings:
     max_time: float | None
     checkpoint: str | None
     verbose: bool
+    max_forest_bytes: int | None = None  # only a search sets it
 
     @property
     def classify(self) -> bool:
