@@ -15,6 +15,7 @@ from distrf.errors import (
 from distrf.estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
 from distrf.estimators.loading import load
 from distrf.estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
+from distrf.tuning.api import tune
 
 __all__ = [
     "ClusterError",
@@ -33,4 +34,5 @@ __all__ = [
     "compat",
     "get_handle",
     "load",
+    "tune",
 ]

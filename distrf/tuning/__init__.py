@@ -1,0 +1,1 @@
+"""A search for the parameters that score best, on a table that is binned once."""
