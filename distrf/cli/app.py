@@ -10,13 +10,20 @@ from typing import Annotated, Any
 import typer
 
 from distrf._version import __version__
-from distrf.cli import cache, doctor, evaluate, export, hosts, info, jobs, predict, train
+from distrf.cli import cache, doctor, evaluate, export, hosts, info, jobs, predict, train, tune
 from distrf.cli.options import grouped
 from distrf.errors import DistrfError
 from distrf.locations import redact
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in (train.train, evaluate.evaluate, predict.predict, info.info, export.export):
+for _command in (
+    train.train,
+    tune.tune,
+    evaluate.evaluate,
+    predict.predict,
+    info.info,
+    export.export,
+):
     app.command()(grouped(_command))
 app.add_typer(jobs.app, name="jobs")
 for _starter in (hosts.scheduler, hosts.worker):
