@@ -283,10 +283,15 @@ def test_max_time_with_no_finished_trial_is_an_error():
 
 
 def test_a_small_space_is_tried_once_each_and_keeps_its_values_apart():
-    space = {"max_features": [1, 1.0, None], "min_samples_leaf": (1, 2)}
+    space = {"max_features": [1, 1.0, "sqrt"], "min_samples_leaf": (1, 2)}
     _, trials = tune(forest(), X, Y, space, n_trials=50)
     tried = sorted(map(repr, zip(trials.max_features, trials.min_samples_leaf, strict=True)))
-    assert tried == sorted(repr((one, n)) for one in (1, 1.0, None) for n in (1, 2))
+    assert tried == sorted(repr((one, n)) for one in (1, 1.0, "sqrt") for n in (1, 2))
+
+
+def test_fractions_that_give_as_many_features_are_tried_once():
+    _, trials = tune(forest(), X, Y, {"max_features": (0.2, 0.65)})
+    assert sorted(int(6 * share) for share in trials.max_features) == [1, 2, 3]
 
 
 def test_optunas_distributions_are_kept_to():

@@ -1,9 +1,10 @@
-"""Have Optuna propose each trial's parameters, and never the same ones twice."""
+"""Have Optuna propose each trial's parameters, and never the same forest twice."""
 
 from __future__ import annotations
 
 import importlib.util
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from distrf.tuning.space import Space, Values
@@ -21,10 +22,12 @@ def require_optuna() -> None:
 
 
 class Proposer:
-    def __init__(self, space: Space, seed: int) -> None:
+    """`identify` gives the same text for parameters that grow the same forest."""
+
+    def __init__(self, space: Space, seed: int, identify: Callable[[Values], str]) -> None:
         from optuna.samplers import RandomSampler, TPESampler
 
-        self._space = space
+        self._space, self._identify = space, identify
         self._guided, self._random = TPESampler(seed=seed % 2**32), RandomSampler(~seed % 2**32)
         self._study = _new_study()
         self._tried: set[str] = set()
@@ -37,10 +40,10 @@ class Proposer:
         for _ in range(1 + DRAWS_PER_TRIED * len(self._tried)):
             self._trial = self._study.ask()
             values = self._space.suggest(self._trial)
-            if (key := repr(sorted(values.items()))) not in self._tried:
+            if (key := self._identify(values)) not in self._tried:
                 self._tried.add(key)
                 return values
-            # The same parameters would grow the same forest. Samplers ignore a failed trial.
+            # Samplers ignore a failed trial, and the guided one would only repeat itself.
             self._study.tell(self._trial, state=TrialState.FAIL)
             self._study.sampler = self._random
         return None

@@ -107,7 +107,7 @@ class Search:
         return best, as_table(self._trials, self._base)
 
     def _try_all(self, runner: Runner, validation: Validation | None) -> None:
-        proposer = Proposer(self._space, self._base["random_state"])
+        proposer = Proposer(self._space, self._base["random_state"], self._identify)
         for values in itertools.islice(iter(proposer.ask, None), self._n_trials):
             trial, started = Trial(values), time.perf_counter()
             self._trials.append(trial)
@@ -162,6 +162,13 @@ class Search:
             max_time=None,
             max_forest_bytes=self._resources.max_memory,
         )
+
+    def _identify(self, values: Values) -> str:
+        """By the settings, in which fractions that give as many features are one."""
+        try:
+            return repr(self._settings(values))
+        except ValueError:
+            return repr(sorted(values.items()))
 
     def _fit(self, trial: Trial, settings: Settings, runner: Runner) -> Trained:
         progress = Progress(settings.n_trees, False, functools.partial(self._announce, runner))
