@@ -50,8 +50,12 @@ class Stack:
         words = "compose", "--project-name=distrf-test", *self._files, *shlex.split(line)
         return docker(*words, env=self._environment, **options)
 
-    def client(self, line, **options):
-        return self(f"run --rm --no-deps -T client {line}", **options)
+    def client(self, line, code=0, **options):
+        """The shell tells the exit code, because Podman's `run` can lose it."""
+        script = shlex.quote(f"{line.strip()}; echo exit $? >&2")
+        done = self(f"run --rm --no-deps -T client sh -c {script}", **options)
+        assert f"exit {code}\n".encode() in done.stderr, done.stderr.decode()
+        return done
 
     def workers(self):
         return self("ps --quiet worker").stdout.decode().split()
@@ -85,18 +89,18 @@ def _volumes():
     stack = Stack()
     stack("build")
     rows = pd.DataFrame(X).rename(columns=str).assign(y=Y).to_parquet(row_group_size=5_000)
-    stack.client("sh -c 'cat >rows.parquet'", input=rows)
+    stack.client("cat >rows.parquet", input=rows)
     yield
     stack("down --volumes")
 
 
-@pytest.mark.usefixtures("_volumes")
-class TestWithoutTls:
-    @pytest.fixture(scope="class")
-    def stack(self, _volumes):
-        with Stack().running(3) as stack:
-            yield stack
+@pytest.fixture(scope="class")
+def stack(_volumes):
+    with Stack().running(3) as stack:
+        yield stack
 
+
+class TestWithoutTls:
     @pytest.fixture
     def jobs(self, stack):
         with Client(f"127.0.0.1:{stack.port}") as client:
@@ -112,12 +116,12 @@ class TestWithoutTls:
             assert stack(f"exec -T {service} id -u").stdout == b"1000\n"
 
     def test_a_detached_job_outlives_its_client_and_is_fetched(self, stack, jobs, tmp_path):
-        job = stack.client(f"{TRAIN} --output later --n-estimators 2000 --detach").stdout.decode()
+        job = stack.client(f"{TRAIN} --output later --n-estimators 1000 --detach").stdout.decode()
         assert jobs.find(job.strip()).is_active
         stack.client(f"distrf jobs watch {job}")
         fetch = f"distrf jobs fetch {job.strip()} --output /tmp/model >&2 && cat /tmp/model"
-        (tmp_path / "model").write_bytes(stack.client(f"sh -c '{fetch}'").stdout)
-        assert distrf.load(tmp_path / "model").forest_.fingerprint() == expected(2000)
+        (tmp_path / "model").write_bytes(stack.client(fetch).stdout)
+        assert distrf.load(tmp_path / "model").forest_.fingerprint() == expected(1000)
 
     def test_a_worker_is_killed_and_another_added_mid_fit(self, stack, jobs):
         """The two that are left are paused until the new one has joined, however long it takes."""
@@ -160,9 +164,7 @@ def test_under_tls_only_a_client_with_the_clusters_certificate_is_served(tmp_pat
         stranger = Stack("compose.tls.yaml", **variables | {"DISTRF_CERTS": f"{tmp_path}/theirs"})
         line = "env DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=5s distrf jobs list"
         for other, message in ((Stack(), b"asks for TLS"), (stranger, b"does not accept")):
-            refused = other.client(line, check=False)
-            assert refused.returncode == 1
-            assert message in refused.stderr
+            assert message in other.client(line, code=1).stderr
         assert b"finished" in stack.client(line).stdout
 
 

@@ -95,14 +95,16 @@ def test_a_name_that_is_still_running_attaches_to_its_job(run, detach, jobs, tmp
     assert detach(2, "--name nightly") != job
 
 
-@pytest.mark.parametrize("signal", ["kill", "close"])
+@pytest.mark.parametrize("ending", ["kill", "close"])
 def test_a_job_resumes_from_its_checkpoint_when_its_driver_dies(
-    run, detach, jobs, processes, signal
+    run, detach, jobs, processes, ending
 ):
     job = detach(600)
     wait_until(lambda: len(list(Path("model.checkpoint").glob("*/*.shard"))) >= 2)
-    if signal == "close":
-        processes.client.retire_workers([jobs.find(job).driver])
+    if ending == "close":
+        processes.client.run(
+            lambda dask_worker: dask_worker.loop.call_later(0.1, dask_worker.close) and None
+        )
     else:
         processes.kill("worker-0")
     wait_until(lambda: jobs.find(job).state == "queued")
@@ -203,7 +205,7 @@ def test_the_history_is_bounded_and_the_metrics_are_not(processes):
 def test_tasks_have_readable_names(run, detach, processes):
     run(f"jobs watch {detach(2, '--holdout 0.2 --oob-score --where a>0')}")
     names = set(processes.scheduler.task_prefixes)
-    assert {"distrf-job", "distrf-read", "distrf-grow", "distrf-evaluate"} <= names
+    assert {"distrf-job", "distrf-read", "distrf-grow", "distrf-score"} <= names
     assert [name for name in names if not re.fullmatch("distrf(-[a-z]+)+", name)] == []
 
 

@@ -43,7 +43,7 @@ class Measured:
 
 
 def measure(model: Any, examples: Examples, mapper: Mapper) -> Measured:
-    parts = mapper.map("evaluate", _measure_share, examples.shares(), model._predictor())
+    parts = mapper.map("score", _measure_share, examples.shares(), model._predictor())
     outputs, weights, drifts = zip(*parts, strict=True)
     drift.warn_of(drifts, model.forest_.schema)
     joined = [

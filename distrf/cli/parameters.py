@@ -71,7 +71,7 @@ class ForestOptions:
         values = {name: value for name, value in asdict(self).items() if value is not None}
         del values["extra_trees"]
         for name in values.keys() & _COUNTS_OR_FRACTIONS:
-            values[name] = _number_or_word(values[name])
+            values[name] = number_or_word(values[name])
         if self.warm_start:
             values["warm_start"] = True
         if self.class_weight:
@@ -81,7 +81,7 @@ class ForestOptions:
         return values
 
 
-def _number_or_word(text: str) -> Any:
+def number_or_word(text: str) -> Any:
     for kind in (int, float):
         with contextlib.suppress(ValueError):
             return kind(text)

@@ -144,8 +144,7 @@ class Training:
             model._fit(prepared.examples.source())
             announce(step="save")
             mapper.stop.check()
-            model._reading = self.problem.text.lasting()
-            model.set_params(verbose=0, warm_start=False).save(self.output)
+            self.save(model)
         summary = summaries.of_training(model, self.output, sum(prepared.examples.counts()))
         announce(step="evaluate", summary=summary)
         measured = prepared.unseen and measure(model, prepared.unseen, mapper)
@@ -158,6 +157,10 @@ class Training:
         summary = summary | {"seconds": time.perf_counter() - started}
         announce(step=None, summary=summary)
         return summary
+
+    def save(self, model: Any) -> None:
+        model._reading = self.problem.text.lasting()
+        model.set_params(verbose=0, warm_start=False).save(self.output)
 
     def detached(self) -> Training:
         """Return this training as it must be to run elsewhere, with its paths spelt in full."""

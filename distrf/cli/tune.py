@@ -15,7 +15,7 @@ from sklearn.base import is_classifier
 from distrf.cli import summaries
 from distrf.cli.cluster import Place
 from distrf.cli.options import JsonOption
-from distrf.cli.parameters import ForestOptions, _number_or_word
+from distrf.cli.parameters import ForestOptions, number_or_word
 from distrf.cli.reading.options import TextOptions
 from distrf.cli.train import DataOptions
 from distrf.cli.training import Problem, Training, prepare
@@ -97,7 +97,7 @@ def _run(
     held_out = unseen.source() if unseen else None
     best, trials = Search(model, request, prepared.examples.source(), held_out).run()
     mapper.stop.check()
-    best.set_params(verbose=0).save(output)
+    Training(problem, output, None).save(best)
 
     summary = summaries.of_training(best, output, sum(prepared.examples.counts()))
     rows = "validation" if problem.validation else "holdout" if unseen else "out_of_bag"
@@ -141,7 +141,7 @@ def _parse_space(texts: list[str], forest: ForestOptions) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    return {"true": True, "false": False}.get(text.strip().lower(), _number_or_word(text.strip()))
+    return {"true": True, "false": False}.get(text.strip().lower(), number_or_word(text.strip()))
 
 
 def _as_text(trials: pd.DataFrame) -> str:

@@ -10,13 +10,12 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import dask
 from distributed import Client, Future
 
 from distrf.cluster import tasks
 from distrf.cluster.dispatch import Dispatcher
 from distrf.cluster.session import LostError, Session, lost_input
-from distrf.cluster.source import DaskSource, shared
+from distrf.cluster.source import DaskSource, shared, task
 from distrf.cluster.tracking import Tracker, tracked
 from distrf.engines.engine import Shard
 from distrf.forest.forest import Forest
@@ -75,11 +74,11 @@ class _WorkersRead:
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
         self._session.release(piece for own in self._pieces for piece in own)
         binned = self._source.tasks(self._on_worker(tasks.bin_rows), "bin", plan, expected)
-        binned = [task for task, (span, _) in zip(binned, expected, strict=True) if span]
-        piece = dask.delayed(operator.getitem, name="distrf-piece")
-        pieces = [piece(task, group) for group in range(plan.n_groups) for task in binned]
+        binned = [own for own, (span, _) in zip(binned, expected, strict=True) if span]
+        groups = range(plan.n_groups)
+        pieces = [task(operator.getitem, "piece", own, group) for group in groups for own in binned]
         # Something small to fetch from each piece, which tells that it is done.
-        done = [dask.delayed(bool, name="distrf-binned")(piece) for piece in pieces[: len(binned)]]
+        done = [task(bool, "binned", piece) for piece in pieces[: len(binned)]]
         futures = self._session.compute([*pieces, *done])
         self._pieces = [futures[at : at + len(binned)] for at in range(0, len(pieces), len(binned))]
         self._session.gather(futures[len(pieces) :])
@@ -90,8 +89,8 @@ class _WorkersRead:
                 raise lost_input(LostError(piece.key))
         return self._pieces[group]
 
-    def _on_worker(self, task: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.partial(task, self._resources)
+    def _on_worker(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.partial(step, self._resources)
 
 
 class _ClientReads:

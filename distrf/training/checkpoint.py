@@ -74,7 +74,7 @@ class Checkpoint:
         """Return the trees of every whole shard, and take over the seed that they grew from."""
         self._files.makedirs(self._folder, exist_ok=True)
         by_seed: dict[int, Shard] = {}
-        for path in sorted(self._files.ls(self._folder, detail=False, refresh=True)):
+        for path in sorted(self._files.find(self._folder)):
             if not path.endswith(".shard"):
                 continue
             with contextlib.suppress(ModelFileError, FileNotFoundError):  # its trees are regrown
