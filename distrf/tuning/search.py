@@ -67,16 +67,12 @@ class Search:
         for name in ("warm_start", "checkpoint"):
             if self._base[name]:
                 raise ValueError(f"A search grows each forest afresh, so it cannot take {name}.")
-        self._resources, self._max_time = (
-            read_resources(self._base),
-            read_max_time(Parameters(self._base)),
-        )
+        self._resources = read_resources(self._base)
+        self._max_time = read_max_time(Parameters(self._base))
         self._n_trials = Parameters(vars(request)).optional_whole("n_trials", 1)
         if self._n_trials is None and self._max_time is None:
             raise ValueError("With n_trials=None a search needs max_time, or it would never end.")
-        self._base["random_state"] = read_seed(Parameters(self._base), None)[
-            0
-        ]  # one for all trials
+        self._base["random_state"], _ = read_seed(Parameters(self._base), None)  # for all trials
         self._space = Space(request.space, self._base.keys())
         self._space.check(self._settings)
         self._scoring = Scoring(request.scoring, estimator)
