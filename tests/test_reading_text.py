@@ -77,7 +77,7 @@ ORDINARY = {
     "spaces after commas": spaced(saved()),
     "wide spaces": saved().replace(",São Paulo", ',   "São Paulo"'),
     "R's row names": saved(index=True)[1:],
-    "two unnamed indexes": saved(CLEAN.set_axis([range(60), range(60)]), index=True),
+    "two unnamed indexes": saved(CLEAN.set_index([CLEAN.index, CLEAN.index]), index=True),
     "an underlined header": saved().replace("\n", "\n---,--,--,--,--,--,-\n", 1),
     "decomposed accents": unicodedata.normalize("NFD", saved()),
     "no-break spaces": saved().replace(" ", "\xa0"),
