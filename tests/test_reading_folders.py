@@ -1,6 +1,7 @@
 """Folders, globs, keys and Parquet files."""
 
 import datetime
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import distrf
+from distrf.cli.examples import Share
 from distrf.cli.reading import listing
 from distrf.cli.reading.dataset import Dataset
 from distrf.cli.reading.options import TextOptions
@@ -84,6 +86,21 @@ def test_only_the_columns_and_files_in_use_are_read(monkeypatch):
     monkeypatch.setattr(listing.File, "open", counting_open)
     assert read("data", ["c3", "c4"], "month = 2")["c3"] == noise[3].tolist()
     assert 2 * noise[0].nbytes < sum(n_bytes) < 4 * noise[0].nbytes
+
+
+def test_a_fit_holds_one_piece_of_raw_rows_at_a_time(run, monkeypatch):
+    for at in range(12):
+        write(f"data/{at}.parquet", x=np.arange(100.0), y=np.arange(100) % 2)
+    read_share, frames, n_held = Share.read, [], []
+
+    def noting_read(share):
+        n_held.append(sum(frame() is not None for frame in frames))
+        frames.append(weakref.ref(frame := read_share(share)))
+        return frame
+
+    monkeypatch.setattr(Share, "read", noting_read)
+    run("train data --target y --output model --n-estimators 1")
+    assert n_held == [0] * 24  # the survey, and binning
 
 
 def test_to_a_filter_nan_is_missing():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import unicodedata
 from dataclasses import dataclass, field, fields
@@ -69,18 +70,20 @@ def _join(mine: Any, theirs: Any) -> Any:
 
 
 def profile(cells: pa.ChunkedArray, options: TextOptions, place: str, first_row: int) -> Profile:
-    words = as_text(cells, options)
+    raw, counts = pc.value_counts(cells).flatten()
+    words = as_text(raw, options)
     values = _without(words, MISSING_AMONG_VALUES)
-    texts, counts = pc.value_counts(values.drop_null()).flatten()
+    n_dashes = pc.sum(counts.filter(pc.xor(words.is_null(), values.is_null())), min_count=0).as_py()
+    raw, counts, texts = (own.filter(values.is_valid()) for own in (raw, counts, values))
 
     def count(flags: pa.Array) -> int:
         return int(pc.sum(counts.filter(flags), min_count=0).as_py())
 
     def examples(chosen: pa.Array) -> dict[str, str]:
-        return {
-            cell.as_py(): f"row {first_row + pc.index(values, cell).as_py() + 1} of {place}"
-            for cell in chosen[:MOST_EXAMPLES]
-        }
+        firsts = pc.unique(chosen[: 10 * MOST_EXAMPLES])[:MOST_EXAMPLES]
+        rows = [pc.index(cells, own).as_py() for own in raw.take(pc.index_in(firsts, texts))]
+        places = [f"row {first_row + row + 1} of {place}" for row in rows]
+        return dict(zip(firsts.to_pylist(), places, strict=True))
 
     plain = _plain(texts, options)
     is_number, is_grouped = _matches(plain, _NUMBER), _matches(texts, _GROUPED)
@@ -90,7 +93,7 @@ def profile(cells: pa.ChunkedArray, options: TextOptions, place: str, first_row:
     is_date = pc.and_(_matches(texts, dates.LOOKS_LIKE_ONE), is_other)
     spellings, odd_dates = _fit_dates(texts, is_date, options)
     return Profile(
-        n_cells=len(values) - values.null_count,
+        n_cells=count(texts.is_valid()),
         n_numbers=count(is_number),
         n_whole=count(_matches(plain, _WHOLE)),
         n_round=count(_matches(plain, r"^[-+]?\d+(\.0*)?$")),
@@ -100,7 +103,7 @@ def profile(cells: pa.ChunkedArray, options: TextOptions, place: str, first_row:
         n_small=count(_matches(texts, r"^-?\d{1,3}$")),
         n_booleans=count(_matches(texts, "(?i)^(true|false)$")),
         n_dates=count(is_date),
-        n_dashes=values.null_count - words.null_count,
+        n_dashes=n_dashes,
         spellings=spellings,
         numbers=examples(texts.filter(is_number)),
         others=examples(texts.filter(is_other)),
@@ -150,6 +153,9 @@ def as_text(cells: pa.ChunkedArray, options: TextOptions) -> pa.ChunkedArray:
 
 
 def as_numbers(cells: pa.ChunkedArray, options: TextOptions, arrow: pa.DataType) -> Any:
+    if not (options.missing or options.thousands or options.decimal):
+        with contextlib.suppress(pa.ArrowInvalid):  # most columns need no tidying
+            return cells.cast(arrow)
     plain = _plain(_without(as_text(cells, options), MISSING_AMONG_VALUES), options)
     return pc.utf8_ltrim(plain, "+").cast(arrow)
 
