@@ -7,7 +7,6 @@ import pytest
 
 import distrf
 from tests.problems import fingerprint, table
-from tests.test_cli import run  # noqa: F401
 
 TUNE = "tune rows.parquet --target label --output best --device cpu"
 X, Y = table(n_classes=2)
@@ -15,7 +14,7 @@ FEATURES = pd.DataFrame(X, columns=list("abcdef"))
 
 
 @pytest.fixture
-def tune(run, tmp_path):  # noqa: F811
+def tune(run, tmp_path):
     FEATURES.assign(label=Y).to_parquet(tmp_path / "rows.parquet")
     return lambda flags: run(f"{TUNE} {flags}")
 

@@ -168,5 +168,5 @@ def _join(parts: Sequence[Array], order: Literal["C", "F"]) -> HostArray:
 
 
 def _flatten(packed: Packed) -> predicting.Trees:
-    nodes = packed.nodes.reshape(-1)
+    nodes = np.require(packed.nodes.reshape(-1).view(np.int64), requirements="A")
     return predicting.Trees(*frozen(nodes, packed.node_starts, packed.values, packed.value_starts))

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from distrf.engines.cpu.compiling import at, frozen, i64, inline, kernel, reads, writes
+from distrf.engines.cpu.compiling import at, frozen, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import poisson_count, rate_of
+from distrf.engines.cpu.records import LOW_HALF
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
@@ -17,7 +18,7 @@ WALKERS = 256  # rows that descend a tree in step, so that their loads overlap
 
 
 class Trees(NamedTuple):
-    nodes: HostArray  # flat: node i is nodes[2 * i] and nodes[2 * i + 1]
+    nodes: HostArray  # a node's two words as one int64, which is negative for a leaf
     node_starts: HostArray
     values: HostArray
     value_starts: HostArray
@@ -35,9 +36,9 @@ class Bag(NamedTuple):
 EVERY_TREE = Bag(0, *frozen(*np.empty((2, 0), np.uint64), np.empty(0, np.bool_)))
 
 _BINS = reads(types.uint8, 2, "A")
-_SCRATCH = writes(types.uint32, 2)
+_SCRATCH = writes(types.int64, 2)
 _TREES = types.NamedTuple(
-    [reads(types.uint32), reads(types.int64), reads(types.uint32, 2), reads(types.int64)], Trees
+    [reads(types.int64), reads(types.int64), reads(types.uint32, 2), reads(types.int64)], Trees
 )
 _BAG = types.NamedTuple(
     [types.int64, reads(types.uint64), reads(types.uint64), reads(types.boolean)], Bag
@@ -45,32 +46,38 @@ _BAG = types.NamedTuple(
 
 
 def new_scratch() -> HostArray:
-    return np.empty((3, WALKERS), np.uint32)
+    return np.empty((5, WALKERS + 8), np.int64)  # padded, so that its rows share no cache sets
 
 
 @inline
 def _descend(bins: HostArray, nodes: HostArray, n_rows: int, scratch: HostArray) -> None:
-    """Take the rows `scratch[0, :n_rows]` to their leaves, leaving row r's in `scratch[2, r]`.
+    """Take the rows `scratch[0, :n_rows]` to their leaves, leaving row r's in `scratch[1, r]`.
 
-    All advance a level at a time, and those that have arrived drop out of the list. Nothing
-    branches on the data.
+    All advance a level at a time, and those that have arrived then drop out of the list. That is
+    a loop of its own, so that no store's address waits for a node that is not cached.
     """
-    walking, places = scratch[1], scratch[2]
+    leaves, walking, places, held = scratch[1], scratch[2], scratch[3], scratch[4]
     for index in range(n_rows):
-        walking[index] = scratch[0, index]
-        places[walking[index]] = 0
-    n_walking = n_rows if nodes[1] < LEAF else 0
+        walking[index], places[index], held[index] = scratch[0, index], 0, nodes[0]
+    n_walking, arrivals = n_rows, nodes[0]
     while n_walking:
-        still_walking = 0
+        if arrivals < 0:
+            still_walking = 0
+            for index in range(n_walking):
+                row, node = walking[index], held[index]
+                leaves[at(row)] = places[index]
+                walking[at(still_walking)], held[at(still_walking)] = row, node
+                still_walking += node >= 0
+            n_walking = still_walking
+        arrivals = 0
         for index in range(n_walking):
-            row = walking[index]
-            place = at(places[row]) * at(2)
-            test, child = i64(nodes[place]), i64(nodes[place + at(1)])
+            test, child = held[index] & LOW_HALF, held[index] >> 32
             turn = test >> 8 & 1  # when missing goes left, its bin turns from 255 to 0
-            child += (bins[row, at(test >> FEATURE_SHIFT)] + turn) & 0xFF > (test & 0xFF) + turn
-            places[row], walking[at(still_walking)] = child, row
-            still_walking += nodes[at(2 * child + 1)] < LEAF
-        n_walking = still_walking
+            bin_ = bins[at(walking[index]), at(test >> FEATURE_SHIFT)]
+            child += (bin_ + turn) & 0xFF > (test & 0xFF) + turn
+            node = nodes[at(child)]
+            places[index], held[index] = child, node
+            arrivals |= node
 
 
 @kernel((_BINS, _TREES, _SCRATCH, writes(types.int32, 2)))
@@ -78,12 +85,12 @@ def find_leaves(bins: HostArray, trees: Trees, scratch: HostArray, leaves: HostA
     for row in range(WALKERS):
         scratch[0, row] = row
     for tree in range(leaves.shape[1]):
-        nodes = trees.nodes[2 * trees.node_starts[tree] :]
+        nodes = trees.nodes[trees.node_starts[tree] :]
         for start in range(0, len(bins), WALKERS):
             n_rows = min(WALKERS, len(bins) - start)
             _descend(bins[start:], nodes, n_rows, scratch)
             for row in range(n_rows):
-                leaves[start + row, tree] = scratch[2, row]
+                leaves[start + row, tree] = scratch[1, row]
 
 
 @kernel((_BINS, _TREES, _BAG, _SCRATCH, writes(types.int64, 2), writes(types.int64, 2)))
@@ -92,14 +99,14 @@ def add_leaves(
 ) -> None:
     """Add each row's leaves to `sums` and, out of bag, count them in `votes`."""
     for tree in range(len(trees.node_starts) - 1):
-        nodes = trees.nodes[2 * trees.node_starts[tree] :]
+        nodes = trees.nodes[trees.node_starts[tree] :]
         values = trees.values[trees.value_starts[tree] :]
         for start in range(0, len(bins), WALKERS):
             n_rows = _list_rows(bag, tree, start, min(WALKERS, len(bins) - start), scratch[0])
             _descend(bins[start:], nodes, n_rows, scratch)
             for index in range(n_rows):
-                row = i64(scratch[0, index])
-                payload = i64(nodes[at(2 * i64(scratch[2, at(row)]) + 1)]) - LEAF
+                row = scratch[0, index]
+                payload = nodes[at(scratch[1, at(row)])] >> 32 & LEAF - 1
                 _add_leaf(payload, values, sums[at(start + row)])
                 if len(votes):
                     votes[at(start + row), 0] += 1
