@@ -1,0 +1,72 @@
+"""Time distrf beside its peers: `python -m benchmarks [SUITE ...]`.
+
+It prints each figure, writes them all as JSON with a chart, and exits with 1 if a target is missed.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import platform
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from dask.system import CPU_COUNT
+
+from benchmarks import charts, cpu, growth, parquet
+from benchmarks.measuring import Figure, Options
+from benchmarks.workloads import WORKLOADS
+
+SUITES = {
+    "cpu-fit": cpu.fit,
+    "cpu-predict": cpu.predict,
+    "growth": growth.growth,
+    "parquet": parquet.parquet,
+}
+PACKAGES = ("distrf", "numba", "numpy", "dask", "scikit-learn", "scikit-learn-intelex")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--scale", type=float, default=1.0, help="of every table's rows")
+    parser.add_argument("--seed", type=int, default=5, help="of the tables")
+    parser.add_argument("--rounds", type=int, default=3, help="of which the median is taken")
+    parser.add_argument("--output", type=Path, default=Path("build/benchmarks"), metavar="FOLDER")
+    given = parser.parse_args()
+    if unknown := set(given.suites) - SUITES.keys():
+        parser.error(f"there is no suite {unknown.pop()!r}")
+    options = Options(tuple(given.workloads), given.scale, given.seed, given.rounds)
+    given.output.mkdir(parents=True, exist_ok=True)
+
+    figures, about = [], {"command": sys.argv[1:], "options": asdict(options), "host": _host()}
+    for suite in given.suites or SUITES:
+        for figure in SUITES[suite](options):
+            print(_line(figure), flush=True)
+            figures.append(figure)
+            results = about | {"figures": [asdict(own) for own in figures]}
+            (given.output / "results.json").write_text(json.dumps(results, indent=1))
+    charts.draw(figures, given.output / "chart.svg")
+    return int(any(figure.misses for figure in figures))
+
+
+def _host() -> dict[str, object]:
+    installed = {
+        own.name.replace("_", "-"): own.version for own in importlib.metadata.distributions()
+    }
+    versions = {name: installed.get(name) for name in PACKAGES}
+    return {"platform": platform.platform(), "cores": CPU_COUNT, "versions": versions}
+
+
+def _line(figure: Figure) -> str:
+    target = (
+        f"at least {figure.at_least}" if figure.at_most is None else f"at most {figure.at_most}"
+    )
+    details = ", ".join(f"{name} {value:.4g}" for name, value in figure.details.items())
+    notes = [f"MISSES {target}"] * figure.misses + [details] * bool(details)
+    return f"{figure.name}: {figure.case}: {figure.value:.3g}  {'; '.join(notes)}".rstrip()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
