@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# For a GPU, add its extra: make test EXTRAS=dev,nvrtc,cuda13
+# For a GPU, take its extra: make test EXTRAS=dev,cuda13
 EXTRAS ?= dev,nvrtc
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)

@@ -15,6 +15,7 @@ import yaml
 
 import distrf
 from distrf.cli.cluster import connect
+from distrf.cluster.local import local_cluster
 from distrf.engines import devices
 from distrf.service import preload
 from distrf.service.starting import scheduler_command, worker_command
@@ -52,6 +53,11 @@ def _flat(tree, path=""):
     return {k: v for key in tree for k, v in _flat(tree[key], f"{path}.{key}").items()}
 
 
+def listening(processes):
+    found = [link for process in processes for link in process.net_connections()]
+    return {link.laddr.ip for link in found if link.status == psutil.CONN_LISTEN}
+
+
 class Host:
     """A process with its children, and what they print."""
 
@@ -68,9 +74,7 @@ class Host:
         assert text in self.said(), self.said()[-3000:]
 
     def listens_at(self):
-        family = [self.process, *self.process.children(recursive=True)]
-        found = [link for process in family for link in process.net_connections()]
-        return {link.laddr.ip for link in found if link.status == psutil.CONN_LISTEN}
+        return listening([self.process, *self.process.children(recursive=True)])
 
     def __enter__(self):
         return self
@@ -162,6 +166,13 @@ def test_listening_beyond_loopback_without_tls_warns(monkeypatch, address, warns
     monkeypatch.setattr(preload.logger, "warning", lambda *parts: said.append(parts))
     preload._warn_if_exposed(SimpleNamespace(listeners=[SimpleNamespace(listen_address=address)]))
     assert len(said) == warns
+
+
+def test_a_local_cluster_listens_on_loopback_only():
+    with local_cluster(1, "cpu") as cluster:
+        assert listening([psutil.Process(cluster.workers[0].pid)]) == {"127.0.0.1"}
+        assert cluster.scheduler.http_server.address == "127.0.0.1"
+        assert cluster.scheduler.http_server.port != 8787
 
 
 def test_a_local_cluster_works_under_tls(run, certificates):

@@ -20,8 +20,8 @@ def local_cluster(n_workers: int, device: str, security: Security | None = None)
         "silence_logs": logging.ERROR,
         "security": security,
     }
-    # Dask serves HTTP even with no dashboard, and a worker would do so on every interface.
-    options |= dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
+    # Dask serves HTTP even with no dashboard, and would take the port of a real scheduler's.
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     n_gpus = 0 if device == "cpu" else devices.count_gpus()
     if n_gpus == 0:
         devices.choose(device)  # refuses "cuda" before any process is started
