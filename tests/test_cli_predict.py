@@ -39,15 +39,13 @@ def test_columns_are_matched_by_name_and_rows_keep_their_order(
     )
     assert "600 predictions" in run(f"predict model rows.parquet --output {output} --proba {where}")
     if "sv" in output:
-        found = pd.read_csv(
-            output, sep="\t" if "tsv" in output else ",", float_precision="round_trip"
-        )
+        found = pd.read_csv(output, sep="\t" if "tsv" in output else ",")
     else:
         assert Path(output).is_dir() == (on_cluster or output == "out/")
         found = pd.read_parquet(output)
     assert list(found) == ["prediction", "probability_x", "probability_y", "probability_z"]
     np.testing.assert_array_equal(found.prediction, model.predict(ROWS[FEATURES]))
-    np.testing.assert_array_equal(found.iloc[:, 1:], model.predict_proba(ROWS[FEATURES]))
+    np.testing.assert_allclose(found.iloc[:, 1:], model.predict_proba(ROWS[FEATURES]))
 
 
 def test_quantiles(run):

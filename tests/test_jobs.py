@@ -150,7 +150,7 @@ def test_a_job_waits_for_a_worker_and_can_be_cancelled_meanwhile(run, detach, jo
 
 def test_two_jobs_both_make_progress_on_one_thread(detach, jobs, processes):
     both = [detach(ENDLESS, output=output) for output in "ab"]
-    for _ in range(2):
+    for _ in range(6):
         before = {job: jobs.find(job).trees for job in both}
         wait_until(lambda: all(jobs.find(job).trees > before[job] for job in both))  # noqa: B023
     for job in both:

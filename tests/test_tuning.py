@@ -1,7 +1,7 @@
 """A search in one process."""
 
 import gc
-import logging
+import logging.handlers
 import sys
 import threading
 
@@ -369,14 +369,15 @@ def test_a_missing_optuna_names_the_extra(monkeypatch):
         tune(forest(), X, Y, SPACE)
 
 
-def test_optuna_says_nothing_and_keeps_its_verbosity(caplog, monkeypatch):
+def test_optuna_says_nothing_and_keeps_its_verbosity(monkeypatch):
     def space(trial):
         name = trial.suggest_categorical("limit", ["max_depth", "min_samples_leaf"])
         return {name: trial.suggest_int(name, 1, 30)}
 
-    monkeypatch.setattr(logging.getLogger("optuna"), "handlers", [caplog.handler])
+    heard = logging.handlers.BufferingHandler(100)  # a running LocalCluster silences caplog's
+    monkeypatch.setattr(logging.getLogger("optuna"), "handlers", [heard])
     _, trials = tune(forest(n_estimators=3), X, Y, space, n_trials=14)
-    assert not caplog.records
+    assert not heard.buffer
     assert None in trials.max_depth.tolist()
     optuna.create_study()
-    assert len(caplog.records) == 1
+    assert len(heard.buffer) == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import functools
 import logging
@@ -9,7 +10,16 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from distributed import Client, Reschedule, Status, fire_and_forget, get_client, get_worker, secede
+from distributed import (
+    Client,
+    Reschedule,
+    Status,
+    Worker,
+    fire_and_forget,
+    get_client,
+    get_worker,
+    secede,
+)
 
 from distrf import locations
 from distrf.cluster.session import Errand, Session
@@ -104,9 +114,18 @@ class Jobs:
 
 
 def _drive(job_id: str, work: Work) -> None:
-    """The task of a detached job. It leaves its thread to the fit, which may need it."""
+    """The task of a detached job. It leaves its place in the pool to the fit, which may need it.
+
+    What a task's own thread submits, Dask ranks with that task and runs last in, first out. One
+    job would then starve another, and every other client.
+    """
     worker, client = get_worker(), get_client()
     secede()
+    with concurrent.futures.ThreadPoolExecutor(1, "distrf-job") as apart:
+        apart.submit(_do, job_id, work, worker, client).result()
+
+
+def _do(job_id: str, work: Work, worker: Worker, client: Client) -> None:
     try:
         with contextlib.suppress(FitCancelledError), tracked(client, job_id) as tracker:
             try:
