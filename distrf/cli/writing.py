@@ -163,5 +163,7 @@ def replacing_folder(output: str, n_parts: int) -> Iterator[list[str]]:
             locations.move(files, f"{folder}{inner}/{name}", f"{folder}/{name}")
     finally:
         with contextlib.suppress(OSError):
-            files.rm(folder + inner if was_there else folder, recursive=True)
+            files.rm(folder + inner, recursive=True)
+            if not was_there:
+                files.rmdir(folder)
     files.pipe_file(f"{folder}/{SUCCESS}", b"")
