@@ -11,7 +11,14 @@ from distrf.cli import plotting, summaries
 from distrf.cli.cluster import Place
 from distrf.cli.examples import Examples, Roles, features_of, targets_of
 from distrf.cli.measuring import UNKNOWN, measure
-from distrf.cli.options import DataArgument, JsonOption, ModelArgument, WeightOption, WhereOption
+from distrf.cli.options import (
+    DataArgument,
+    JsonOption,
+    ModelArgument,
+    PlotOption,
+    WeightOption,
+    WhereOption,
+)
 from distrf.cli.predict import open_both
 from distrf.cli.reading.options import TextOptions
 from distrf.cli.reading.wants import Want
@@ -30,10 +37,7 @@ def evaluate(
     ] = None,
     weight: WeightOption = None,
     where: WhereOption = None,
-    plot: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Draw importances, and confusion or residuals."),
-    ] = None,
+    plot: PlotOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on DATA: accuracy, AUC and log loss, or R², RMSE and MAE."""

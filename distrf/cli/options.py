@@ -23,6 +23,9 @@ WhereOption = Annotated[
 WeightOption = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column of the rows' weights.")
 ]
+PlotOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Draw importances, and confusion or residuals.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

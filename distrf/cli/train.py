@@ -11,7 +11,7 @@ from distributed import Client
 
 from distrf.cli import jobs, summaries
 from distrf.cli.cluster import Place
-from distrf.cli.options import DataArgument, JsonOption, WeightOption, WhereOption
+from distrf.cli.options import DataArgument, JsonOption, PlotOption, WeightOption, WhereOption
 from distrf.cli.parameters import ForestOptions
 from distrf.cli.reading.options import TextOptions
 from distrf.cli.tasks import Task
@@ -60,10 +60,7 @@ def train(
     forest: ForestOptions,
     text: TextOptions,
     place: Place,
-    plot: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Draw importances, and confusion or residuals."),
-    ] = None,
+    plot: PlotOption = None,
     as_json: JsonOption = False,
     detach: Annotated[
         bool,

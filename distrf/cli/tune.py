@@ -67,10 +67,11 @@ def tune(
     """
     require_optuna()
     problem, space = rows.problem(text, forest, place), _parse_space(search.space or [], forest)
-    Training(problem, output, None).check_outputs()
+    training = Training(problem, output, None)
+    training.check_outputs()
     with place.connect() as client, tracked(client) if client else contextlib.nullcontext() as job:
         mapper = Mapper(client, job.stop) if job else Mapper()
-        summary, trials = _run(problem, search, space, output, mapper, job)
+        summary, trials = _run(training, search, space, mapper, job)
     if as_json:
         print(summaries.as_json(summary | {"trials": trials.reset_index().to_dict("records")}))
         return
@@ -81,14 +82,13 @@ def tune(
 
 
 def _run(
-    problem: Problem,
+    training: Training,
     search: SearchOptions,
     space: dict[str, Any],
-    output: str,
     mapper: Mapper,
     job: Tracker | None,
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    started = time.perf_counter()
+    problem, started = training.problem, time.perf_counter()
     if job:
         job.update(step="read")
     prepared = prepare(problem, mapper)
@@ -97,9 +97,9 @@ def _run(
     held_out = unseen.source() if unseen else None
     best, trials = Search(model, request, prepared.examples.source(), held_out).run()
     mapper.stop.check()
-    Training(problem, output, None).save(best)
+    training.save(best)
 
-    summary = summaries.of_training(best, output, sum(prepared.examples.counts()))
+    summary = summaries.of_training(best, training.output, sum(prepared.examples.counts()))
     rows = "validation" if problem.validation else "holdout" if unseen else "out_of_bag"
     scoring = search.scoring or ("accuracy" if is_classifier(best) else "r2")
     summary["scores"][rows] = {scoring: float(trials.score.max())}
