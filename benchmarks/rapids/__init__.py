@@ -1,0 +1,1 @@
+"""The official cuML and nvForest binaries, packed small and timed."""
