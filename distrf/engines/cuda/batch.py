@@ -44,7 +44,7 @@ def plan_here(shape: Shape, rules: Rules) -> geometry.Plan:
 class Grower:
     """What all batches of one table and one set of rules have in common."""
 
-    def __init__(self, table: LoadedTable, rules: Rules) -> None:
+    def __init__(self, table: LoadedTable, rules: Rules, columns: DeviceArray | None) -> None:
         self.table, self.rules = table, rules
         self.kernels = launching.kernels(sources.growth_variant(rules))
         self.plan = plan_here(table.shape, rules)
@@ -54,6 +54,7 @@ class Grower:
         }
         self._fields = {
             "bins": table.bins,
+            "columns": columns,
             "targets": table.targets,
             "first_planes": cupy.asarray(np.cumsum([0, *rules.n_classes], dtype=np.uint32)),
             "bin_counts": cupy.asarray(bins.counts),
@@ -77,18 +78,17 @@ class Grower:
     def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
         batch = struct("Batch", **self._fields, **space.batch_fields())
         states, redraws = self._draw(batch, trees, space)
-        space.zero("steps", "n_tiny", "marks")
+        space.zero("steps", "subtrees", "marks")
         self.kernels.launch("queue_roots", len(trees), 1, batch)
         self._take_steps(batch, space, int(states["n_rows"].max()), stop)
-        blocks = 2 * self.kernels.resident_blocks("grow_tiny", TINY_THREADS)
-        self.kernels.launch("grow_tiny", blocks, TINY_THREADS, batch)
+        self._finish_subtrees(batch)
 
         node_starts, value_starts = self._rank_marks(space, len(trees))
         stop.check()
         nodes, values = self._number(batch, space, int(node_starts[-1]), int(value_starts[-1]))
         by_tree = zip(
-            np.split(staging.download(nodes), node_starts[1:-1]),
-            np.split(staging.download(values), value_starts[1:-1]),
+            _cut(staging.download(nodes), node_starts),
+            _cut(staging.download(values), value_starts),
             redraws,
             strict=True,
         )
@@ -123,11 +123,9 @@ class Grower:
         return counts
 
     def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:
-        """Split large and medium nodes until none is left. An emptied tier stays empty."""
+        """Split the nodes that need a block or more until none is left. An emptied tier stays empty."""
         shape = self.plan.geometry
-        occupied = [
-            root_rows > rows for rows in (shape.block_rows, shape.warp_rows, sources.TINY_ROWS)
-        ]
+        occupied = [root_rows > shape.block_rows, root_rows > shape.warp_rows]
         gathers = space.sizes.n_positions * self.rules.max_features
         n_steps = min(ROUND_STEPS, self.rules.max_depth + 2, ROUND_GATHERS // gathers + 2) // 2 * 2
         while any(occupied):
@@ -139,10 +137,19 @@ class Grower:
                 ):
                     self.kernels.launch(name, blocks, threads, batch, step, shared=shared)
             left = space.read("steps", "Step")[n_steps : n_steps + 1]
-            occupied = [bool(left[name][0]) for name in ("n_large", "n_block", "n_warp")]
+            occupied = [bool(left[name][0]) for name in ("n_large", "n_block")]
             space.zero("steps")
             space.write("steps", left)
             n_steps = min(n_steps, LATER_ROUND_STEPS)
+
+    def _finish_subtrees(self, batch: Any) -> None:
+        shape, kernels = self.plan.geometry, self.kernels
+        if shape.warp_rows > sources.TINY_ROWS:
+            shared = shape.warp_group * self.plan.histogram_bytes
+            blocks = kernels.resident_blocks("grow_warps", 32, shared)
+            kernels.launch("grow_warps", blocks, 32, batch, shared=shared)
+        blocks = kernels.resident_blocks("grow_tiny", TINY_THREADS)
+        kernels.launch("grow_tiny", blocks, TINY_THREADS, batch)
 
     def _plan_launches(self) -> list[Launch]:
         shape, histogram_bytes = self.plan.geometry, self.plan.histogram_bytes
@@ -155,16 +162,13 @@ class Grower:
                 tier, name, self.kernels.resident_blocks(name, threads, shared), threads, shared
             )
 
-        launches = [
+        return [
             Launch(0, "order_chunks", 1, WIDE_THREADS, 0),
             filling(0, "sum_chunks", BLOCK_THREADS, shape.block_group),
             filling(0, "choose_splits", BLOCK_THREADS),
             filling(0, "part_chunks", BLOCK_THREADS),
             filling(1, "grow_blocks", BLOCK_THREADS, shape.block_group),
         ]
-        if shape.warp_rows > sources.TINY_ROWS:
-            launches.append(filling(2, "grow_warps", 32, shape.warp_group))
-        return launches
 
     def _rank_marks(self, space: Workspace, n_trees: int) -> tuple[HostArray, HostArray]:
         """Rank the marks, and return where each tree's nodes and values start."""
@@ -206,3 +210,7 @@ class Grower:
                 "fill_values", blocks_for(32 * n_mixed), BLOCK_THREADS, batch, output
             )
         return nodes, values
+
+
+def _cut(array: HostArray, starts: HostArray) -> list[HostArray]:
+    return [array[start:stop] for start, stop in itertools.pairwise(starts.tolist())]

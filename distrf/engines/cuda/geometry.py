@@ -14,6 +14,7 @@ WARP_SHARED_BYTES = 7500  # leaves room for 28 warps on a multiprocessor
 BLOCK_SHARED_BYTES = 56_000  # leaves room for 4 blocks
 WARP_HISTOGRAM_BYTES = 28_000  # with a larger histogram, too few warps run at once
 WIDE_ROW_BYTES = 256  # candidates in longer rows share few sectors, and need a block's loads
+COLUMN_SPARSITY = 32  # in such rows, a node with more than one row of this many reads columns
 STASHED_CANDIDATES = 8  # keeping more bins than this costs more than gathering one again
 LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
 SPILLED_GROUP = 4
@@ -39,6 +40,7 @@ class Geometry:
     block_rows: int
     chunk_rows: int
     order_chunks: bool
+    column_rows: int
     span: int
 
 
@@ -86,6 +88,7 @@ def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
         block_rows=NO_LIMIT if spilled else min(block_rows, NO_LIMIT),
         chunk_rows=ORDERED_CHUNK_ROWS if order_chunks else BLOCK_ROWS,
         order_chunks=order_chunks,
+        column_rows=max(WARP_ROWS, n_rows // COLUMN_SPARSITY) + 1 if wide else NO_LIMIT,
         span=-(-shape.most_rows // 32) * 32,
     )
     stashed = k <= STASHED_CANDIDATES and n_rows * row_bytes > 0.4 * l2_bytes

@@ -14,12 +14,14 @@ from distrf.engines.arena import Spaces, forget_frames
 from distrf.engines.cuda import launching
 from distrf.engines.cuda.arena import DeviceArena
 from distrf.engines.cuda.batch import Grower, plan_here
+from distrf.engines.cuda.table import transposed
 from distrf.engines.cuda.workspace import Sizes, Workspace
 from distrf.engines.engine import TREE_ADVICE, Shard
 from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.errors import MemoryLimitError
+from distrf.table.arrays import DeviceArray
 from distrf.table.weights import BALANCING_BYTES
 
 BATCH_POSITIONS = 1 << 25  # more gains little, and takes memory from others on the GPU
@@ -39,7 +41,7 @@ def grow(
     handle: Handle,
     arena: DeviceArena,
 ) -> Generator[Shard, None, None]:
-    grower = Grower(table, rules)
+    grower = Grower(table, rules, _columns(table, rules, arena))
     n_done, room = 0, math.inf
     while n_done < len(trees):
         batch_size, at_once = _fit_batches(grower, len(trees) - n_done, handle.width, arena, room)
@@ -54,6 +56,14 @@ def grow(
                 raise
             forget_frames(error)
             room = at_once * batch_bytes(table.shape, rules, batch_size) // 2
+
+
+def _columns(table: LoadedTable, rules: Rules, arena: DeviceArena) -> DeviceArray | None:
+    """A second copy of a wide table, if some nodes would read it and there is ample room."""
+    is_read = plan_here(table.shape, rules).geometry.column_rows <= table.shape.most_rows
+    if is_read and arena.room() >= 2 * (table.bins.size + batch_bytes(table.shape, rules, 1)):
+        return transposed(table)
+    return None
 
 
 def _deal(

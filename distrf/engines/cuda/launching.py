@@ -35,9 +35,8 @@ class Kernels:
         self, name: str, grid: int | tuple[int, int], threads: int, *arguments: Any, shared: int = 0
     ) -> None:
         """Plain ints are passed as 32 bits; give other scalars their NumPy type."""
-        typed = tuple(np.uint32(value) if isinstance(value, int) else value for value in arguments)
         blocks = grid if isinstance(grid, tuple) else (grid,)
-        self._kernel(name)(blocks, (threads,), typed, shared)
+        self._kernel(name)(blocks, (threads,), tuple(map(_typed, arguments)), shared)
 
     def resident_blocks(self, name: str, threads: int, shared: int = 0) -> int:
         """How many blocks the whole GPU runs at once."""
@@ -53,6 +52,12 @@ class Kernels:
                 driver.funcSetAttribute(kernel.ptr, most_shared, shared_limit())
             self._loaded[name] = kernel
         return self._loaded[name]
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, np.ndarray):  # CuPy would take 50 µs to list a struct's fields
+        return value.view(f"V{value.itemsize}")
+    return np.uint32(value) if isinstance(value, int) else value
 
 
 def kernels(variant: Variant, device: int | None = None) -> Kernels:

@@ -31,6 +31,7 @@ SEGMENT_BINS = 128  # that a warp scans at once, 16 bytes to a lane
 PLANE_PADDING = 4  # the missing cell, and three that keep planes 16-byte aligned
 SORT_TILE = 4096  # keys that a block sorts in 32 KB of shared memory
 BIN_COLUMNS = 16  # whose edges fill 32 KB of shared memory
+TURNED_CELLS = 128  # the side of a tile that a block transposes
 SHARED_ROW_BYTES = 128  # longer rows would leave too few blocks on a multiprocessor
 
 _SHARED_NAMES = (

@@ -10,7 +10,7 @@ import numpy as np
 from distrf.engines.cuda import launching, sources
 from distrf.engines.cuda.geometry import padded_row_bytes
 from distrf.engines.cuda.launching import blocks_for
-from distrf.engines.cuda.sources import BLOCK_THREADS, SORT_TILE, WIDE_THREADS, struct
+from distrf.engines.cuda.sources import BLOCK_THREADS, SORT_TILE, TURNED_CELLS, WIDE_THREADS, struct
 from distrf.engines.rules import LoadedTable
 from distrf.table.arrays import DeviceArray, HostArray
 from distrf.table.bins import BIN_SLOTS, Bins
@@ -90,19 +90,29 @@ def draw_counts(table: LoadedTable, key: int) -> DeviceArray:
 
 
 def checksum(table: LoadedTable) -> int:
-    (n_rows, n_features), total = table.bins.shape, cupy.zeros(1, np.uint64)
-    rows = struct(
+    total, rates = cupy.zeros(1, np.uint64), launching.rates_struct(table.rates)
+    _launch("hash_rows", blocks_for(len(table.bins)), BLOCK_THREADS, _rows(table), rates, total)
+    return int(total.get()[0])
+
+
+def transposed(table: LoadedTable) -> DeviceArray:
+    n_rows, n_features = table.bins.shape
+    columns = cupy.empty((n_features, n_rows), np.uint8)
+    grid = blocks_for(n_rows, TURNED_CELLS), blocks_for(n_features, TURNED_CELLS)
+    _launch("transpose_bins", grid, BLOCK_THREADS, _rows(table), columns)
+    return columns
+
+
+def _rows(table: LoadedTable) -> HostArray:
+    return struct(
         "Rows",
         bins=table.bins,
         targets=table.targets,
         row_bytes=table.bins.strides[0],
-        n_rows=n_rows,
-        n_features=n_features,
+        n_rows=len(table.bins),
+        n_features=table.bins.shape[1],
         n_outputs=table.targets.shape[1],
     )
-    rates = launching.rates_struct(table.rates)
-    _launch("hash_rows", blocks_for(n_rows), BLOCK_THREADS, rows, rates, total)
-    return int(total.get()[0])
 
 
 def _launch(name: str, grid: int | tuple[int, int], threads: int, *arguments: Any) -> None:

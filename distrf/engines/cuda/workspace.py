@@ -32,21 +32,21 @@ class Sizes:
         self.capacities = {
             "large_capacity": nodes_over(geometry.block_rows),
             "block_capacity": nodes_over(geometry.warp_rows),
-            "warp_capacity": nodes_over(TINY_ROWS) * (geometry.warp_rows > TINY_ROWS),
         }
-        large, block, warp = self.capacities.values()
+        large, block = self.capacities.values()
+        warp = nodes_over(TINY_ROWS) * (geometry.warp_rows > TINY_ROWS)
         n_chunks = large + positions // geometry.chunk_rows
         item = struct_type("Item").itemsize
         group_bytes = geometry.block_group * plan.histogram_bytes
         self.bytes = {
             "trees": n_trees * struct_type("TreeState").itemsize,
             "steps": (ROUND_STEPS + 1) * struct_type("Step").itemsize,
-            "n_tiny": 4,
+            "subtrees": struct_type("Subtrees").itemsize,
             "entries": 2 * positions * (8 if geometry.wide_entries else 4),
             "stash": positions * plan.stash_bytes,
             "large_nodes": 2 * large * struct_type("LargeNode").itemsize,
             "block_items": 2 * block * item,
-            "warp_items": 2 * warp * item,
+            "warp_items": warp * item,
             "tiny_items": self.n_leaves * item,
             "queued_chunks": n_chunks * struct_type("Chunk").itemsize,
             "chunks": n_chunks * struct_type("Chunk").itemsize,

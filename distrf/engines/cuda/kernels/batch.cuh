@@ -56,11 +56,18 @@ struct Chunk {
 struct Step {
   u32 n_large;
   u32 n_block;
-  u32 n_warp;
   u32 n_chunks;
   u32 next_block;
   u32 next_histogram;
   u32 next_partition;
+};
+
+// The same for the lists that wait until all steps are done.
+struct Subtrees {
+  u32 n_warp;
+  u32 n_tiny;
+  u32 next_warp;
+  u32 next_tiny;
 };
 
 struct TreeState {
@@ -75,6 +82,7 @@ struct TreeState {
 struct Batch {
   // The table.
   const u8* bins;           // row-major
+  const u8* columns;        // the same, column-major, or null
   const u32* targets;       // [row][output]
   const u32* first_planes;  // where each output's classes start, and the last one's end
   const u32* bin_counts;
@@ -110,18 +118,18 @@ struct Batch {
   u32 block_rows;  // and for one block
   u32 chunk_rows;
   u32 order_chunks;
+  u32 column_rows;  // the fewest for which a node reads `columns`
 
   // The workspace. Lists of one step alternate with those of the next, `capacity` items apart.
   u32 span;
   u32 n_positions;
   u32 large_capacity;
   u32 block_capacity;
-  u32 warp_capacity;
   TreeState* trees;
   Step* steps;
-  u32* n_tiny;
+  Subtrees* subtrees;
   u8* entries;
-  u8* stash;  // [position][candidate] or null: bins kept to spare the partition a second gather
+  u8* stash;  // [candidate][position] or null: bins kept to spare the partition a second gather
   LargeNode* large_nodes;
   Item* block_items;
   Item* warp_items;
@@ -189,6 +197,25 @@ INLINE u32 bin_of(const Batch& batch, Entry entry, u32 feature) {
   return __ldg(batch.bins + u64(row_of(batch, entry)) * batch.row_bytes + feature);
 }
 
+// One feature's bins, in the copy of the table that a node reads.
+struct Column {
+  const u8* first;
+  u32 stride;
+};
+
+INLINE bool reads_columns(const Batch& batch, const Item& item) {
+  return batch.columns && item.n_rows >= batch.column_rows;
+}
+
+INLINE Column column_of(const Batch& batch, const Item& item, u32 feature) {
+  if (reads_columns(batch, item)) return {batch.columns + u64(feature) * batch.n_rows, 1};
+  return {batch.bins + feature, batch.row_bytes};
+}
+
+INLINE u32 bin_of(const Batch& batch, Entry entry, const Column& column) {
+  return __ldg(column.first + u64(row_of(batch, entry)) * column.stride);
+}
+
 INLINE u32 candidate(const Batch& batch, u64 key, u32 index) {
   return shuffled(key, index, batch.n_features, batch.shuffle_bits);
 }
@@ -219,13 +246,17 @@ INLINE void queue_large(const Batch& batch, u32 step, const Item& item, u32 n_tr
   }
 }
 
-// Puts a node on the list of its tier. Tiny nodes wait until all steps are done.
+INLINE void queue_tiny(const Batch& batch, const Item& item) {
+  batch.tiny_items[atomicAdd(&batch.subtrees->n_tiny, 1)] = item;
+}
+
+// Puts a node on the list of its tier.
 INLINE void queue(const Batch& batch, u32 step, const Item& item) {
   Step& lengths = batch.steps[step];
   if (item.n_rows <= TINY_ROWS) {
-    batch.tiny_items[atomicAdd(batch.n_tiny, 1)] = item;
+    queue_tiny(batch, item);
   } else if (item.n_rows <= batch.warp_rows) {
-    batch.warp_items[(step & 1) * batch.warp_capacity + atomicAdd(&lengths.n_warp, 1)] = item;
+    batch.warp_items[atomicAdd(&batch.subtrees->n_warp, 1)] = item;
   } else if (item.n_rows <= batch.block_rows || !may_split(batch, item.n_rows, item.depth)) {
     batch.block_items[(step & 1) * batch.block_capacity + atomicAdd(&lengths.n_block, 1)] = item;
   } else {

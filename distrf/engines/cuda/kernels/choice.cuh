@@ -88,14 +88,14 @@ INLINE void record_split(const Batch& batch, u32 slot, u32 feature, const Choice
   batch.marks[position] = first_right;
 }
 
-// Threads 0 and 1 record a node's split and queue a child each.
-INLINE void branch(const Batch& batch, u32 step, const Item& item, u32 feature,
-                   const Choice& choice, const Parting& parting) {
-  u32 side = threadIdx.x;
-  if (side > 1) return;
+INLINE Item child_of(const Item& item, const Parting& parting, u32 side) {
   u32 position = item.start + parting.n_left;
-  if (side == 0) record_split(batch, item.slot, feature, choice, position, parting.first_right);
   u32 start = side ? position : item.start;
   u32 n_rows = side ? parting.n_right : parting.n_left;
-  queue(batch, step + 1, {mix(item.key, side), start, n_rows, 2 * position + side, item.depth + 1});
+  return {mix(item.key, side), start, n_rows, 2 * position + side, item.depth + 1};
+}
+
+// Threads 0 and 1 queue a child each.
+INLINE void queue_children(const Batch& batch, u32 step, const Item& item, const Parting& parting) {
+  if (threadIdx.x < 2) queue(batch, step + 1, child_of(item, parting, threadIdx.x));
 }

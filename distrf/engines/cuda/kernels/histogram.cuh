@@ -5,7 +5,9 @@
 #pragma once
 #include "batch.cuh"
 
-constexpr u32 GATHERS_AHEAD = 8;  // in flight for each thread, to hide the latency of memory
+// A thread takes this many neighbouring positions at once. Their entries come in wide loads, their
+// gathers are in flight together, and their bins are stashed in one store.
+constexpr u32 RUN_ROWS = 8;
 
 extern __shared__ __align__(16) u32 shared_histograms[];
 
@@ -15,6 +17,11 @@ INLINE u32 plane_cells(const Batch& batch) {
 
 INLINE u32 histogram_cells(const Batch& batch) {
   return batch.n_planes * plane_cells(batch);
+}
+
+// A padding cell, in which `fill_histograms` notes how many bins the candidate has.
+INLINE u32 bin_count_cell(const Batch& batch) {
+  return batch.n_bins + 1;
 }
 
 INLINE u32 low_plane(u32 output) {
@@ -40,13 +47,13 @@ INLINE void add_row(const Batch& batch, u32* cell, Stored entry) {
       add_with_carry(batch, cell + low_plane(output) * plane_cells(batch), u64(count) * target);
     }
   }
-  if (batch.counts_rows) atomicAdd(cell + (batch.n_planes - 1) * plane_cells(batch), 1);
 }
 
-// Only a node with no valid cut among its first candidates pays for the division.
-INLINE u32 stash_column(const Batch& batch, u32 candidate_index) {
-  if (candidate_index < batch.max_features) return candidate_index;
-  return candidate_index % batch.max_features;
+// A warp's rows stay in cache, so only blocks keep their bins.
+template <u32 THREADS>
+INLINE u8* stash_of(const Batch& batch, u32 candidate_index) {
+  if (THREADS == WARP || !batch.stash) return nullptr;
+  return batch.stash + u64(candidate_index % batch.max_features) * batch.n_positions;
 }
 
 struct Range {
@@ -61,43 +68,76 @@ INLINE void clear_cells(u32* cells, u32 n_cells) {
   }
 }
 
-// One thread's part in filling histograms: one candidate, at every `stride`-th position.
+// One thread's part in filling histograms: one candidate, over every `stride`-th run of positions.
 struct Gather {
   Range positions;
+  u32 first_run;
   u32 stride;
-  const u8* column;
+  Column column;
   u32* histogram;
-  u8* stash;  // the candidate's cell for position 0
+  u8* stash;
 };
 
 template <class Stored>
+struct __align__(16) Run {
+  Stored entries[RUN_ROWS];  // 0 outside the node; a row in the bag has a count
+};
+
+template <class Stored>
+INLINE void stash_run(const Run<Stored>& run, const u32* bins, bool is_whole, u8* stash) {
+  if (is_whole) {
+    *(uint2*)stash = {bins[0] | bins[1] << 8 | bins[2] << 16 | bins[3] << 24,
+                      bins[4] | bins[5] << 8 | bins[6] << 16 | bins[7] << 24};
+    return;
+  }
+#pragma unroll
+  for (u32 own = 0; own < RUN_ROWS; own++) {
+    if (run.entries[own]) stash[own] = bins[own];
+  }
+}
+
+template <class Stored>
 INLINE void gather_rows(const Batch& batch, const Stored* source, const Gather& gather) {
-  u32 end = gather.positions.end;
-  for (u32 first = gather.positions.begin; first < end; first += gather.stride * GATHERS_AHEAD) {
-    Stored entries[GATHERS_AHEAD];  // 0 past the end; a row in the bag has a count
-    u32 bins[GATHERS_AHEAD];
+  auto [begin, end] = gather.positions;
+  for (u32 first = (begin / RUN_ROWS + gather.first_run) * RUN_ROWS; first < end;
+       first += gather.stride * RUN_ROWS) {
+    Run<Stored> run = *(const Run<Stored>*)(source + first);
+    bool is_whole = first >= begin && first + RUN_ROWS <= end;
+    if (!is_whole) {
 #pragma unroll
-    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
-      u32 position = first + ahead * gather.stride;
-      entries[ahead] = position < end ? source[position] : 0;
+      for (u32 own = 0; own < RUN_ROWS; own++) {
+        if (first + own - begin >= end - begin) run.entries[own] = 0;
+      }
     }
+    u32 bins[RUN_ROWS];
 #pragma unroll
-    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
-      bins[ahead] = __ldg(gather.column + u64(row_of(batch, entries[ahead])) * batch.row_bytes);
+    for (u32 own = 0; own < RUN_ROWS; own++) {
+      bins[own] = bin_of(batch, run.entries[own], gather.column);
     }
+    if (gather.stash) stash_run(run, bins, is_whole, gather.stash + first);
 #pragma unroll
-    for (u32 ahead = 0; ahead < GATHERS_AHEAD; ahead++) {
-      if (entries[ahead] == 0) continue;
-      u32 position = first + ahead * gather.stride;
-      if (batch.stash) gather.stash[u64(position) * batch.max_features] = bins[ahead];
-      u32 cell = bins[ahead] == MISSING_BIN ? batch.n_bins : bins[ahead];
-      add_row(batch, gather.histogram + cell, entries[ahead]);
+    for (u32 own = 0; own < RUN_ROWS; own++) {
+      if (bins[own] == MISSING_BIN) bins[own] = batch.n_bins;
+      add_row(batch, gather.histogram + bins[own], run.entries[own]);  // no branch: 0 adds nothing
+    }
+    if (!batch.counts_rows) continue;
+    u32* rows = gather.histogram + (batch.n_planes - 1) * plane_cells(batch);
+#pragma unroll
+    for (u32 own = 0; own < RUN_ROWS; own++) {
+      atomicAdd(rows + bins[own], u32(run.entries[own] != 0));
     }
   }
 }
 
-// Builds the histograms of some `candidates`, at most THREADS, over some of a node's `positions`.
-// Neighbouring lanes take the candidates of one row, and so share its sectors of memory.
+// The candidates of one pass over a node's rows. Along columns, each has at least a warp.
+template <u32 THREADS>
+INLINE u32 group_size(const Batch& batch, const Item& item) {
+  if (THREADS == WARP) return batch.warp_group;
+  return reads_columns(batch, item) ? min(batch.block_group, THREADS / WARP) : batch.block_group;
+}
+
+// Builds the histograms of a group of `candidates` over some of a node's `positions`. Neighbouring
+// lanes share sectors of memory: they take the candidates of one row, or the rows of one column.
 template <u32 THREADS>
 INLINE void fill_histograms(const Batch& batch, const Item& item, Range positions, Range candidates,
                             u32* histograms) {
@@ -107,18 +147,27 @@ INLINE void fill_histograms(const Batch& batch, const Item& item, Range position
   synchronize<THREADS>();
 
   u32 stride = THREADS / n_candidates;
-  u32 offset = threadIdx.x / n_candidates;
-  u32 member = threadIdx.x - offset * n_candidates;
-  u32 index = candidates.begin + member;
-  Gather gather{{offset < stride ? positions.begin + offset : positions.end, positions.end},
-                stride,
-                batch.bins + candidate(batch, item.key, index),
-                histograms + member * histogram_cells(batch),
-                batch.stash + stash_column(batch, index)};
-  if (has_wide_entries(batch)) {
-    gather_rows(batch, entries_at<u64>(batch, item.depth), gather);
-  } else {
-    gather_rows(batch, entries_at<u32>(batch, item.depth), gather);
+  bool by_column = THREADS > WARP && reads_columns(batch, item);
+  u32 minor = by_column ? stride : n_candidates;
+  u32 major = threadIdx.x / minor;
+  u32 member = by_column ? major : threadIdx.x - major * minor;
+  u32 first_run = by_column ? threadIdx.x - major * minor : major;
+  if (threadIdx.x < stride * n_candidates) {
+    u32 index = candidates.begin + member;
+    u32 feature = candidate(batch, item.key, index);
+    u32 bin_count = batch.bin_counts[feature];
+    Gather gather{positions,
+                  first_run,
+                  stride,
+                  column_of(batch, item, feature),
+                  histograms + member * histogram_cells(batch),
+                  stash_of<THREADS>(batch, index)};
+    if (has_wide_entries(batch)) {
+      gather_rows(batch, entries_at<u64>(batch, item.depth), gather);
+    } else {
+      gather_rows(batch, entries_at<u32>(batch, item.depth), gather);
+    }
+    if (first_run == 0) gather.histogram[bin_count_cell(batch)] = bin_count;
   }
   synchronize<THREADS>();
 }

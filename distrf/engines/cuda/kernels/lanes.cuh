@@ -5,11 +5,17 @@
 #pragma once
 #include "common.cuh"
 
-// The lanes of one node. In the order of positions, `offset` rows of the warp come before them.
+// The lanes of one node. With the warp sorted by node, `offset` lanes would come before them.
 struct Lanes {
   u32 mask;
   u32 offset;
 };
+
+INLINE Lanes place_lanes(u32 mask) {
+  u32 first = __ffs(mask) - 1;
+  u32 size = lane() == first ? __popc(mask) : 0;
+  return {mask, from_lane(warp_scan(size) - size, first)};
+}
 
 // Sums the counts of any set of lanes from their bits, a vote for each.
 struct Weigher {

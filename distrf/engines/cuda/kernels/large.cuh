@@ -65,8 +65,9 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 4) void sum_chunks(BATCH,
     if (is_mixed && threadIdx.x == 0) node.is_mixed = 1;
     u32 n_tried = node.n_tried;
     u32 n_candidates = round_size(batch, node);
-    for (u32 first = 0; first < n_candidates; first += batch.block_group) {
-      u32 size = min(batch.block_group, n_candidates - first);
+    u32 group = group_size<BLOCK_THREADS>(batch, item);
+    for (u32 first = 0; first < n_candidates; first += group) {
+      u32 size = min(group, n_candidates - first);
       Range candidates{n_tried + first, n_tried + first + size};
       fill_histograms<BLOCK_THREADS>(batch, item, positions, candidates, shared_histograms);
       u32* totals = large_histograms(batch, chunk.node) + u64(first) * histogram_cells(batch);
@@ -83,16 +84,18 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void choose_splits(BATCH,
     Item item = node.item;
     const TreeState& tree = tree_of(batch, item);
     u32 n_candidates = round_size(batch, node);
-    Choice best = no_choice();
+    Search search{tree.min_leaf_weight, 0, no_choice()};
     for (u32 member = warp_index(); member < n_candidates; member += BLOCK_THREADS / WARP) {
       u32* histogram = large_histograms(batch, index) + u64(member) * histogram_cells(batch);
-      scan_candidate(batch, item, node.n_tried + member, histogram, tree.min_leaf_weight, best);
+      u32 tried = node.n_tried + member;
+      u32 bin_count = batch.bin_counts[candidate(batch, item.key, tried)];
+      scan_candidate(batch, item, {tried, bin_count, histogram}, search);
       __syncwarp();
       for (u32 cell = lane(); cell < histogram_cells(batch); cell += WARP) {
         histogram[cell] = 0;
       }
     }
-    best = agree<BLOCK_THREADS>(best);
+    Choice best = agree<BLOCK_THREADS>(search.best);
 
     bool splits = node.is_mixed && is_worth_making(best, tree);
     if (threadIdx.x == 0) node.choice = splits ? best : no_choice();
@@ -126,6 +129,9 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void part_chunks(BATCH, u
     if (!any_lane(is_last)) continue;
     __threadfence();
     const volatile Parting& parted = node.parting;
-    branch(batch, step, item, feature, choice, {parted.n_left, parted.n_right, parted.first_right});
+    Parting parting{parted.n_left, parted.n_right, parted.first_right};
+    u32 position = item.start + parting.n_left;
+    if (lane() == 0) record_split(batch, item.slot, feature, choice, position, parting.first_right);
+    queue_children(batch, step, item, parting);
   }
 }

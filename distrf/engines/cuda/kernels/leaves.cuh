@@ -24,7 +24,8 @@ INLINE bool needs_values(const Batch& batch, bool is_mixed) {
 // `total` sums count times target. Over a pure leaf of many classes, its mean is the class.
 INLINE void record_leaf(const Batch& batch, u32 slot, u32 weight, u64 total) {
   u64 unit = CLASSIFY && batch.width == 0 ? SHARE_ONE : 1;
-  batch.slots[slot] = {weight, LEAF | rounded_mean(total * unit, weight)};
+  bool is_one = CLASSIFY && total == weight;  // spares a common case the long division
+  batch.slots[slot] = {weight, LEAF | (is_one ? u32(unit) : rounded_mean(total * unit, weight))};
 }
 
 // Notes only where the leaf's rows are. Its values are summed once there is a place for them.

@@ -4,53 +4,64 @@
 #include "partition.cuh"
 #include "scan.cuh"
 
-// Tries `max_features` candidates at a time, `group` to a pass over the rows, until one is valid.
+// Tries `max_features` candidates at a time, a group to a pass over the rows, until one is valid.
 template <u32 THREADS>
-INLINE Choice find_split(const Batch& batch, const Item& item, u32 group, u32* histograms) {
+INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& tree,
+                         u32* histograms) {
   Range positions{item.start, item.start + item.n_rows};
-  u32 min_leaf_weight = tree_of(batch, item).min_leaf_weight;
-  Choice best = no_choice();
-  for (u32 tried = 0; tried < batch.n_features && !is_valid(best); tried += batch.max_features) {
+  u32 group = group_size<THREADS>(batch, item);
+  Search search{tree.min_leaf_weight, 0, no_choice()};
+  for (u32 tried = 0; tried < batch.n_features && !is_valid(search.best);
+       tried += batch.max_features) {
     u32 end = min(tried + batch.max_features, batch.n_features);
     for (u32 first = tried; first < end; first += group) {
       Range candidates{first, min(first + group, end)};
       fill_histograms<THREADS>(batch, item, positions, candidates, histograms);
-      for (u32 index = first + warp_index(); index < candidates.end; index += THREADS / WARP) {
+      u32 own = THREADS == WARP ? first : first + warp_index();
+      for (u32 index = own; index < candidates.end; index += THREADS / WARP) {
         const u32* histogram = histograms + (index - first) * histogram_cells(batch);
-        scan_candidate(batch, item, index, histogram, min_leaf_weight, best);
+        scan_candidate(batch, item, {index, histogram[bin_count_cell(batch)], histogram}, search);
       }
     }
-    best = agree<THREADS>(best);
+    search.best = agree<THREADS>(search.best);
   }
-  return best;
+  return search.best;
 }
 
+// Records a node's split and parts its rows, or makes it a leaf and returns no rows.
 template <u32 THREADS>
-INLINE void grow_node(const Batch& batch, u32 step, Item item, u32 group, u32* histograms) {
+INLINE Parting grow_node(const Batch& batch, const Item& item, const TreeState& tree,
+                         u32* histograms) {
   __shared__ Parting parting;
   Range positions{item.start, item.start + item.n_rows};
   bool is_mixed = targets_differ<THREADS>(batch, item, positions);
   Choice choice = no_choice();
   if (is_mixed && may_split(batch, item.n_rows, item.depth)) {
-    choice = find_split<THREADS>(batch, item, group, histograms);
+    choice = find_split<THREADS>(batch, item, tree, histograms);
   }
-  if (!is_worth_making(choice, tree_of(batch, item))) {
+  if (!is_worth_making(choice, tree)) {
     make_leaf<THREADS>(batch, item, is_mixed);
-    return;
+    return {};
   }
   if (threadIdx.x == 0) parting = {0, 0, MISSING_BIN};
   synchronize<THREADS>();
   u32 feature = candidate(batch, item.key, chosen_candidate(choice));
   partition<THREADS, 4>(batch, item, positions, feature, choice, &parting);
   synchronize<THREADS>();
-  branch(batch, step, item, feature, choice, parting);
+  if (threadIdx.x == 0) {
+    u32 position = item.start + parting.n_left;
+    record_split(batch, item.slot, feature, choice, position, parting.first_right);
+  }
+  return parting;
 }
 
 INLINE void grow_block_nodes(const Batch& batch, u32 step, u32* histograms) {
   Step& lengths = batch.steps[step];
   const Item* items = batch.block_items + (step & 1) * batch.block_capacity;
   for (u32 index; (index = take_ticket(&lengths.next_block)) < lengths.n_block;) {
-    grow_node<BLOCK_THREADS>(batch, step, items[index], batch.block_group, histograms);
+    Item item = items[index];
+    Parting parting = grow_node<BLOCK_THREADS>(batch, item, tree_of(batch, item), histograms);
+    if (parting.n_left) queue_children(batch, step, item, parting);
   }
 }
 
@@ -71,10 +82,28 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void grow_spilled_blocks(
 // Data-centre GPUs hold 32 blocks on a multiprocessor, and others as few as 16.
 constexpr u32 RESIDENT_WARPS = __CUDA_ARCH__ % 100 == 0 && __CUDA_ARCH__ <= 1000 ? 28 : 16;
 
-// Any number of one-warp blocks, with shared memory for `warp_group` histograms.
-extern "C" __global__ __launch_bounds__(WARP, RESIDENT_WARPS) void grow_warps(BATCH, u32 step) {
-  const Item* items = batch.warp_items + (step & 1) * batch.warp_capacity;
-  for (u32 index = blockIdx.x; index < batch.steps[step].n_warp; index += gridDim.x) {
-    grow_node<WARP>(batch, step, items[index], batch.warp_group, shared_histograms);
+// A node's smaller child is grown first, so each node that waits has twice the rows of the next.
+constexpr u32 MOST_WAITING = 16;
+
+// Any number of one-warp blocks, with shared memory for `warp_group` histograms. Each takes a node
+// down to its tiny descendants, depth first, so that its rows stay in cache.
+extern "C" __global__ __launch_bounds__(WARP, RESIDENT_WARPS) void grow_warps(BATCH) {
+  __shared__ Item waiting[MOST_WAITING];
+  Subtrees& lengths = *batch.subtrees;
+  for (u32 index; (index = take_ticket(&lengths.next_warp)) < lengths.n_warp;) {
+    Item item = batch.warp_items[index];
+    const TreeState& tree = tree_of(batch, item);
+    for (u32 n_waiting = 0;; item = waiting[--n_waiting]) {
+      Parting parting = grow_node<WARP>(batch, item, tree, shared_histograms);
+      Item child = child_of(item, parting, lane() % 2 ^ (parting.n_left < parting.n_right));
+      bool has_child = lane() < 2 && parting.n_left;
+      bool waits = has_child && child.n_rows > TINY_ROWS;
+      __syncwarp();
+      if (waits) waiting[n_waiting + lane()] = child;
+      if (has_child && !waits) queue_tiny(batch, child);
+      __syncwarp();
+      n_waiting += __popc(vote(waits));
+      if (n_waiting == 0) break;
+    }
   }
 }

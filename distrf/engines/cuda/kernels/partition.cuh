@@ -10,7 +10,8 @@ template <u32 THREADS, u32 LANE_ROWS, class Stored>
 INLINE void move_entries(const Batch& batch, const Item& item, Range positions, u32 feature,
                          const Choice& choice, Parting* parting) {
   constexpr u32 TILE = WARP * LANE_ROWS;
-  const u8* stash = batch.stash + stash_column(batch, chosen_candidate(choice));
+  const u8* stash = stash_of<THREADS>(batch, chosen_candidate(choice));
+  Column column = column_of(batch, item, feature);
   const Stored* source = entries_at<Stored>(batch, item.depth);
   Stored* target = entries_at<Stored>(batch, item.depth + 1);
   u32 first_right = MISSING_BIN;
@@ -23,12 +24,12 @@ INLINE void move_entries(const Batch& batch, const Item& item, Range positions, 
     for (u32 own = 0; own < LANE_ROWS; own++) {
       u32 position = tile + min(own * WARP + lane(), n_rows - 1);
       entries[own] = source[position];
-      if (batch.stash) bins[own] = stash[u64(position) * batch.max_features];
+      if (stash) bins[own] = stash[position];
     }
-    if (!batch.stash) {
+    if (!stash) {
 #pragma unroll
       for (u32 own = 0; own < LANE_ROWS; own++) {
-        bins[own] = bin_of(batch, entries[own], feature);
+        bins[own] = bin_of(batch, entries[own], column);
       }
     }
 

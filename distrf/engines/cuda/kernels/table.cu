@@ -1,4 +1,4 @@
-// Making the table: extremes, bins, counts and the checksum.
+// Making the table: extremes, bins, their column-major copy, counts and the checksum.
 #include "drawing.cuh"
 #include "placing.cuh"
 #include "sorting.cuh"
@@ -70,12 +70,6 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void assign_bins(Matrix m
   }
 }
 
-// A thread for each row.
-extern "C" __global__ void draw_counts(Rates rates, u64 key, u32 n_rows, u32* counts) {
-  u32 row = blockIdx.x * blockDim.x + threadIdx.x;
-  if (row < n_rows) counts[row] = draw_count(rates, key, row);
-}
-
 struct Rows {
   const u8* bins;
   const u32* targets;
@@ -84,6 +78,35 @@ struct Rows {
   u32 n_features;
   u32 n_outputs;
 };
+
+// A grid of (tiles of TURNED_CELLS rows, tiles of as many features). Writes [feature][row].
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void transpose_bins(Rows rows, u8* columns) {
+  __shared__ u8 tile[TURNED_CELLS][TURNED_CELLS + 4];
+  u32 minor = threadIdx.x % TURNED_CELLS;
+  u32 first_row = blockIdx.x * TURNED_CELLS;
+  u32 first_feature = blockIdx.y * TURNED_CELLS;
+  constexpr u32 STRIDE = BLOCK_THREADS / TURNED_CELLS;
+#pragma unroll
+  for (u32 turn = 0; turn < TURNED_CELLS / STRIDE; turn++) {
+    u32 major = turn * STRIDE + threadIdx.x / TURNED_CELLS;
+    u64 row = min(first_row + major, rows.n_rows - 1);
+    u32 feature = min(first_feature + minor, rows.n_features - 1);
+    tile[major][minor] = rows.bins[row * rows.row_bytes + feature];
+  }
+  __syncthreads();
+  for (u32 major = threadIdx.x / TURNED_CELLS; major < TURNED_CELLS; major += STRIDE) {
+    u64 feature = first_feature + major;
+    u32 row = first_row + minor;
+    if (feature < rows.n_features && row < rows.n_rows)
+      columns[feature * rows.n_rows + row] = tile[minor][major];
+  }
+}
+
+// A thread for each row.
+extern "C" __global__ void draw_counts(Rates rates, u64 key, u32 n_rows, u32* counts) {
+  u32 row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row < n_rows) counts[row] = draw_count(rates, key, row);
+}
 
 // A thread for each row. Adds the rows' hashes to `checksum`.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void hash_rows(Rows rows, Rates rates,
