@@ -33,6 +33,8 @@ def cases():
     yield RandomForestClassifier(max_depth=2, max_features=1), X[:600], np.arange(600) % 250, None
     yield RandomForestClassifier(max_depth=1), *table(9_000, 1), None
     yield RandomForestClassifier(max_depth=1), *table(40, 140), None
+    yield RandomForestClassifier(max_depth=3, max_features=9), *table(700, 260), None
+    yield RandomForestClassifier(max_depth=6), X > 0, classes, None
 
 
 def main():

@@ -117,3 +117,23 @@ print(said[-1])
     (binary,) = (path for path in tmp_path.rglob("predict-*") if path.suffix != ".lock")
     binary.write_bytes(binary.read_bytes()[:-10])
     assert output(start(tmp_path, script))[0] == "compiled"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["numpy", "cupy"])
+def test_on_a_gpu_a_new_shape_compiles_nothing_and_the_cpu_engine_is_not_needed(
+    tmp_path, monkeypatch, library
+):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cupy"))
+    script = f"""
+import pathlib, sys, {library}, numpy, distrf
+for shape in (3_000, 5), (300_000, 40), (20_000, 300):
+    X = numpy.random.default_rng(0).random(shape, "f4")
+    X, y = {library}.asarray(X), {library}.asarray(X[:, 0] > X[:, 1])
+    distrf.RandomForestClassifier(3, device="cuda").fit(X, y)
+    print(len(list(pathlib.Path({str(tmp_path)!r}).rglob("*"))))
+print("distrf.engines.cpu" in sys.modules)
+"""
+    first, *later, has_cpu_engine = output(start(tmp_path, script))
+    assert int(first) > 0
+    assert (later, has_cpu_engine) == ([first, first], "False")

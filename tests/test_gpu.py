@@ -58,6 +58,28 @@ def test_every_layout_gives_one_forest(n_rows, n_features, n_classes, parameters
     assert_devices_agree(estimator, X, y, n_estimators=5, **parameters)
 
 
+@pytest.mark.parametrize("estimator", [RandomForestClassifier, ExtraTreesClassifier])
+@pytest.mark.parametrize("criterion", CLASS_CRITERIA)
+def test_indicator_columns_give_one_forest(estimator, criterion):
+    X, y = table(40_000, 20, 7, missing=0.02)
+    X[:, 2:] = X[:, 2:] > 0.8
+    X[::50, 3], X[:, 4] = np.nan, 1
+    assert_devices_agree(estimator, X, y, criterion=criterion, min_samples_leaf=2)
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_wide_table_is_read_by_column_only_if_a_copy_has_room(monkeypatch, has_room):
+    from distrf.engines.cuda import growing
+
+    copies, transposed = [], growing.transposed
+    monkeypatch.setattr(growing, "transposed", lambda own: copies.append(1) or transposed(own))
+    X, y = table(100_001, 1_001, missing=0.02)
+    limit = None if has_room else "200MB"
+    on_gpu = fingerprint(RandomForestClassifier, X, y, device="cuda", max_memory=limit, max_depth=8)
+    assert on_gpu == fingerprint(RandomForestClassifier, X, y, max_depth=8)
+    assert len(copies) == has_room
+
+
 def test_entries_too_long_for_their_targets_give_one_forest():
     X, y = table(50_000, 5, 0)
     assert_devices_agree(ExtraTreesRegressor, X, y, np.exp(3 * np.nan_to_num(X[:, 1])))

@@ -19,10 +19,11 @@ from distrf.cluster.source import DaskSource, shared, task
 from distrf.cluster.tracking import Tracker, tracked
 from distrf.engines.engine import Shard
 from distrf.forest.forest import Forest
-from distrf.table.arrays import Array, HostArray, on_device
+from distrf.table.arrays import HostArray, on_device
 from distrf.table.binned import Table
-from distrf.table.bins import Bins
+from distrf.table.schema import Schema
 from distrf.table.survey import Survey
+from distrf.table.targets import TargetCodec
 from distrf.training import steps
 from distrf.training.plan import Plan
 from distrf.training.report import WorkerReport
@@ -56,6 +57,7 @@ class _WorkersRead:
 
     def __init__(self, session: Session, source: DaskSource, resources: Resources) -> None:
         self._session, self._source, self._resources = session, source, resources
+        self._samples: dict[Survey, Future] = {}
         self._pieces: list[list[Future]] = []
 
     def count(self) -> list[int]:
@@ -63,13 +65,17 @@ class _WorkersRead:
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         step = self._on_worker(tasks.survey)
-        return self._session.evaluate(self._source.tasks(step, "survey", asked, spans))
+        whole = self._source.tasks(step, "survey", asked, spans)
+        halves = [task(operator.getitem, "half", own, half) for half in (0, 1) for own in whole]
+        futures = self._session.compute(halves)
+        surveys = self._session.gather(futures[: len(whole)])
+        self._samples |= zip(surveys, futures[len(whole) :], strict=True)
+        return surveys
 
-    def find_bins(self, sample: Array, n_bins: int) -> Bins:
-        future = self._session.submit(
-            "edges", None, self._on_worker(tasks.find_bins), sample, n_bins
-        )
-        return self._session.gather([future])[0]
+    def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
+        samples = _alive([self._samples[survey] for survey in surveys])
+        step = functools.partial(self._on_worker(tasks.find_schema), targets, n_bins)
+        return self._session.gather([self._session.submit("edges", None, step, *samples)])[0]
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
         self._session.release(piece for own in self._pieces for piece in own)
@@ -84,13 +90,17 @@ class _WorkersRead:
         self._session.gather(futures[len(pieces) :])
 
     def of(self, group: int, worker: str) -> list[Future]:
-        for piece in self._pieces[group]:
-            if piece.status == "cancelled":
-                raise lost_input(LostError(piece.key))
-        return self._pieces[group]
+        return _alive(self._pieces[group])
 
     def _on_worker(self, step: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(step, self._resources)
+
+
+def _alive(futures: list[Future]) -> list[Future]:
+    for future in futures:
+        if future.status == "cancelled":
+            raise lost_input(LostError(future.key))
+    return futures
 
 
 class _ClientReads:
@@ -98,7 +108,7 @@ class _ClientReads:
 
     def __init__(self, session: Session, local: LocalRunner) -> None:
         self._session, self._local = session, local
-        self.count, self.survey, self.find_bins = local.count, local.survey, local.find_bins
+        self.count, self.survey, self.find_schema = local.count, local.survey, local.find_schema
         self._pieces: list[list[Table]] = []
         self._scattered: dict[int, Future] = {}
 
@@ -138,8 +148,8 @@ class ClusterRunner:
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         return self._reader.survey(asked, spans)
 
-    def find_bins(self, sample: Array, n_bins: int) -> Bins:
-        return self._reader.find_bins(sample, n_bins)
+    def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
+        return self._reader.find_schema(surveys, targets, n_bins)
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
         earlier, self._plan = self._plan, None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from dask.sizeof import sizeof
 from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
@@ -24,10 +25,11 @@ from distrf.engines.stop import Stop
 from distrf.errors import ClusterError, DeviceError, FitCancelledError
 from distrf.forest.forest import Forest
 from distrf.table.adapters import Partition
-from distrf.table.arrays import HostArray, to_host
+from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
-from distrf.table.bins import Bins
+from distrf.table.schema import Schema, infer_schema
 from distrf.table.survey import Survey
+from distrf.table.targets import TargetCodec
 from distrf.training import budget, steps
 from distrf.training.keeping import KeptTable
 from distrf.training.plan import Plan
@@ -65,20 +67,29 @@ class Outcome:
 
 
 sizeof.register(Table)(lambda table: table.nbytes)
+sizeof.register(Survey)(lambda found: sizeof([found.sample.features, found.targets]))
 sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
 sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
 
 
-def survey(resources: Resources, partition: Partition, asked: Asked, span: range) -> Survey:
-    def step(engine: Engine) -> Survey:
+def survey(
+    resources: Resources, partition: Partition, asked: Asked, span: range
+) -> tuple[Survey, Survey]:
+    """Return what the client needs, and what stays here for `find_schema`."""
+
+    def step(engine: Engine) -> tuple[Survey, Survey]:
         found = steps.survey_partition(engine, partition, asked, span)
-        return replace(found, sample=replace(found.sample, features=to_host(found.sample.features)))
+        kept = replace(found.sample, features=engine.export(found.sample.features))
+        sent = replace(kept, features=np.empty((kept.n_rows, 0)))
+        return replace(found, sample=sent), replace(found, sample=kept, targets=(), weights=None)
 
     return _read(resources, step)
 
 
-def find_bins(resources: Resources, sample: HostArray, n_bins: int) -> Bins:
-    return _read(resources, lambda engine: engine.find_bins(sample.copy(), n_bins))
+def find_schema(
+    resources: Resources, targets: TargetCodec, n_bins: int, *surveys: Survey
+) -> Schema:
+    return _read(resources, lambda engine: infer_schema(engine, surveys, targets, n_bins))
 
 
 def bin_rows(

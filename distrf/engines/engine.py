@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+
+import numpy as np
 
 from distrf.engines.arena import Arena
 from distrf.engines.handle import Handle
@@ -13,13 +16,15 @@ from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree
-from distrf.table.arrays import Array, HostArray
+from distrf.table.arrays import Array, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.layout import Tile
 from distrf.table.weights import Sampling
 
 TREE_ADVICE = "Raise max_memory, or give each tree fewer rows with max_samples or row_groups."
+
+TURNED_CELLS = 1 << 17  # that stay in cache while they are transposed
 
 Shard: TypeAlias = dict[int, Tree]  # by their numbers in the forest
 
@@ -66,6 +71,17 @@ class Engine(ABC):
     @abstractmethod
     def extremes(self, values: Array) -> HostArray:
         """Return the (2, n_columns) least and greatest values, NaN where a column has none."""
+
+    def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]:
+        """Join tiles as (n_features, n_values) float64, and count each feature's missing values."""
+        sample, n_missing = np.empty(shape), np.zeros(shape[0], np.int64)
+        for tile in tiles:
+            place, values = sample[tile.columns, tile.rows], to_host(tile.values)
+            step = max(1, TURNED_CELLS // values.shape[1])
+            blocks = [slice(start, start + step) for start in range(0, len(values), step)]
+            counts = self.handle.each(functools.partial(_turn, values, place), blocks)
+            n_missing[tile.columns] += sum(counts)
+        return sample, n_missing
 
     @abstractmethod
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
@@ -118,3 +134,8 @@ class Engine(ABC):
         Returns (n_rows, max(width, 1)) int64, and how many trees were added: one number, or out
         of bag a (n_rows, 1) array. The sums are exact, so every device gives the same ones.
         """
+
+
+def _turn(values: HostArray, place: HostArray, rows: slice) -> HostArray:
+    place[:, rows] = values[rows].T
+    return np.isnan(place[:, rows]).sum(axis=1)

@@ -16,11 +16,11 @@ def host_extremes(values: HostArray, handle: Handle) -> HostArray:
     fold = max(1, RUN_CELLS // n_columns)
     step = max(1, BLOCK_CELLS // (fold * n_columns)) * fold
 
-    def of_block(_lane: int, start: int) -> HostArray:
+    def of_block(start: int) -> HostArray:
         block = values[start : start + step]
         if block.flags.c_contiguous and len(block) % fold == 0:
             block = block.reshape(-1, fold * n_columns)
         return np.stack([np.fmin.reduce(block), np.fmax.reduce(block)]).reshape(-1, n_columns)
 
-    found = np.concatenate(handle.map(of_block, range(0, n_rows, step)))
+    found = np.concatenate(handle.each(of_block, range(0, n_rows, step)))
     return np.stack([np.fmin.reduce(found), np.fmax.reduce(found)]).astype(np.float64)

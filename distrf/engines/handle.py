@@ -86,6 +86,14 @@ class Handle:
                 return [work(lane, items[0])]
         return list(self.deal(lambda lane, item, _: work(lane, item), items, Stop()))
 
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """As `map`, for work on the host. A GPU's handle has more threads for it than streams."""
+        items = list(items)
+        if len(items) == 1:
+            return [work(items[0])]
+        threads = self.stagings[0].copiers if self.stagings else self._threads
+        return list(threads.map(work, items))
+
     def _run(self, work: Callable[[int, Item, Stop], Result], item: Item, stop: Stop) -> Result:
         stop.check()
         with self._lane() as lane:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,7 +13,9 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 
-from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
+from distrf.table.arrays import Array, Each, HostArray, namespace, on_device, to_host
+
+TAKEN_CELLS = 1 << 18  # that one thread copies at a time
 
 # A pandas frame, or a numeric matrix: NumPy, CuPy or SciPy's CSR.
 Features: TypeAlias = Any
@@ -29,12 +33,27 @@ class Partition:
     def n_rows(self) -> int:
         return int(self.features.shape[0])
 
-    def take(self, rows: HostArray) -> Partition:
+    def take(self, rows: HostArray, each: Each) -> Partition:
         """Copy some rows. Targets come to the host; features stay where they are."""
-        source = self.features.iloc if isinstance(self.features, pd.DataFrame) else self.features
-        targets = tuple(to_host(column[rows]) for column in self.targets)
-        weights = None if self.weights is None else self.weights[rows]
-        return Partition(source[rows], targets, weights)
+        device_rows = functools.cache(lambda xp: xp.asarray(rows))
+
+        def taken(data: Any) -> Any:
+            if on_device(data):
+                return data[device_rows(namespace(data))]
+            if not isinstance(data, np.ndarray):
+                return (data.iloc if isinstance(data, pd.DataFrame) else data)[rows]
+            copy = np.empty((len(rows), *data.shape[1:]), data.dtype)
+            step = max(1, TAKEN_CELLS // math.prod(data.shape[1:]))
+
+            def fill(start: int) -> None:
+                copy[start : start + step] = data[rows[start : start + step]]
+
+            each(fill, range(0, len(rows), step))
+            return copy
+
+        targets = tuple(to_host(taken(column)) for column in self.targets)
+        weights = None if self.weights is None else taken(self.weights)
+        return Partition(taken(self.features), targets, weights)
 
 
 def as_partition(X: object, y: object, sample_weight: object = None) -> Partition:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 HostArray: TypeAlias = npt.NDArray[Any]
 DeviceArray: TypeAlias = "cupy.ndarray"
 Array: TypeAlias = "HostArray | DeviceArray"
+Each: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]  # `map`, on threads
 
 
 def on_device(array: object) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse
 
 from distrf.table import columns
-from distrf.table.adapters import Features, feature_names
+from distrf.table.adapters import Features, feature_names, row_blocks
 from distrf.table.arrays import Array, HostArray, to_host
 from distrf.table.columns import NUMBERS, Column
 
@@ -41,8 +41,12 @@ class Layout:
         plain = all(column is NUMBERS or column == NUMBERS for column in self.columns)
         if not isinstance(features, pd.DataFrame):
             yield from self._matrix_tiles(features, plain)
-        elif plain and features.size <= TILE_CELLS and _all_floats(features):
-            yield Tile(slice(0, len(features)), slice(0, features.shape[1]), features.to_numpy())
+        elif plain and (dtype := _float_type(features)):
+            # These are views where pandas holds the frame as one block of floats.
+            start = 0
+            for block in row_blocks(features, max(1, TILE_CELLS // features.shape[1])):
+                rows = slice(start, start := start + len(block))
+                yield Tile(rows, slice(0, block.shape[1]), block.to_numpy(dtype))
         else:
             yield from self._frame_tiles(features)
 
@@ -128,8 +132,12 @@ def _label(names: tuple[str, ...] | None, index: int) -> str:
     return str(index) if names is None else repr(names[index])
 
 
-def _all_floats(frame: pd.DataFrame) -> bool:
-    return all(dtype in (np.float32, np.float64) for dtype in frame.dtypes)
+def _float_type(frame: pd.DataFrame) -> type[np.floating] | None:
+    """The type to read a frame as, if all its columns are NumPy's numbers."""
+    dtypes = set(frame.dtypes)
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return None
+    return np.float32 if dtypes == {np.dtype(np.float32)} else np.float64
 
 
 def _name_mismatch(fitted: Sequence[str], given: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from distrf.table.arrays import HostArray
 
 SAMPLE_CELLS = 1 << 22
 SAMPLE_ROWS = (8_192, 200_000)  # the fewest and the most
+STRATA_AT_ONCE = 12_000  # larger temporaries come as fresh pages, which cost more than the hashes
 
 # SplitMix64's increment and multipliers. The engines' hashes are built from the same three.
 MIX_STEP = 0x9E3779B97F4A7C15
@@ -41,11 +42,15 @@ def sampled_rows(span: range, n_rows: int, n_features: int) -> HostArray:
     each. The cost therefore follows the sample's size, not the table's.
     """
     size = sample_size(n_rows, n_features)
-    strata = np.arange(span.start * size // n_rows, min(size, span.stop * size // n_rows + 1))
-    starts, stops = strata * n_rows // size, (strata + 1) * n_rows // size
-    offsets = mix(_SAMPLE_KEY, strata) % (stops - starts).astype(np.uint64)
-    rows = starts + offsets.astype(np.int64)
-    return rows[(rows >= span.start) & (rows < span.stop)] - span.start
+    first, stop = span.start * size // n_rows, min(size, span.stop * size // n_rows + 1)
+    found = [np.empty(0, np.int64)]
+    for start in range(first, stop, STRATA_AT_ONCE):
+        strata = np.arange(start, min(start + STRATA_AT_ONCE, stop) + 1)
+        bounds = strata * n_rows // size
+        offsets = mix(_SAMPLE_KEY, strata[:-1]) % np.diff(bounds).view(np.uint64)
+        found.append(bounds[:-1] + offsets.view(np.int64) - span.start)
+    rows = np.concatenate(found)
+    return rows[slice(*np.searchsorted(rows, [0, len(span)]))]
 
 
 def group_of_rows(span: range, n_groups: int) -> HostArray:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Protocol
 
 import numpy as np
 import scipy.sparse
 
 from distrf.table import layout as layouts
 from distrf.table.adapters import Features
-from distrf.table.arrays import Array, HostArray, as_float64, namespace, on_device, to_host
+from distrf.table.arrays import Array, HostArray
 from distrf.table.bins import Bins
-from distrf.table.layout import Layout
+from distrf.table.layout import Layout, Tile
 from distrf.table.levels import order_by_target, worth_ordering
 from distrf.table.survey import Survey
 from distrf.table.targets import MAX_CLASSES, Labels, Scale, TargetCodec, as_numbers, sort_classes
@@ -25,8 +25,13 @@ FEW_LEVELS = 20  # so few numbers lose little by being categories
 _SPELT_VALUE = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|\d{4}-\d\d-\d\d.*|\d\d:\d\d.*")
 FLAT_STEPS = 256  # a middle half of y that is narrower than this has lost its detail
 
-# Finds the bins of a (n_features, n_values) float64 array, which it may overwrite.
-FindBins: TypeAlias = Callable[[Array], Bins]
+
+class Binner(Protocol):
+    """The part of an engine that finds bins."""
+
+    def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]: ...
+
+    def find_bins(self, sample: Array, n_bins: int) -> Bins: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +74,27 @@ def infer_scale(surveys: Sequence[Survey], from_zero: bool) -> Scale:
     return scale
 
 
-def infer_schema(surveys: Sequence[Survey], targets: TargetCodec, find_bins: FindBins) -> Schema:
-    layout = layouts.merge([survey.layout for survey in surveys])
-    samples = [survey.sample for survey in surveys if survey.sample.n_rows]
-    _warn_of_spelt_values(layout)
-    layout = _order_levels(layout, surveys, targets)
+def infer_schema(
+    binner: Binner, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int
+) -> Schema:
+    layout = _order_levels(layouts.merge([survey.layout for survey in surveys]), surveys, targets)
     extremes = _extremes(layout, surveys)
-    bins, missing_shares = [], []
-    for block in _sample_blocks(layout, [sample.features for sample in samples], extremes):
-        missing = namespace(block).isnan(block[:, : -len(extremes)])
-        missing_shares += (to_host(missing.sum(axis=1)) / missing.shape[1]).tolist()
-        bins.append(find_bins(block))
-    return Schema(layout, Bins.stack(bins), targets, tuple(missing_shares))
+    samples = [survey.sample.features for survey in surveys if survey.sample.n_rows]
+    samples = [sample.tocsc() if scipy.sparse.issparse(sample) else sample for sample in samples]
+    n_sampled, n_features = sum(sample.shape[0] for sample in samples), len(layout.columns)
+    step = max(1, SORT_CELLS // (n_sampled + len(extremes)))
+    bins, n_missing = [], -np.isnan(extremes).sum(axis=0)
+    for start in range(0, n_features, step):
+        chosen = slice(start, min(start + step, n_features))
+        tiles = _sample_tiles(layout, samples, extremes, chosen)
+        block, missing = binner.lay_out(tiles, (chosen.stop - start, n_sampled + len(extremes)))
+        n_missing[chosen] += missing
+        bins.append(binner.find_bins(block, n_bins))
+        del block
+    return Schema(layout, Bins.stack(bins), targets, tuple((n_missing / n_sampled).tolist()))
 
 
-def _warn_of_spelt_values(layout: Layout) -> None:
+def warn_of_spelt_values(layout: Layout) -> None:
     for index, column in enumerate(layout.columns):
         levels = column.levels or () if column.kind == "text" and not column.ordered else ()
         if len(levels) > FEW_LEVELS and all(_SPELT_VALUE.fullmatch(str(level)) for level in levels):
@@ -125,23 +136,14 @@ def _extremes(layout: Layout, surveys: Sequence[Survey]) -> HostArray:
     return np.stack([lows, highs])
 
 
-def _sample_blocks(layout: Layout, samples: list[Features], extremes: HostArray) -> Iterator[Array]:
-    """Yield the sample a few features at a time, each as a row that ends with its extremes."""
-    n_values = sum(sample.shape[0] for sample in samples) + len(extremes)
-    n_features = len(layout.columns)
-    xp = namespace(samples[0]) if len(samples) == 1 else np
-    samples = [sample.tocsc() if scipy.sparse.issparse(sample) else sample for sample in samples]
-    step = max(1, SORT_CELLS // n_values)
-    for start in range(0, n_features, step):
-        chosen = slice(start, min(start + step, n_features))
-        block = xp.empty((chosen.stop - start, n_values))
-        block[:, -len(extremes) :] = xp.asarray(extremes[:, chosen].T)
-        rest = block
-        for sample in samples:
-            narrowed, features = layout.select(sample, chosen)
-            for tile in narrowed.tiles(features):
-                values = as_float64(tile.values) if on_device(tile.values) else tile.values
-                values = xp.asarray(values) if on_device(block) else to_host(values)
-                rest[tile.columns, tile.rows] = values.T
-            rest = rest[:, sample.shape[0] :]
-        yield block
+def _sample_tiles(
+    layout: Layout, samples: list[Features], extremes: HostArray, chosen: slice
+) -> Iterator[Tile]:
+    """Cover some features of the samples, one below the other, and then of the extremes."""
+    start = 0
+    for sample in samples:
+        narrowed, features = layout.select(sample, chosen)
+        for tile in narrowed.tiles(features):
+            yield tile._replace(rows=slice(start + tile.rows.start, start + tile.rows.stop))
+        start += sample.shape[0]
+    yield Tile(slice(start, None), slice(None), extremes[:, chosen])

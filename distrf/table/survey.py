@@ -6,25 +6,29 @@ merging surveys gives one answer for any partitioning.
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from distrf.table import layout as layouts
 from distrf.table.adapters import Partition
-from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
+from distrf.table.arrays import Array, Each, HostArray, on_device, to_host
+from distrf.table.checksum import content_checksum
 from distrf.table.layout import Layout
-from distrf.table.rows import MIX_STEP, sample_size, sampled_rows
+from distrf.table.rows import sample_size, sampled_rows
 from distrf.table.targets import as_numbers, class_indexes, find_classes, require_finite
 
-# Gives a tile's (2, n_columns) least and greatest values, NaN for a column that has none.
-FindExtremes: TypeAlias = Callable[[Array], HostArray]
+
+class Surveyor(NamedTuple):
+    """What an engine lends to a survey."""
+
+    # Gives a tile's (2, n_columns) least and greatest values, NaN for a column that has none.
+    extremes: Callable[[Array], HostArray]
+    each: Each
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Survey:
 
 
 def survey(
-    partition: Partition, span: range, n_rows: int, questions: Questions, extremes: FindExtremes
+    surveyor: Surveyor, partition: Partition, span: range, n_rows: int, questions: Questions
 ) -> Survey:
     """Survey the partition that holds the rows `span` of a table of `n_rows`."""
     layout = layouts.describe(partition.features, questions.categorical)
@@ -72,11 +76,13 @@ def survey(
         require_finite(column, span.start)
 
     if sample_size(n_rows, n_features) < n_rows:
-        sample = partition.take(sampled_rows(span, n_rows, n_features))
-        feature_range = _feature_range(partition, layout, extremes)
+        sample = partition.take(sampled_rows(span, n_rows, n_features), surveyor.each)
+        feature_range = _feature_range(partition, layout, surveyor)
     else:
-        sample = partition if weighted is None else partition.take(np.flatnonzero(weighted))
-        sample = replace(sample, targets=tuple(map(to_host, sample.targets)))
+        rows = np.arange(partition.n_rows) if weighted is None else np.flatnonzero(weighted)
+        # Always taken on a GPU, so that a larger table finds CuPy's kernels compiled.
+        is_whole = weighted is None and not any(map(on_device, (partition.features, *targets)))
+        sample = partition if is_whole else partition.take(rows, surveyor.each)
         feature_range = np.full((2, n_features), np.nan)
 
     classify = questions.classify
@@ -90,14 +96,14 @@ def survey(
         sample=sample,
         targets=tuple(to_host(column) for column in targets if questions.all_targets),
         weights=partition.weights if questions.all_targets else None,
-        checksum=content_checksum(partition) if questions.checksum else None,
+        checksum=content_checksum(partition, surveyor.each) if questions.checksum else None,
     )
 
 
-def _feature_range(partition: Partition, layout: Layout, extremes: FindExtremes) -> HostArray:
+def _feature_range(partition: Partition, layout: Layout, surveyor: Surveyor) -> HostArray:
     found = np.full((2, len(layout.columns)), np.nan)
     for tile in layout.tiles(partition.features):
-        lows, highs = extremes(tile.values)
+        lows, highs = surveyor.extremes(tile.values)
         found[0, tile.columns] = np.fmin(found[0, tile.columns], lows)
         found[1, tile.columns] = np.fmax(found[1, tile.columns], highs)
     return found
@@ -131,34 +137,3 @@ def _exact_sums(groups: HostArray, values: HostArray, n_groups: int) -> list[Fra
     for (group, exponent), high, low in halves.itertuples():
         totals[group] += ((int(high) << 26) + int(low)) * Fraction(2) ** (int(exponent) - 53)
     return totals
-
-
-def content_checksum(partition: Partition) -> int:
-    """A checksum of the raw rows, which tells whether a second read gave the same ones."""
-    features = partition.features
-    if isinstance(features, pd.DataFrame):
-        parts = [column for _, column in features.items()]
-    elif hasattr(features, "indptr"):
-        parts = [features.data, features.indices, features.indptr]
-    else:
-        parts = [features]
-    checksum = 0
-    for part in (*parts, *partition.targets, partition.weights):
-        if part is not None:
-            checksum = zlib.crc32(_as_bytes(part), checksum)
-    return checksum
-
-
-def _as_bytes(values: Array | pd.Series) -> memoryview:
-    if on_device(values):
-        xp = namespace(values)
-        words = xp.ascontiguousarray(values).view(f"u{values.dtype.itemsize}")
-        by_row = words.sum(axis=1, dtype=np.uint64) if words.ndim == 2 else words
-        odd = xp.arange(len(by_row), dtype=np.uint64) * np.uint64(MIX_STEP) | np.uint64(1)
-        values = to_host((by_row * odd).sum(keepdims=True))
-    elif not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"):
-        column = pd.Series(values)
-        if isinstance(column.dtype, pd.ArrowDtype):  # pandas cannot hash every Arrow type
-            column = pa.array(column).to_pandas()
-        values = pd.util.hash_pandas_object(column, index=False)
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data

@@ -145,6 +145,10 @@ def find_classes(column: Array) -> HostArray:
     """Return the sorted classes of a column."""
     if column.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
+    is_whole = column.dtype.kind in "biu" and len(column) > 0
+    ends = [int(column.min()), int(column.max())] if is_whole else None
+    if ends and ends[1] - ends[0] <= 1:  # two passes are much quicker than hashing or sorting
+        return np.unique(np.array(ends, column.dtype))
     if on_device(column):
         classes = to_host(namespace(column).unique(column))
     else:
@@ -166,6 +170,8 @@ def sort_classes(labels: HostArray) -> HostArray:
 
 
 def class_indexes(classes: HostArray, column: Array) -> Array:
+    if column.dtype.kind in "biuf" and np.array_equal(classes, np.arange(len(classes))):
+        return column.astype(np.int32, copy=False)
     if on_device(column):
         xp = namespace(column)
         return xp.searchsorted(xp.asarray(classes), column).astype(np.int32)

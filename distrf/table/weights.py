@@ -64,19 +64,19 @@ def find_rates(targets: Array, weights: Array | None, sampling: Sampling) -> Rat
             "(in every group, with row_groups)."
         )
     if not sampling.bootstrap:
-        counts = xp.ones(1) if weights is None else as_counts(weights)
-        return Rates(counts.astype(np.uint64) * np.uint64(RATE_ONE), False, n_rows)
+        counts = np.ones(1) if weights is None else as_counts(weights)
+        return Rates(xp.asarray(counts.astype(np.uint64) * np.uint64(RATE_ONE)), False, n_rows)
 
     if weights is None:
-        relative, total, weight = xp.ones(1), float(n_rows), float(n_rows)
+        relative, total, weight = np.ones(1), float(n_rows), float(n_rows)
     else:
         relative, exponent = _below_one(weights)
         total = _total(relative)
         weight = total * 2.0 ** (exponent - 1) * 2
     draws = draws_per_tree(n_rows, weight, sampling.max_samples)
-    rates = xp.rint(relative * (draws / total * RATE_ONE))
-    rates = xp.maximum(rates, relative > 0).astype(np.uint64)
-    return Rates(rates, True, most_in_bag(n_rows, draws))
+    own = namespace(relative)  # a lone rate is found on the host
+    rates = own.maximum(own.rint(relative * (draws / total * RATE_ONE)), relative > 0)
+    return Rates(xp.asarray(rates.astype(np.uint64)), True, most_in_bag(n_rows, draws))
 
 
 def most_in_bag(n_rows: int, draws: int) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import warnings
@@ -134,9 +133,7 @@ class Fit:
     def _new_schema(self, surveys: Sequence[Survey]) -> Schema:
         settings, known, key = self.settings, self.findings.schemas, schemas.key_of(self.settings)
         if key not in known:
-            find_bins = functools.partial(self.runner.find_bins, n_bins=settings.n_bins)
-            schema = schemas.new_schema(surveys, settings, find_bins)
-            known[key] = replace(schema, target_names=self.runner.source.target_names)
+            known[key] = schemas.new_schema(self.runner, surveys, settings)
         elif isinstance(scale := known[key].targets, Scale):
             schemas.check_domain(scale, settings.criterion)
         return known[key]

@@ -59,7 +59,7 @@ class Predictor:
         return found[:, 0] if targets.n_outputs == 1 else found
 
     def leaves(self, features: Features) -> Array:
-        return self._by_block(features, lambda engine, bins: engine.leaves(bins, self.forest))
+        return self._by_block(features, lambda engine, bins: engine.leaves(bins, self.forest), 4)
 
     def leaf_sums(self, bins: HostArray) -> HostArray:
         """Add up the leaves that rows meet, which are binned already by the forest's schema."""
@@ -69,7 +69,7 @@ class Predictor:
             return engine.load([piece], schema.bins, Sampling()).bins
 
         return self._by_block(
-            bins, lambda engine, own: engine.leaf_sums(own, self.forest)[0], adopt
+            bins, lambda engine, own: engine.leaf_sums(own, self.forest)[0], to_bins=adopt
         )
 
     def quantiles(self, features: Features, levels: HostArray) -> Array:
@@ -85,15 +85,18 @@ class Predictor:
             found = handle.map(lambda _, part: leaf_quantiles(part, packed, levels), parts)
             return scale.decode(np.concatenate(found), 1)
 
-        return self._by_block(features, find)
+        return self._by_block(features, find, 4)
 
     def _by_block(
         self,
         features: Features,
         compute: Callable[[Engine, Array], Array],
+        tree_bytes: int = 0,  # that `compute` holds for each row and tree
         to_bins: Callable[[Engine, Features, Schema], Array] = assign_bins,
     ) -> Array:
-        row_bytes = features.shape[1] + 16 * self.forest.width + 4 * self.forest.n_trees
+        row_bytes = (
+            features.shape[1] + 16 * self.forest.width + 48 + tree_bytes * self.forest.n_trees
+        )
         resources, results = replace(self.resources, device=self._device(features)), []
         with open_engine(resources.handle(self.on_worker)) as engine:
             deliver = namespace(features).asarray if on_device(features) else engine.export

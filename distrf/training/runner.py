@@ -13,10 +13,11 @@ from distrf.engines.opening import new_arena, open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
-from distrf.table.arrays import Array, HostArray
+from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
-from distrf.table.bins import Bins
+from distrf.table.schema import Schema, infer_schema
 from distrf.table.survey import Survey
+from distrf.table.targets import TargetCodec
 from distrf.training import budget, steps
 from distrf.training.keeping import KeptTable
 from distrf.training.plan import Plan
@@ -34,9 +35,12 @@ class Runner(Protocol):
 
     def count(self) -> list[int]: ...
 
-    def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]: ...
+    def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
+        """The samples' features may be left with the workers."""
 
-    def find_bins(self, sample: Array, n_bins: int) -> Bins: ...
+    def find_schema(
+        self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int
+    ) -> Schema: ...
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
         """Begin a fit. The last fit's table is used again if it was binned like this one."""
@@ -95,10 +99,10 @@ class LocalRunner:
         self._drop_table()
         return self.source.map(self._checked(steps.survey_partition), asked, spans)
 
-    def find_bins(self, sample: Array, n_bins: int) -> Bins:
+    def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
         self.stop.check()
         self._drop_table()
-        return self.engine.find_bins(sample, n_bins)
+        return infer_schema(self.engine, surveys, targets, n_bins)
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
         self._checksums, self._grown = {}, set()

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from distrf.engines.rules import Criterion
 from distrf.forest.forest import Forest
-from distrf.table.schema import FindBins, Schema, infer_labels, infer_scale, infer_schema
+from distrf.table.schema import Schema, infer_labels, infer_scale, warn_of_spelt_values
 from distrf.table.survey import Survey
 from distrf.table.targets import Labels, Scale, TargetCodec
+from distrf.training.runner import Runner
 from distrf.training.settings import Settings
 
 
-def new_schema(surveys: Sequence[Survey], settings: Settings, find_bins: FindBins) -> Schema:
-    return infer_schema(surveys, _infer_targets(surveys, settings), find_bins)
+def new_schema(runner: Runner, surveys: Sequence[Survey], settings: Settings) -> Schema:
+    schema = runner.find_schema(surveys, _infer_targets(surveys, settings), settings.n_bins)
+    warn_of_spelt_values(schema.layout)
+    return replace(schema, target_names=runner.source.target_names)
 
 
 def key_of(settings: Settings) -> tuple[object, ...]:

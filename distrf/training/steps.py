@@ -16,9 +16,10 @@ from distrf.forest.trees import LeafTargets, Tree
 from distrf.table.adapters import Features, Partition, row_blocks
 from distrf.table.arrays import Array, HostArray, namespace, to_host
 from distrf.table.binned import Table
+from distrf.table.checksum import content_checksum
 from distrf.table.rows import group_of_rows
 from distrf.table.schema import Schema
-from distrf.table.survey import Questions, Survey, content_checksum, survey
+from distrf.table.survey import Questions, Survey, Surveyor, survey
 from distrf.training.plan import Plan
 
 BIN_CELLS = 1 << 26  # of a partition, binned at once
@@ -46,8 +47,9 @@ class Block(NamedTuple):
 
 
 def survey_partition(engine: Engine, partition: Partition, asked: Asked, span: range) -> Survey:
-    _require_unchanged(partition, Expected(span))
-    return survey(partition, span, asked.n_rows, asked.questions, engine.extremes)
+    _require_unchanged(engine, partition, Expected(span))
+    surveyor = Surveyor(engine.extremes, engine.handle.each)
+    return survey(surveyor, partition, span, asked.n_rows, asked.questions)
 
 
 def bin_partition(
@@ -57,7 +59,7 @@ def bin_partition(
 
     The engine holds only a block of rows at a time, so a partition may be larger than its memory.
     """
-    _require_unchanged(partition, expected)
+    _require_unchanged(engine, partition, expected)
     schema, features = plan.schema, partition.features
     blocks = row_blocks(features, max(1, BIN_CELLS // features.shape[1]))
     parts = [engine.export(assign_bins(engine, block, schema)) for block in blocks]
@@ -74,7 +76,7 @@ def bin_whole_table(
     engine: Engine, partition: Partition, plan: Plan, expected: Expected
 ) -> list[Table]:
     """As `bin_partition`, for a lone partition and group, whose piece stays with the engine."""
-    _require_unchanged(partition, expected)
+    _require_unchanged(engine, partition, expected)
     bins = assign_bins(engine, partition.features, plan.schema)
     return [Table(bins, plan.schema.targets.encode(partition.targets), partition.weights)]
 
@@ -83,11 +85,11 @@ def assign_bins(engine: Engine, features: Features, schema: Schema) -> Array:
     return engine.assign_bins(schema.layout.tiles(features), features.shape[0], schema.bins.edges)
 
 
-def _require_unchanged(partition: Partition, expected: Expected) -> None:
-    span = expected.span
+def _require_unchanged(engine: Engine, partition: Partition, expected: Expected) -> None:
+    span, checksum = expected
     if partition.n_rows != len(span):
         difference = f"has {partition.n_rows} rows where it had {len(span)}"
-    elif expected.checksum is not None and content_checksum(partition) != expected.checksum:
+    elif checksum is not None and content_checksum(partition, engine.handle.each) != checksum:
         difference = "has other values, or another order"
     else:
         return

@@ -50,7 +50,7 @@ class CpuEngine(Engine):
         return to_host(array)
 
     def export(self, array: Array) -> HostArray:
-        return array
+        return to_host(array)
 
     def extremes(self, values: Array) -> HostArray:
         return host_extremes(to_host(values), self.handle)

@@ -123,7 +123,7 @@ class Grower:
         return counts
 
     def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:
-        """Split the nodes that need a block or more until none is left. An emptied tier stays empty."""
+        """Split nodes until none needs a block or more. An emptied tier stays empty."""
         shape = self.plan.geometry
         occupied = [root_rows > shape.block_rows, root_rows > shape.warp_rows]
         gathers = space.sizes.n_positions * self.rules.max_features

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
 import cupy
+import numpy as np
 
 from distrf.engines.arena import Arena
 from distrf.engines.cuda import growing, launching, predicting
@@ -28,6 +29,8 @@ from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.layout import Tile
 from distrf.table.weights import BALANCING_BYTES, Sampling, find_rates
+
+UPLOAD_BYTES = 64 << 20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -69,6 +72,13 @@ class CudaEngine(Engine):
 
     def extremes(self, values: Array) -> HostArray:
         return tables.extremes(values) if on_device(values) else host_extremes(values, self.handle)
+
+    def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]:
+        sample, n_missing = cupy.empty(shape), cupy.zeros(shape[0], np.uint32)
+        for tile in tiles:
+            place = sample[tile.columns, tile.rows], n_missing[tile.columns]
+            self._by_block(tile.values, functools.partial(_lay_out, *place))
+        return sample, n_missing.get()
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
         return tables.find_bins(self.adopt(sample), n_bins)
@@ -140,18 +150,21 @@ class CudaEngine(Engine):
         return self.handle.map(run, items)
 
     def _by_block(self, values: Array, use: Callable[[slice, DeviceArray], Any]) -> None:
-        """Pass a matrix's rows to `use` on the device, a host matrix's a buffer at a time."""
+        """Pass a matrix's rows to `use` on the device, a host matrix's a block at a time."""
         if on_device(values):
             use(slice(None), cupy.asarray(values))
             return
-        step = max(1, BUFFER_BYTES // (values.shape[1] * values.itemsize))
+        # Larger blocks keep the copying threads busier, but only a buffer's worth is reserved.
+        room = self.arena.room() if self.arena and values.nbytes > BUFFER_BYTES else 0
+        n_bytes = max(BUFFER_BYTES, min(UPLOAD_BYTES, room // (4 * self.handle.width)))
+        step = max(1, n_bytes // (values.shape[1] * values.itemsize))
         by_column = abs(values.strides[0]) < abs(values.strides[1])
 
         def upload(staging: Staging, start: int) -> None:
             rows = slice(start, start + step)
             source = values[rows].T if by_column else values[rows]
             block = cupy.empty(source.shape, source.dtype)
-            staging.upload(source, block)
+            staging.upload([source], block)
             use(rows, block.T if by_column else block)
 
         self._on_streams(upload, range(0, len(values), step))
@@ -163,15 +176,16 @@ class CudaEngine(Engine):
         starts = starts_of(parts).tolist()
         joined = cupy.empty((starts[-1], *parts[0].shape[1:]), parts[0].dtype)
 
-        def copy(staging: Staging, index: int) -> None:
-            target = joined[starts[index] : starts[index + 1]]
-            if on_device(parts[index]):
-                target[...] = parts[index]
-            else:
-                staging.upload(parts[index], target)
-
-        self._on_streams(copy, range(len(parts)) if joined.size else ())
+        if not any(map(on_device, parts)):
+            self._on_streams(lambda staging, _: staging.upload(parts, joined), [None])
+            return joined
+        for start, part in zip(starts, parts, strict=False):
+            joined[start : start + len(part)] = self.adopt(part)
         return joined
+
+
+def _lay_out(sample: DeviceArray, n_missing: DeviceArray, rows: slice, values: DeviceArray) -> None:
+    tables.lay_out(values, sample[:, rows], n_missing)
 
 
 def _assign(edges: DeviceArray, bins: DeviceArray, rows: slice, values: DeviceArray) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Generator, Sequence
 
@@ -28,6 +29,7 @@ BATCH_POSITIONS = 1 << 25  # more gains little, and takes memory from others on 
 # On a table that outgrows L2, the trees of a batch share each window of it, so more pay.
 ORDERED_POSITIONS = 1 << 27
 BATCH_GATHERS = 1 << 30  # of one level, so that the first trees come soon
+STAGGER = 1
 BATCH_TREES = 4096
 MEMORY_SHARE = 0.9  # the rest is for the pool's rounding and for what the caller does with trees
 MIXED_SHARE = 0.25  # of leaves that are expected to need a row of class shares
@@ -78,21 +80,27 @@ def _deal(
     sizes = Sizes(grower.plan, grower.rules, batch_size)
     spaces = Spaces(lambda: Workspace(sizes), at_once)
 
-    def grow_batch(lane: int, start: int, stop: Stop) -> Shard:
+    def grow_batch(lane: int, own: Sequence[int], stop: Stop) -> Shard:
         with cupy.cuda.using_allocator(arena.allocate), spaces.borrow() as space:
             try:
-                return grower.grow(
-                    trees[start : start + batch_size], space, handle.stagings[lane], stop
-                )
+                return grower.grow(own, space, handle.stagings[lane], stop)
             finally:
                 launching.wait()  # another stream may borrow the workspace next
 
     launching.wait()
     try:
-        yield from handle.deal(grow_batch, range(0, len(trees), batch_size), stop)
+        yield from handle.deal(grow_batch, _batches(trees, batch_size, at_once), stop)
     finally:
         spaces.clear()
         arena.trim()
+
+
+def _batches(trees: Sequence[int], size: int, at_once: int) -> list[Sequence[int]]:
+    """Streams start with unequal batches, so that one grows while another delivers."""
+    sizes = [-(-size * (lane + 1) // at_once) if STAGGER else size for lane in range(at_once)]
+    starts = itertools.accumulate(itertools.chain([0], sizes, itertools.repeat(size)))
+    bounds = itertools.takewhile(lambda pair: pair[0] < len(trees), itertools.pairwise(starts))
+    return [trees[start:stop] for start, stop in bounds]
 
 
 def batch_bytes(shape: Shape, rules: Rules, n_trees: int) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import cupy
 import numpy as np
@@ -26,9 +26,9 @@ MOST_COPIERS = 16
 class Staging:
     def __init__(self, buffer: HostArray, copiers: concurrent.futures.Executor) -> None:
         self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.copiers = copiers
         self._device = cupy.cuda.runtime.getDevice()
-        self._buffer = buffer
-        self._copiers = copiers
+        self._slices = buffer.reshape(SLICES, SLICE_BYTES)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -39,49 +39,62 @@ class Staging:
             finally:
                 self.stream.synchronize()
 
-    def upload(self, source: HostArray, target: DeviceArray) -> None:
-        """Copy an array with any strides to a contiguous one of its shape and dtype."""
-        if source.size == 0:
-            return
-        if source.flags.c_contiguous:
-            source, target = source.reshape(-1), target.reshape(-1)
-        row_bytes = source.nbytes // len(source)
-        if row_bytes > SLICE_BYTES:
-            for row in range(len(source)):
-                self.upload(source[row], target[row])
-            return
-        slice_rows = SLICE_BYTES // row_bytes
-        for start in range(0, len(source), slice_rows * SLICES):
-            part = source[start : start + slice_rows * SLICES]
-            staged = self._buffer[: part.nbytes].view(part.dtype).reshape(part.shape)
-            slices = [slice(at, at + slice_rows) for at in range(0, len(part), slice_rows)]
-            copies = [self._copiers.submit(np.copyto, staged[s], part[s]) for s in slices[1:]]
-            np.copyto(staged[slices[0]], part[slices[0]])
-            for copy in copies:
-                copy.result()
-            address = target.data + start * row_bytes
+    def upload(self, sources: Sequence[HostArray], target: DeviceArray) -> None:
+        """Copy arrays with any strides, end to end, to a contiguous one of their dtype."""
+        parts = [part for source in sources for part in _slices_of(source)]
+        starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
+
+        def move(index: int, staged: HostArray) -> None:
+            part = parts[index]
+            np.copyto(staged[: part.nbytes].view(target.dtype).reshape(part.shape), part)
+            address = target.data + starts[index]
             address.copy_from_host_async(staged.ctypes.data, part.nbytes, self.stream)
             self.stream.synchronize()
+
+        self._share(move, range(len(parts)), starts[-1])
 
     def download(self, source: DeviceArray) -> HostArray:
         """Copy a contiguous array to fresh host memory."""
         result = np.empty(source.shape, source.dtype)
         target = result.reshape(-1).view(np.uint8)
-        copies: list[concurrent.futures.Future[None]] = []
-        for index, start in enumerate(range(0, len(target), SLICE_BYTES)):
-            if index >= SLICES:
-                copies[index - SLICES].result()
+
+        def move(start: int, staged: HostArray) -> None:
             part = target[start : start + SLICE_BYTES]
-            staged = self._buffer[index % SLICES * SLICE_BYTES :][: len(part)]
             (source.data + start).copy_to_host_async(staged.ctypes.data, len(part), self.stream)
             self.stream.synchronize()
-            if start + SLICE_BYTES < len(target):
-                copies.append(self._copiers.submit(np.copyto, part, staged))
-            else:
-                np.copyto(part, staged)
-        for copy in copies:
-            copy.result()
+            np.copyto(part, staged[: len(part)])
+
+        self._share(move, range(0, len(target), SLICE_BYTES), len(target))
         return result
+
+    def _share(self, move: Callable[[int, HostArray], None], jobs: range, n_bytes: int) -> None:
+        """Give each thread a slice of the buffer, and a run of jobs so that few share a page."""
+        n_threads = max(1, min(SLICES, -(-n_bytes // SLICE_BYTES)))
+
+        def work(own: int) -> None:
+            with cupy.cuda.Device(self._device):
+                for job in jobs[len(jobs) * own // n_threads : len(jobs) * (own + 1) // n_threads]:
+                    move(job, self._slices[own])
+
+        others = [self.copiers.submit(work, own) for own in range(1, n_threads)]
+        try:
+            work(0)
+        finally:
+            concurrent.futures.wait(others)
+        for other in others:
+            other.result()
+
+
+def _slices_of(array: HostArray) -> Iterator[HostArray]:
+    """Cut into views of at most SLICE_BYTES, in row-major order."""
+    if array.size == 0:
+        return
+    if array.flags.c_contiguous:
+        array = array.reshape(-1)
+    if step := SLICE_BYTES // (array.nbytes // len(array)):
+        yield from (array[start : start + step] for start in range(0, len(array), step))
+    else:
+        yield from (part for row in array for part in _slices_of(row))
 
 
 @reporting_failure()

@@ -30,6 +30,11 @@ def extremes(values: DeviceArray) -> HostArray:
     return np.stack([np.fmin.reduce(by_block), np.fmax.reduce(by_block)])
 
 
+def lay_out(values: DeviceArray, sample: DeviceArray, n_missing: DeviceArray) -> None:
+    grid, stride = _grid(values, 1), np.uint64(sample.strides[0] // sample.itemsize)
+    _launch("lay_out", grid, BLOCK_THREADS, _matrix(values), sample, stride, n_missing)
+
+
 def find_bins(sample: DeviceArray, n_bins: int) -> Bins:
     n_features, n_values = sample.shape
     _sort_rows(sample)

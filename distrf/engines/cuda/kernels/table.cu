@@ -36,6 +36,20 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void find_extremes(Matrix
   extremes[u64(2 * blockIdx.y + 1) * matrix.n_columns + column] = greatest;
 }
 
+// A grid of (columns, any number). Writes each column as a row of `sample`, and adds to
+// `n_missing`.
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void lay_out(Matrix matrix, double* sample,
+                                                                    u64 stride, u32* n_missing) {
+  u32 column = blockIdx.x;
+  u32 missing = 0;
+  for (u64 row = blockIdx.y * BLOCK_THREADS + threadIdx.x; row < matrix.n_rows;
+       row += gridDim.y * BLOCK_THREADS) {
+    double value = sample[column * stride + row] = value_at(matrix, row, column);
+    missing += value != value;
+  }
+  if (missing) atomicAdd(n_missing + column, missing);
+}
+
 // A grid of (tiles of BIN_COLUMNS columns, any number). `edges` is [column][BIN_SLOTS].
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void assign_bins(Matrix matrix,
                                                                         const double* edges,
