@@ -6,6 +6,7 @@ It prints each figure, writes them all as JSON with a chart, and exits with 1 if
 import argparse
 import importlib.metadata
 import json
+import pkgutil
 import platform
 import sys
 from dataclasses import asdict
@@ -13,16 +14,28 @@ from pathlib import Path
 
 from dask.system import CPU_COUNT
 
-from benchmarks import charts, cpu, growth, parquet
+from benchmarks import charts
 from benchmarks.measuring import Figure, Options
 from benchmarks.workloads import WORKLOADS
+from distrf.engines import devices
 
-SUITES = {
-    "cpu-fit": cpu.fit,
-    "cpu-predict": cpu.predict,
-    "growth": growth.growth,
-    "parquet": parquet.parquet,
+# By name, since those for a GPU import CuPy.
+CPU_SUITES = {
+    "cpu-fit": "cpu:fit",
+    "cpu-predict": "cpu:predict",
+    "growth": "growth:growth",
+    "parquet": "parquet:parquet",
+    "scaling": "clusters:scaling",
 }
+GPU_SUITES = {
+    "first-fit": "first_fit:first_fit",
+    "gpu-fit": "gpu:fit",
+    "gpu-predict": "gpu:predict",
+    "streams": "gpu:streams",
+    "timeline": "timeline:timeline",
+    "dask-cuda": "clusters:dask_cuda",
+}
+SUITES = CPU_SUITES | GPU_SUITES
 PACKAGES = ("distrf", "numba", "numpy", "dask", "scikit-learn", "scikit-learn-intelex")
 
 
@@ -37,12 +50,15 @@ def main() -> int:
     given = parser.parse_args()
     if unknown := set(given.suites) - SUITES.keys():
         parser.error(f"there is no suite {unknown.pop()!r}")
+    no_gpu = devices.gpu_problem()
+    if no_gpu and (wanted := set(given.suites) & GPU_SUITES.keys()):
+        parser.error(f"{wanted.pop()} needs a GPU: {no_gpu}")
     options = Options(tuple(given.workloads), given.scale, given.seed, given.rounds)
     given.output.mkdir(parents=True, exist_ok=True)
 
     figures, about = [], {"command": sys.argv[1:], "options": asdict(options), "host": _host()}
-    for suite in given.suites or SUITES:
-        for figure in SUITES[suite](options):
+    for suite in given.suites or (CPU_SUITES if no_gpu else SUITES):
+        for figure in pkgutil.resolve_name(f"benchmarks.{SUITES[suite]}")(options):
             print(_line(figure), flush=True)
             figures.append(figure)
             results = about | {"figures": [asdict(own) for own in figures]}

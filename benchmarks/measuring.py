@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+import functools
 import gc
 import statistics
 import time
@@ -9,7 +11,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks.workloads import WORKLOADS
+import numpy as np
+
+from benchmarks.workloads import WORKLOADS, make
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,14 @@ class Figure:
     def misses(self) -> bool:
         too_low = self.at_least is not None and not self.value >= self.at_least
         return too_low or (self.at_most is not None and not self.value <= self.at_most)
+
+
+@functools.cache
+def tables(options: Options) -> dict[str, tuple[np.ndarray, ...]]:
+    """Each chosen workload's arrays, made once for all suites."""
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        made = threads.map(lambda name: make(name, options.scale, options.seed), options.workloads)
+        return dict(zip(options.workloads, made, strict=True))
 
 
 def forest(library: Any, name: str, **parameters: Any) -> Any:

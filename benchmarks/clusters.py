@@ -1,0 +1,98 @@
+"""What a cluster adds to a GPU fit, and what more CPU workers gain."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from distributed import Client, LocalCluster, wait
+
+import distrf
+from benchmarks import projection, workloads
+from benchmarks.measuring import Figure, Options, forest, median_seconds, tables
+
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+PARTITION_BYTES = 128 << 20  # Dask's own choice
+ALLOWED_SECONDS, MODEL_RATE = 0.5, 300e6
+WORKERS = 8
+SCALED_TREES = 200  # of `deep`, which take one thread about a minute
+MOVED_BYTES = 256 << 20
+
+
+def dask_cuda(options: Options) -> Iterator[Figure]:
+    """One worker, whose persisted partitions are NumPy arrays."""
+    from dask_cuda import LocalCUDACluster
+
+    with LocalCUDACluster(n_workers=1, **LOCAL) as cluster:
+        for name, (X, y, _, _) in tables(options).items():
+            alone, model = (forest(distrf, name, device="cuda") for _ in range(2))
+            with Client(cluster, set_as_default=False) as client:
+                fits = {
+                    "alone": functools.partial(alone.fit, X, y),
+                    "cluster": functools.partial(
+                        model.set_params(client=client).fit, *_persisted(client, X, y)
+                    ),
+                }
+                median_seconds(fits, 1)
+                seconds = median_seconds(fits, options.rounds)
+            if model.forest_.fingerprint() != alone.forest_.fingerprint():
+                raise RuntimeError(f"The cluster grew another forest on {name}.")
+            model_bytes = sum(tree.nbytes for tree in model.forest_.trees)
+            allowed = ALLOWED_SECONDS + model_bytes / MODEL_RATE
+            details = seconds | {"allowed": allowed} | model.fit_report_.seconds
+            added = seconds["cluster"] - seconds["alone"]
+            yield Figure("seconds that dask-cuda adds", name, added, None, allowed, details)
+            if name == "tall":
+                steps = projection.Steps.of(model, alone, X.shape, _transfer_rate())
+                yield from projection.figures(steps)
+
+
+def scaling(options: Options) -> Iterator[Figure]:
+    """One timed fit on each number of one-thread workers, after a small one to warm up."""
+    X, y, _, _ = workloads.make("deep", options.scale, options.seed)
+    seconds, fingerprints = {}, set()
+    with (
+        LocalCluster(n_workers=WORKERS, threads_per_worker=1, **LOCAL) as cluster,
+        Client(cluster) as client,
+    ):
+        small = da.from_array(X[:80_000], (5_000, -1)), y[:80_000]
+        forest(distrf, "deep", device="cpu").fit(*small)
+        for n_workers in (WORKERS, 1):
+            cluster.scale(n_workers)
+            while len(client.nthreads()) != n_workers:
+                time.sleep(0.1)
+            model = forest(distrf, "deep", n_estimators=SCALED_TREES, device="cpu")
+            fit = functools.partial(model.fit, *_persisted(client, X, y, WORKERS))
+            seconds |= median_seconds({f"seconds_on_{n_workers}": fit}, 1)
+            fingerprints.add(model.forest_.fingerprint())
+    if len(fingerprints) > 1:
+        raise RuntimeError("The number of workers changed the forest.")
+    many, one = seconds.values()
+    yield Figure("speed over one worker's", f"{WORKERS} workers", one / many, 6, None, seconds)
+
+
+def _persisted(client: Client, X: np.ndarray, y: np.ndarray, least: int = 1) -> list[Any]:
+    n_partitions, arrays = max(least, -(-X.nbytes // PARTITION_BYTES)), []
+    for whole in (X, y):
+        parts = np.array_split(whole, n_partitions)
+        blocks = [
+            da.from_delayed(future, part.shape, part.dtype)
+            for future, part in zip(client.scatter(parts, hash=False), parts, strict=True)
+        ]
+        arrays.append(client.persist(da.concatenate(blocks)))
+    wait(client.futures_of(arrays))
+    return arrays
+
+
+def _transfer_rate() -> float:
+    """Bytes a second that Dask moves between two worker processes of this host."""
+    with LocalCluster(n_workers=2, **LOCAL) as cluster, Client(cluster) as client:
+        sender, receiver = client.nthreads()
+        wait(made := client.submit(np.ones, MOVED_BYTES, np.uint8, workers=[sender]))
+        started = time.perf_counter()
+        client.submit(len, made, workers=[receiver]).result()
+        return MOVED_BYTES / (time.perf_counter() - started)

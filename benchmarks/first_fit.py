@@ -1,0 +1,43 @@
+"""The first GPU fit in a process, with empty kernel caches and with full ones."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import distrf
+from benchmarks import workloads
+from benchmarks.measuring import Figure, Options, forest
+
+CACHES = ("DISTRF_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+
+
+def first_fit(options: Options) -> Iterator[Figure]:
+    """`small` from NumPy. The time includes importing CuPy and starting CUDA."""
+    fresh = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder:
+        for case, most in (("empty caches", 10), ("full caches", 1)):
+            with concurrent.futures.ProcessPoolExecutor(1, fresh) as process:
+                seconds, n_new, has_numba = process.submit(_fit, options, Path(folder)).result()
+            yield Figure("seconds for a first fit", case, seconds, at_most=most)
+            yield Figure("kernels compiled for a new shape", case, n_new, at_most=0)
+            yield Figure("imports of the Numba engine", case, int(has_numba), at_most=0)
+
+
+def _fit(options: Options, folder: Path) -> tuple[float, int, bool]:
+    os.environ.update({name: str(folder / name) for name in CACHES})
+    X, y, _, _ = workloads.make("small", options.scale, options.seed)
+    started = time.perf_counter()
+    forest(distrf, "small", device="cuda").fit(X, y)
+    seconds = time.perf_counter() - started
+
+    cached = set(folder.rglob("*"))
+    for name, scale in (("deep", 0.5), ("wide", 0.05)):
+        forest(distrf, name, device="cuda").fit(*workloads.make(name, scale, options.seed)[:2])
+    return seconds, len(set(folder.rglob("*")) - cached), "distrf.engines.cpu" in sys.modules
