@@ -27,18 +27,15 @@ def dask_cuda(options: Options) -> Iterator[Figure]:
     """One worker, whose persisted partitions are NumPy arrays."""
     from dask_cuda import LocalCUDACluster
 
-    with LocalCUDACluster(n_workers=1, **LOCAL) as cluster:
+    with LocalCUDACluster(n_workers=1, **LOCAL) as cluster, Client(cluster) as client:
         for name, (X, y, _, _) in tables(options).items():
             alone, model = (forest(distrf, name, device="cuda") for _ in range(2))
-            with Client(cluster, set_as_default=False) as client:
-                fits = {
-                    "alone": functools.partial(alone.fit, X, y),
-                    "cluster": functools.partial(
-                        model.set_params(client=client).fit, *_persisted(client, X, y)
-                    ),
-                }
-                median_seconds(fits, 1)
-                seconds = median_seconds(fits, options.rounds)
+            fits = {
+                "alone": functools.partial(alone.fit, X, y),
+                "cluster": functools.partial(model.fit, *_persisted(client, X, y)),
+            }
+            median_seconds(fits, 1)
+            seconds = median_seconds(fits, options.rounds)
             if model.forest_.fingerprint() != alone.forest_.fingerprint():
                 raise RuntimeError(f"The cluster grew another forest on {name}.")
             model_bytes = sum(tree.nbytes for tree in model.forest_.trees)
@@ -84,7 +81,7 @@ def _persisted(client: Client, X: np.ndarray, y: np.ndarray, least: int = 1) -> 
             for future, part in zip(client.scatter(parts, hash=False), parts, strict=True)
         ]
         arrays.append(client.persist(da.concatenate(blocks)))
-    wait(client.futures_of(arrays))
+    wait(arrays)
     return arrays
 
 

@@ -41,8 +41,7 @@ def timeline(options: Options) -> Iterator[Figure]:
         ):
             model.fit(*on_gpu)
         yield Figure("seconds by kernel", name, kernels.total(), details=dict(kernels))
-        # After the reads, a batch waits for its trees' sizes and for their download.
-        waits = reads.call_count / batches.call_count + 2
+        waits = reads.call_count / batches.call_count + 1  # the last is for the download
         yield Figure("host waits in a batch", name, waits, details={"batches": batches.call_count})
 
         if name == "tall":

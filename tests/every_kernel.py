@@ -34,6 +34,7 @@ def cases():
     yield RandomForestClassifier(max_depth=1), *table(9_000, 1), None
     yield RandomForestClassifier(max_depth=1), *table(40, 140), None
     yield RandomForestClassifier(max_depth=3, max_features=9), *table(700, 260), None
+    yield ExtraTreesClassifier(max_depth=4), X, np.arange(len(X)) % 40, None
     yield RandomForestClassifier(max_depth=6), X > 0, classes, None
 
 

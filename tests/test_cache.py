@@ -134,6 +134,6 @@ for shape in (3_000, 5), (300_000, 40), (20_000, 300):
     print(len(list(pathlib.Path({str(tmp_path)!r}).rglob("*"))))
 print("distrf.engines.cpu" in sys.modules)
 """
-    first, *later, has_cpu_engine = output(start(tmp_path, script))
+    first, (*later, has_cpu_engine) = output(start(tmp_path, script))
     assert int(first) > 0
     assert (later, has_cpu_engine) == ([first, first], "False")

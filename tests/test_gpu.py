@@ -67,6 +67,16 @@ def test_indicator_columns_give_one_forest(estimator, criterion):
     assert_devices_agree(estimator, X, y, criterion=criterion, min_samples_leaf=2)
 
 
+@pytest.mark.parametrize("estimator", [RandomForestClassifier, ExtraTreesClassifier])
+@pytest.mark.parametrize("criterion", CLASS_CRITERIA)
+@pytest.mark.parametrize(("n_bins", "min_samples_leaf"), [(100, 3), (255, 1)])
+def test_many_classes_give_one_forest(estimator, criterion, n_bins, min_samples_leaf):
+    X, y = table(12_000, 9, 45, missing=0.1)
+    X[:, 1], X[:, 2] = np.round(X[:, 1]), np.nan
+    settings = {"criterion": criterion, "n_bins": n_bins, "min_samples_leaf": min_samples_leaf}
+    assert_devices_agree(estimator, X, y, **settings)
+
+
 @pytest.mark.parametrize("has_room", [True, False])
 def test_a_wide_table_is_read_by_column_only_if_a_copy_has_room(monkeypatch, has_room):
     from distrf.engines.cuda import growing
@@ -107,7 +117,8 @@ def test_sparse_and_categorical_matrices_give_one_forest(cupy):
 
 
 @pytest.mark.parametrize("n_streams", [1, 2, 4, 7])
-def test_streams_do_not_change_the_forest(n_streams):
+def test_streams_do_not_change_the_forest(n_streams, monkeypatch):
+    monkeypatch.setattr("distrf.engines.cuda.growing.LEAST_POSITIONS", 1)
     assert_devices_agree(
         RandomForestClassifier, *table(20_000), n_estimators=23, n_streams=n_streams
     )
@@ -124,7 +135,7 @@ def test_batches_run_on_every_stream_of_the_handle(cupy, monkeypatch):
         launch(self, name, *arguments, **options)
 
     monkeypatch.setattr(Kernels, "launch", spy)
-    RandomForestClassifier(60, device="cuda", n_streams=3).fit(*table(500_000))
+    RandomForestClassifier(90, device="cuda", n_streams=3).fit(*table(500_000))
     assert used == {stream.ptr for stream in distrf.get_handle("cuda", 3).streams}
 
 

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 import numpy as np
 
 from distrf.engines.handle import Handle
 from distrf.table.arrays import HostArray
 
-BLOCK_CELLS = 1 << 20  # small enough to still be cached when the maximum follows the minimum
-RUN_CELLS = 1024  # short rows are folded to about this length, so that NumPy's loop is long
+BLOCKS = 8  # more would only have the threads queue for the GIL
+BLOCK_CELLS = (1 << 20, 1 << 24)  # the fewest and the most
+RUN_CELLS = 4096  # short rows are folded to about this length, so that NumPy's loop is long
 
 
 def host_extremes(values: HostArray, handle: Handle) -> HostArray:
+    """Two threads take each block, so that what one has read is in cache for the other."""
     n_rows, n_columns = values.shape
-    fold = max(1, RUN_CELLS // n_columns)
-    step = max(1, BLOCK_CELLS // (fold * n_columns)) * fold
+    fold = max(1, RUN_CELLS // n_columns) if values.flags.c_contiguous else 1
+    n_folded = n_rows - n_rows % fold
+    folded = values[:n_folded].reshape(-1, fold * n_columns)
+    step = max(1, np.clip(values.size // BLOCKS, *BLOCK_CELLS) // folded.shape[1])
+    blocks = [folded[start : start + step] for start in range(0, len(folded), step)]
+    blocks += [values[n_folded:]] * (n_folded < n_rows)
 
-    def of_block(start: int) -> HostArray:
-        block = values[start : start + step]
-        if block.flags.c_contiguous and len(block) % fold == 0:
-            block = block.reshape(-1, fold * n_columns)
-        return np.stack([np.fmin.reduce(block), np.fmax.reduce(block)]).reshape(-1, n_columns)
-
-    found = np.concatenate(handle.each(of_block, range(0, n_rows, step)))
+    jobs = [
+        functools.partial(pick.reduce, block) for block in blocks for pick in (np.fmin, np.fmax)
+    ]
+    each = handle.each if values.size > BLOCK_CELLS[0] else map
+    found = np.concatenate(list(each(operator.call, jobs))).reshape(-1, n_columns)
     return np.stack([np.fmin.reduce(found), np.fmax.reduce(found)]).astype(np.float64)

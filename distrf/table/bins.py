@@ -13,6 +13,9 @@ from distrf.table.arrays import HostArray
 MAX_BINS = 255
 MISSING_BIN = 255
 BIN_SLOTS = 256
+EDGES_AT_ONCE = (
+    60  # features; larger temporaries come as fresh pages, which cost more than the work
+)
 
 # How bins are placed when a feature has more distinct values than bins; docs/forest.md explains it.
 WIDTH_UNITS = 2**60  # the finite range of a feature, in the integers that measure gaps
@@ -48,11 +51,13 @@ class Bins:
         It lies midway between two bins, or on the lower one where the midpoint is not finite or
         not below the upper. The last bin's edge, and the padding, is infinity.
         """
-        below, above = self.highs[:, :-1], self.lows[:, 1:]
-        with np.errstate(invalid="ignore"):
-            middle = below / 2 + above / 2
-        inner = np.arange(1, BIN_SLOTS) < self.counts[:, None]
-        edges = np.full(self.lows.shape, np.inf)
-        usable = (middle >= below) & (middle < above)
-        np.copyto(edges[:, :-1], np.where(usable, middle, below), where=inner)
+        edges, width = np.full(self.lows.shape, np.inf), max(1, self.counts.max())
+        for start in range(0, len(edges), EDGES_AT_ONCE):
+            own = slice(start, start + EDGES_AT_ONCE)
+            below, above = self.highs[own, : width - 1], self.lows[own, 1:width]
+            with np.errstate(invalid="ignore"):
+                middle = below * 0.5 + above * 0.5
+            inner = np.arange(1, width, dtype=np.int32) < self.counts[own, None]
+            usable = (middle >= below) & (middle < above)
+            np.copyto(edges[own, : width - 1], np.where(usable, middle, below), where=inner)
         return edges

@@ -12,7 +12,7 @@ from distrf.table.adapters import Partition
 from distrf.table.arrays import Array, Each, HostArray, namespace, on_device, to_host
 from distrf.table.rows import MIX_STEP
 
-BLOCK_BYTES = 4 << 20  # that one thread takes at a time
+BLOCK_BYTES = 8 << 20  # that one thread takes at a time
 
 
 def content_checksum(partition: Partition, each: Each) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from distrf.engines.cuda import geometry, launching, sources
 from distrf.engines.cuda.launching import NULL, blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, TINY_THREADS, WIDE_THREADS, struct
-from distrf.engines.cuda.staging import Staging
+from distrf.engines.cuda.staging import Staging, Upload
 from distrf.engines.cuda.table import draw_counts
 from distrf.engines.cuda.workspace import ROUND_STEPS, SPILLED_BLOCKS, Workspace
 from distrf.engines.engine import Shard
@@ -44,14 +44,15 @@ def plan_here(shape: Shape, rules: Rules) -> geometry.Plan:
 class Grower:
     """What all batches of one table and one set of rules have in common."""
 
-    def __init__(self, table: LoadedTable, rules: Rules, columns: DeviceArray | None) -> None:
+    def __init__(
+        self, table: LoadedTable, rules: Rules, columns: DeviceArray | None, upload: Upload
+    ) -> None:
         self.table, self.rules = table, rules
         self.kernels = launching.kernels(sources.growth_variant(rules))
         self.plan = plan_here(table.shape, rules)
         bins = table.feature_bins
-        self._bounds = {
-            name: cupy.asarray(getattr(bins, name)) for name in ("lows", "highs", "edges")
-        }
+        bounds = upload([bins.lows[None], bins.highs[None], bins.edges[None]])
+        self._bounds = dict(zip(("lows", "highs", "edges"), bounds, strict=True))
         self._fields = {
             "bins": table.bins,
             "columns": columns,
@@ -78,7 +79,7 @@ class Grower:
     def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
         batch = struct("Batch", **self._fields, **space.batch_fields())
         states, redraws = self._draw(batch, trees, space)
-        space.zero("steps", "subtrees", "marks")
+        space.zero("steps", "windows", "subtrees", "marks")
         self.kernels.launch("queue_roots", len(trees), 1, batch)
         self._take_steps(batch, space, int(states["n_rows"].max()), stop)
         self._finish_subtrees(batch)
@@ -106,7 +107,7 @@ class Grower:
             space.write("trees", states)
             given = self._balanced(states["draw_key"]) if self.rules.balance_draws else NULL
             self.kernels.launch("draw_rows", grid, BLOCK_THREADS, batch, rates, given)
-            states = space.read("trees", "TreeState")[: len(trees)]
+            states = space.read("trees", states.dtype)[: len(trees)]
             if states["n_rows"].all():
                 break
             redraws += states["n_rows"] == 0
@@ -136,9 +137,9 @@ class Grower:
                     range(n_steps), launches
                 ):
                     self.kernels.launch(name, blocks, threads, batch, step, shared=shared)
-            left = space.read("steps", "Step")[n_steps : n_steps + 1]
+            left = space.read("steps", sources.struct_type("Step"))[n_steps : n_steps + 1]
             occupied = [bool(left[name][0]) for name in ("n_large", "n_block")]
-            space.zero("steps")
+            space.zero("steps", "windows")
             space.write("steps", left)
             n_steps = min(n_steps, LATER_ROUND_STEPS)
 
@@ -162,8 +163,9 @@ class Grower:
                 tier, name, self.kernels.resident_blocks(name, threads, shared), threads, shared
             )
 
+        ordering = ("count_windows", "order_chunks") if shape.order_chunks else ()
         return [
-            Launch(0, "order_chunks", 1, WIDE_THREADS, 0),
+            *(Launch(0, name, launching.multiprocessors(), BLOCK_THREADS, 0) for name in ordering),
             filling(0, "sum_chunks", BLOCK_THREADS, shape.block_group),
             filling(0, "choose_splits", BLOCK_THREADS),
             filling(0, "part_chunks", BLOCK_THREADS),
@@ -172,14 +174,13 @@ class Grower:
 
     def _rank_marks(self, space: Workspace, n_trees: int) -> tuple[HostArray, HostArray]:
         """Rank the marks, and return where each tree's nodes and values start."""
-        marks, bits = space.arrays["marks"], space.arrays["bits"]
-        n_words, ranks = len(marks) // 32, space.arrays["ranks"].view(np.uint32)
-        ranks.data.memset_async(0, 4)
-        self.kernels.launch(
-            "count_marks", blocks_for(n_words), BLOCK_THREADS, marks, n_words, bits, ranks[1:]
-        )
-        cupy.cumsum(ranks, dtype=np.uint32, out=ranks)
-        by_tree = ranks[:: self.plan.geometry.span // 32].get().astype(np.int64)
+        n_words, tree_words = space.sizes.n_marks // 32, self.plan.geometry.span // 32
+        names = "marks", "bits", "block_counts", "ranks", "tree_ranks"
+        arrays = {name: space.arrays[name] for name in names}
+        ranking = struct("Ranking", n_words=n_words, tree_words=tree_words, **arrays)
+        for name in ("count_marks", "rank_marks"):
+            self.kernels.launch(name, blocks_for(n_words + 1, WIDE_THREADS), WIDE_THREADS, ranking)
+        by_tree = space.read("tree_ranks", np.uint32).astype(np.int64)
         node_starts = 2 * by_tree[: n_trees + 1] - np.arange(n_trees + 1)
         if not self.rules.width:
             return node_starts, np.zeros_like(node_starts)

@@ -14,9 +14,10 @@ from distrf.engines.arena import Arena
 from distrf.engines.cuda import growing, launching, predicting
 from distrf.engines.cuda import table as tables
 from distrf.engines.cuda.arena import DeviceArena, rmm_allocator
+from distrf.engines.cuda.batch import Grower
 from distrf.engines.cuda.geometry import padded_row_bytes
 from distrf.engines.cuda.predicting import DeviceTrees
-from distrf.engines.cuda.staging import BUFFER_BYTES, Staging
+from distrf.engines.cuda.staging import Staging
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
 from distrf.engines.handle import Handle
@@ -30,7 +31,9 @@ from distrf.table.bins import Bins
 from distrf.table.layout import Tile
 from distrf.table.weights import BALANCING_BYTES, Sampling, find_rates
 
-UPLOAD_BYTES = 64 << 20
+# A host matrix goes up in blocks. Large ones keep the copying threads busy, if there is room.
+LEAST_UPLOAD_BYTES = 16 << 20
+MOST_UPLOAD_BYTES = 256 << 20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -81,7 +84,9 @@ class CudaEngine(Engine):
         return sample, n_missing.get()
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
-        return tables.find_bins(self.adopt(sample), n_bins)
+        bounds, counts = tables.find_bins(self.adopt(sample), n_bins)
+        lows, highs = self.export(bounds)
+        return Bins(lows, highs, counts.get())
 
     def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> DeviceArray:
         bins, device_edges = tables.new_bins(n_rows, len(edges)), self.adopt(edges)
@@ -94,7 +99,7 @@ class CudaEngine(Engine):
 
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
         table = shape.n_rows * (padded_row_bytes(shape.n_features) + 4 * rules.n_outputs)
-        uploads = self.handle.width * min(BUFFER_BYTES, 8 * shape.n_rows * shape.n_features)
+        uploads = self.handle.width * min(LEAST_UPLOAD_BYTES, 8 * shape.n_rows * shape.n_features)
         weighing = shape.n_rows * BALANCING_BYTES * shape.weighted
         return table + max(uploads, weighing, growing.batch_bytes(shape, rules, 1)) + weighing // 5
 
@@ -124,7 +129,8 @@ class CudaEngine(Engine):
         self, table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop
     ) -> Generator[Shard, None, None]:
         assert self.arena is not None
-        return growing.grow(table, rules, trees, stop, self.handle, self.arena)
+        grower = Grower(table, rules, growing.columns(table, rules, self.arena), self._join)
+        return growing.grow(grower, trees, stop, self.handle, self.arena)
 
     def draw_counts(self, table: LoadedTable, key: int) -> DeviceArray:
         return tables.draw_counts(table, key)
@@ -154,10 +160,12 @@ class CudaEngine(Engine):
         if on_device(values):
             use(slice(None), cupy.asarray(values))
             return
-        # Larger blocks keep the copying threads busier, but only a buffer's worth is reserved.
-        room = self.arena.room() if self.arena and values.nbytes > BUFFER_BYTES else 0
-        n_bytes = max(BUFFER_BYTES, min(UPLOAD_BYTES, room // (4 * self.handle.width)))
-        step = max(1, n_bytes // (values.shape[1] * values.itemsize))
+        n_bytes = min(MOST_UPLOAD_BYTES, values.nbytes // self.handle.width)
+        if n_bytes > LEAST_UPLOAD_BYTES:
+            n_bytes = min(
+                n_bytes, self.arena.room() // (4 * self.handle.width) if self.arena else 0
+            )
+        step = -(-max(n_bytes, LEAST_UPLOAD_BYTES) // (values.shape[1] * values.itemsize))
         by_column = abs(values.strides[0]) < abs(values.strides[1])
 
         def upload(staging: Staging, start: int) -> None:

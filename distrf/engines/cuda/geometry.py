@@ -8,11 +8,12 @@ from distrf.engines.cuda import sources
 from distrf.engines.cuda.sources import PLANE_PADDING, SEGMENT_BINS, TINY_ROWS
 from distrf.engines.rules import Rules, Shape
 
-WARP_ROWS = 256  # above this, one warp's histogram is slower than a block's
+WARP_ROWS = 384  # above this, one warp's histogram is slower than a block's
 BLOCK_ROWS = 8192  # above this, a node is shared among blocks
-WARP_SHARED_BYTES = 7500  # leaves room for 28 warps on a multiprocessor
+WARP_SHARED_BYTES = 10_500  # leaves room for 20 warps on a multiprocessor
 BLOCK_SHARED_BYTES = 56_000  # leaves room for 4 blocks
 WARP_HISTOGRAM_BYTES = 28_000  # with a larger histogram, too few warps run at once
+TOGETHER_GROUP = 2  # so few histograms of classes are scanned by a whole block
 WIDE_ROW_BYTES = 256  # candidates in longer rows share few sectors, and need a block's loads
 COLUMN_SPARSITY = 32  # in such rows, a node with more than one row of this many reads columns
 STASHED_CANDIDATES = 8  # keeping more bins than this costs more than gathering one again
@@ -36,6 +37,7 @@ class Geometry:
     counts_rows: bool
     block_group: int
     warp_group: int
+    scans_together: bool
     warp_rows: int
     block_rows: int
     chunk_rows: int
@@ -82,6 +84,7 @@ def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
             k, SPILLED_GROUP if spilled else min(block_group, sources.BLOCK_THREADS)
         ),
         warp_group=_even_groups(k, WARP_SHARED_BYTES // histogram_bytes),
+        scans_together=block_group <= TOGETHER_GROUP,
         warp_rows=TINY_ROWS
         if wide or spilled or histogram_bytes > WARP_HISTOGRAM_BYTES
         else WARP_ROWS,

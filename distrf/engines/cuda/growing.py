@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Generator, Sequence
 
@@ -29,21 +28,15 @@ BATCH_POSITIONS = 1 << 25  # more gains little, and takes memory from others on 
 # On a table that outgrows L2, the trees of a batch share each window of it, so more pay.
 ORDERED_POSITIONS = 1 << 27
 BATCH_GATHERS = 1 << 30  # of one level, so that the first trees come soon
-STAGGER = 1
+LEAST_POSITIONS = 1 << 23  # a smaller batch costs more in launches than another stream gains
 BATCH_TREES = 4096
 MEMORY_SHARE = 0.9  # the rest is for the pool's rounding and for what the caller does with trees
 MIXED_SHARE = 0.25  # of leaves that are expected to need a row of class shares
 
 
 def grow(
-    table: LoadedTable,
-    rules: Rules,
-    trees: Sequence[int],
-    stop: Stop,
-    handle: Handle,
-    arena: DeviceArena,
+    grower: Grower, trees: Sequence[int], stop: Stop, handle: Handle, arena: DeviceArena
 ) -> Generator[Shard, None, None]:
-    grower = Grower(table, rules, _columns(table, rules, arena))
     n_done, room = 0, math.inf
     while n_done < len(trees):
         batch_size, at_once = _fit_batches(grower, len(trees) - n_done, handle.width, arena, room)
@@ -57,10 +50,10 @@ def grow(
             if batch_size == at_once == 1:
                 raise
             forget_frames(error)
-            room = at_once * batch_bytes(table.shape, rules, batch_size) // 2
+            room = at_once * batch_bytes(grower.table.shape, grower.rules, batch_size) // 2
 
 
-def _columns(table: LoadedTable, rules: Rules, arena: DeviceArena) -> DeviceArray | None:
+def columns(table: LoadedTable, rules: Rules, arena: DeviceArena) -> DeviceArray | None:
     """A second copy of a wide table, if some nodes would read it and there is ample room."""
     is_read = plan_here(table.shape, rules).geometry.column_rows <= table.shape.most_rows
     if is_read and arena.room() >= 2 * (table.bins.size + batch_bytes(table.shape, rules, 1)):
@@ -87,20 +80,13 @@ def _deal(
             finally:
                 launching.wait()  # another stream may borrow the workspace next
 
+    batches = [trees[start : start + batch_size] for start in range(0, len(trees), batch_size)]
     launching.wait()
     try:
-        yield from handle.deal(grow_batch, _batches(trees, batch_size, at_once), stop)
+        yield from handle.deal(grow_batch, batches, stop)
     finally:
         spaces.clear()
         arena.trim()
-
-
-def _batches(trees: Sequence[int], size: int, at_once: int) -> list[Sequence[int]]:
-    """Streams start with unequal batches, so that one grows while another delivers."""
-    sizes = [-(-size * (lane + 1) // at_once) if STAGGER else size for lane in range(at_once)]
-    starts = itertools.accumulate(itertools.chain([0], sizes, itertools.repeat(size)))
-    bounds = itertools.takewhile(lambda pair: pair[0] < len(trees), itertools.pairwise(starts))
-    return [trees[start:stop] for start, stop in bounds]
 
 
 def batch_bytes(shape: Shape, rules: Rules, n_trees: int) -> int:
@@ -118,9 +104,10 @@ def _fit_batches(
     arena.trim()
     arena.require(need(1), "one tree's workspace", TREE_ADVICE)
     room = int(min(arena.room(), most_bytes))
-    at_once = max(1, min(n_streams, n_trees, room // need(1)))
-
     geometry = grower.plan.geometry
+    worthwhile = n_trees * geometry.span // LEAST_POSITIONS
+    at_once = max(1, min(n_streams, n_trees, worthwhile, room // need(1)))
+
     positions = ORDERED_POSITIONS if geometry.order_chunks else BATCH_POSITIONS
     positions = min(positions, BATCH_GATHERS // grower.rules.max_features)
     sizes = range(1, min(BATCH_TREES, positions // geometry.span) + 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cupy
@@ -15,16 +15,15 @@ from distrf.engines.cuda import launching, sources
 from distrf.engines.cuda.arena import rmm_allocator
 from distrf.engines.cuda.launching import blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, struct
+from distrf.engines.cuda.staging import Upload
 from distrf.engines.engine import OutOfBag
 from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree, starts_of
-from distrf.table.arrays import DeviceArray, HostArray
+from distrf.table.arrays import DeviceArray
 from distrf.table.weights import Rates
 
 CACHED_FORESTS = 2  # in a process
 BLOCKS_PER_MULTIPROCESSOR = 8  # with fewer rows than fill these, blocks share the trees out
-
-Upload = Callable[[Sequence[HostArray]], DeviceArray]  # joins arrays on the device
 
 
 class DeviceTrees(NamedTuple):

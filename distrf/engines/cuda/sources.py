@@ -23,9 +23,10 @@ FOLDER = Path(__file__).with_name("kernels")
 OPTIONS = ("-std=c++17", "--fmad=false")
 
 BLOCK_THREADS = 256
-WIDE_THREADS = 1024  # for kernels that have only a block for each feature, or one in all
+WIDE_THREADS = 1024  # for kernels that do better with few blocks
 TINY_THREADS = 128
 TINY_ROWS = 32  # a row to a lane
+ROW_WINDOWS = BLOCK_THREADS  # into which chunks are sorted by their rows
 PLANT_ROWS = 2048  # that a block draws
 SEGMENT_BINS = 128  # that a warp scans at once, 16 bytes to a lane
 PLANE_PADDING = 4  # the missing cell, and three that keep planes 16-byte aligned

@@ -17,10 +17,13 @@ from dask.system import CPU_COUNT
 from distrf.engines.cuda.launching import reporting_failure
 from distrf.table.arrays import DeviceArray, HostArray
 
-SLICE_BYTES = 2 << 20  # what one thread copies at a time
+SLICE_BYTES = 4 << 20  # that a thread copies at a time; with less, threads queue for the GIL
 SLICES = 8
 BUFFER_BYTES = SLICE_BYTES * SLICES
+THREAD_BYTES = 2 << 20  # less is not worth waking a thread
 MOST_COPIERS = 16
+
+Upload = Callable[[Sequence[HostArray]], DeviceArray]  # joins arrays on the device
 
 
 class Staging:
@@ -41,7 +44,8 @@ class Staging:
 
     def upload(self, sources: Sequence[HostArray], target: DeviceArray) -> None:
         """Copy arrays with any strides, end to end, to a contiguous one of their dtype."""
-        parts = [part for source in sources for part in _slices_of(source)]
+        step = _step(target.nbytes)
+        parts = [part for source in sources for part in _slices_of(source, step)]
         starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
 
         def move(index: int, staged: HostArray) -> None:
@@ -56,20 +60,20 @@ class Staging:
     def download(self, source: DeviceArray) -> HostArray:
         """Copy a contiguous array to fresh host memory."""
         result = np.empty(source.shape, source.dtype)
-        target = result.reshape(-1).view(np.uint8)
+        target, step = result.reshape(-1).view(np.uint8), _step(result.nbytes)
 
         def move(start: int, staged: HostArray) -> None:
-            part = target[start : start + SLICE_BYTES]
+            part = target[start : start + step]
             (source.data + start).copy_to_host_async(staged.ctypes.data, len(part), self.stream)
             self.stream.synchronize()
             np.copyto(part, staged[: len(part)])
 
-        self._share(move, range(0, len(target), SLICE_BYTES), len(target))
+        self._share(move, range(0, len(target), step), len(target))
         return result
 
     def _share(self, move: Callable[[int, HostArray], None], jobs: range, n_bytes: int) -> None:
         """Give each thread a slice of the buffer, and a run of jobs so that few share a page."""
-        n_threads = max(1, min(SLICES, -(-n_bytes // SLICE_BYTES)))
+        n_threads = max(1, min(SLICES, -(-n_bytes // THREAD_BYTES)))
 
         def work(own: int) -> None:
             with cupy.cuda.Device(self._device):
@@ -85,16 +89,20 @@ class Staging:
             other.result()
 
 
-def _slices_of(array: HostArray) -> Iterator[HostArray]:
-    """Cut into views of at most SLICE_BYTES, in row-major order."""
+def _step(n_bytes: int) -> int:
+    return max(THREAD_BYTES, min(SLICE_BYTES, -(-n_bytes // SLICES)))
+
+
+def _slices_of(array: HostArray, n_bytes: int) -> Iterator[HostArray]:
+    """Cut into views of at most `n_bytes`, in row-major order."""
     if array.size == 0:
         return
     if array.flags.c_contiguous:
         array = array.reshape(-1)
-    if step := SLICE_BYTES // (array.nbytes // len(array)):
+    if step := n_bytes // (array.nbytes // len(array)):
         yield from (array[start : start + step] for start in range(0, len(array), step))
     else:
-        yield from (part for row in array for part in _slices_of(row))
+        yield from (part for row in array for part in _slices_of(row, n_bytes))
 
 
 @reporting_failure()

@@ -13,7 +13,7 @@ from distrf.engines.cuda.launching import blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, SORT_TILE, TURNED_CELLS, WIDE_THREADS, struct
 from distrf.engines.rules import LoadedTable
 from distrf.table.arrays import DeviceArray, HostArray
-from distrf.table.bins import BIN_SLOTS, Bins
+from distrf.table.bins import BIN_SLOTS
 
 BLOCKS_PER_MULTIPROCESSOR = 6  # of the kernels that loop over rows
 
@@ -35,7 +35,8 @@ def lay_out(values: DeviceArray, sample: DeviceArray, n_missing: DeviceArray) ->
     _launch("lay_out", grid, BLOCK_THREADS, _matrix(values), sample, stride, n_missing)
 
 
-def find_bins(sample: DeviceArray, n_bins: int) -> Bins:
+def find_bins(sample: DeviceArray, n_bins: int) -> tuple[DeviceArray, DeviceArray]:
+    """Return the lows and highs of `Bins` as one array, and the counts."""
     n_features, n_values = sample.shape
     _sort_rows(sample)
     bounds, counts = cupy.empty((2, n_features, BIN_SLOTS)), cupy.empty(n_features, np.int32)
@@ -53,8 +54,7 @@ def find_bins(sample: DeviceArray, n_bins: int) -> Bins:
         n_bins=n_bins,
     )
     _launch("place_bins", n_features, WIDE_THREADS, placing)
-    lows, highs = bounds.get()
-    return Bins(lows, highs, counts.get())
+    return bounds, counts
 
 
 def _sort_rows(sample: DeviceArray) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 
 import cupy
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distrf.engines.cuda.geometry import Plan
-from distrf.engines.cuda.sources import TINY_ROWS, struct_type
+from distrf.engines.cuda.sources import ROW_WINDOWS, TINY_ROWS, WIDE_THREADS, struct_type
 from distrf.engines.rules import Rules
 from distrf.table.arrays import DeviceArray
 
@@ -29,14 +30,15 @@ class Sizes:
         def nodes_over(n_rows: int) -> int:
             return min(self.n_leaves, positions // (n_rows + 1))
 
-        self.capacities = {
-            "large_capacity": nodes_over(geometry.block_rows),
-            "block_capacity": nodes_over(geometry.warp_rows),
-        }
-        large, block = self.capacities.values()
+        large, block = nodes_over(geometry.block_rows), nodes_over(geometry.warp_rows)
         warp = nodes_over(TINY_ROWS) * (geometry.warp_rows > TINY_ROWS)
         n_chunks = large + positions // geometry.chunk_rows
-        item = struct_type("Item").itemsize
+        self.capacities = {
+            "large_capacity": large,
+            "block_capacity": block,
+            "chunk_capacity": n_chunks,
+        }
+        item, chunk = struct_type("Item").itemsize, struct_type("Chunk").itemsize
         group_bytes = geometry.block_group * plan.histogram_bytes
         self.bytes = {
             "trees": n_trees * struct_type("TreeState").itemsize,
@@ -48,14 +50,17 @@ class Sizes:
             "block_items": 2 * block * item,
             "warp_items": warp * item,
             "tiny_items": self.n_leaves * item,
-            "queued_chunks": n_chunks * struct_type("Chunk").itemsize,
-            "chunks": n_chunks * struct_type("Chunk").itemsize,
+            "queued_chunks": 2 * n_chunks * chunk,
+            "ordered_chunks": n_chunks * chunk,
+            "windows": ROUND_STEPS * 2 * ROW_WINDOWS * 4,
             "large_histograms": large * rules.max_features * plan.histogram_bytes,
             "spilled_histograms": SPILLED_BLOCKS * group_bytes * plan.spilled,
             "slots": 2 * positions * 8,
             "marks": self.n_marks,
             "bits": self.n_marks // 8,
             "ranks": self.n_marks // 8 + 4,
+            "block_counts": 4 * (self.n_marks // 32 // WIDE_THREADS + 1),
+            "tree_ranks": 4 * (self.n_marks // geometry.span + 1),
         }
 
     @property
@@ -87,9 +92,9 @@ class Workspace:
         for name in names:
             self.arrays[name].data.memset_async(0, self.arrays[name].nbytes)
 
-    def read(self, name: str, kind: str) -> Any:
-        """Wait for the stream, and return an array as host records."""
-        return self.arrays[name].get().view(struct_type(kind))
+    def read(self, name: str, dtype: DTypeLike) -> Any:
+        """Wait for the stream, and return an array on the host."""
+        return self.arrays[name].get().view(dtype)
 
     def write(self, name: str, records: Any) -> None:
         self.arrays[name][: records.nbytes].set(records.view(np.uint8))

@@ -112,6 +112,7 @@ struct Batch {
   u32 counts_rows;  // the last plane counts distinct rows
   u32 block_group;  // the candidates that fit a block's shared memory
   u32 warp_group;
+  u32 scans_together;  // a block's group is too small to give its warps a candidate each
 
   // Tiers.
   u32 warp_rows;   // the most rows for one warp
@@ -125,6 +126,7 @@ struct Batch {
   u32 n_positions;
   u32 large_capacity;
   u32 block_capacity;
+  u32 chunk_capacity;
   TreeState* trees;
   Step* steps;
   Subtrees* subtrees;
@@ -135,7 +137,8 @@ struct Batch {
   Item* warp_items;
   Item* tiny_items;
   Chunk* queued_chunks;
-  Chunk* chunks;
+  Chunk* ordered_chunks;
+  u32* windows;             // [step][counted, placed][ROW_WINDOWS] chunks
   u32* large_histograms;    // zero between steps
   u32* spilled_histograms;  // a block's, where shared memory is too small
   uint2* slots;             // a split is {test with its last left bin, position of its cut}
@@ -236,11 +239,15 @@ INLINE LargeNode& large_node(const Batch& batch, u32 step, u32 index) {
   return batch.large_nodes[(step & 1) * batch.large_capacity + index];
 }
 
+INLINE Chunk* queued_chunks(const Batch& batch, u32 step) {
+  return batch.queued_chunks + (step & 1) * batch.chunk_capacity;
+}
+
 INLINE void queue_large(const Batch& batch, u32 step, const Item& item, u32 n_tried) {
   u32 index = atomicAdd(&batch.steps[step].n_large, 1);
   large_node(batch, step, index) = {item, {}, {0, 0, MISSING_BIN}, n_tried, 0, 0};
   u32 n_chunks = count_chunks(batch, item);
-  Chunk* chunks = batch.queued_chunks + atomicAdd(&batch.steps[step].n_chunks, n_chunks);
+  Chunk* chunks = queued_chunks(batch, step) + atomicAdd(&batch.steps[step].n_chunks, n_chunks);
   for (u32 chunk = 0; chunk < n_chunks; chunk++) {
     chunks[chunk] = {index, item.start + chunk * batch.chunk_rows};
   }

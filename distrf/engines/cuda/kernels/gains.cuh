@@ -3,6 +3,7 @@
 #include "common.cuh"
 
 constexpr bool CLASSIFY = CRITERION == GINI || CRITERION == ENTROPY;
+constexpr bool ONE_SET_OF_CLASSES = CLASSIFY && !TWO_CLASS_GINI && !SEVERAL_OUTPUTS;
 
 INLINE double no_gain() {
   return -infinity();

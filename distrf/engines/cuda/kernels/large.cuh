@@ -4,10 +4,12 @@
 #include "partition.cuh"
 #include "scan.cuh"
 
-constexpr u32 ROW_WINDOWS = 256;
-
 INLINE Range chunk_positions(const Batch& batch, const Item& item, const Chunk& chunk) {
   return {chunk.start, min(chunk.start + batch.chunk_rows, item.start + item.n_rows)};
+}
+
+INLINE Chunk step_chunk(const Batch& batch, u32 step, u32 index) {
+  return (batch.order_chunks ? batch.ordered_chunks : queued_chunks(batch, step))[index];
 }
 
 INLINE u32* large_histograms(const Batch& batch, u32 node) {
@@ -25,31 +27,29 @@ INLINE u32 row_window(const Batch& batch, u32 step, const Chunk& chunk) {
   return row_of(batch, middle) / (batch.n_rows / ROW_WINDOWS + 1);
 }
 
-// One block. Copies the step's chunks from the queue, sorted by the rows that they hold if
-// `order_chunks` is set. Parting keeps rows roughly in order, so the blocks in flight, across all
-// nodes and trees, then gather from one window of the table, which fits the L2 cache.
-extern "C" __global__ __launch_bounds__(WIDE_THREADS) void order_chunks(BATCH, u32 step) {
-  __shared__ u32 window_ends[ROW_WINDOWS];
-  u32 n_chunks = batch.steps[step].n_chunks;
-  if (!batch.order_chunks) {
-    for (u32 index = threadIdx.x; index < n_chunks; index += WIDE_THREADS) {
-      batch.chunks[index] = batch.queued_chunks[index];
-    }
-    return;
+// Parting keeps rows roughly in order. If chunks are sorted by the rows that they hold, the blocks
+// in flight, across all nodes and trees, gather from one window of the table, which fits the L2
+// cache. This and `order_chunks` do so, each with any number of blocks.
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void count_windows(BATCH, u32 step) {
+  u32* counted = batch.windows + 2 * step * ROW_WINDOWS;
+  for (u32 index = blockIdx.x * BLOCK_THREADS + threadIdx.x; index < batch.steps[step].n_chunks;
+       index += gridDim.x * BLOCK_THREADS) {
+    atomicAdd(counted + row_window(batch, step, queued_chunks(batch, step)[index]), 1);
   }
-  bool has_window = threadIdx.x < ROW_WINDOWS;
-  if (has_window) window_ends[threadIdx.x] = 0;
+}
+
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void order_chunks(BATCH, u32 step) {
+  __shared__ u32 starts[ROW_WINDOWS];
+  u32* counted = batch.windows + 2 * step * ROW_WINDOWS;
+  u32* placed = counted + ROW_WINDOWS;
+  u32 own = counted[threadIdx.x];
+  starts[threadIdx.x] = block_scan<BLOCK_THREADS>(own).through - own;
   __syncthreads();
-  for (u32 index = threadIdx.x; index < n_chunks; index += WIDE_THREADS) {
-    atomicAdd(window_ends + row_window(batch, step, batch.queued_chunks[index]), 1);
-  }
-  __syncthreads();
-  u32 end = block_scan<WIDE_THREADS>(has_window ? window_ends[threadIdx.x] : 0).through;
-  if (has_window) window_ends[threadIdx.x] = end;
-  __syncthreads();
-  for (u32 index = threadIdx.x; index < n_chunks; index += WIDE_THREADS) {
-    Chunk chunk = batch.queued_chunks[index];
-    batch.chunks[atomicSub(window_ends + row_window(batch, step, chunk), 1) - 1] = chunk;
+  for (u32 index = blockIdx.x * BLOCK_THREADS + threadIdx.x; index < batch.steps[step].n_chunks;
+       index += gridDim.x * BLOCK_THREADS) {
+    Chunk chunk = queued_chunks(batch, step)[index];
+    u32 window = row_window(batch, step, chunk);
+    batch.ordered_chunks[starts[window] + atomicAdd(placed + window, 1)] = chunk;
   }
 }
 
@@ -57,7 +57,7 @@ extern "C" __global__ __launch_bounds__(WIDE_THREADS) void order_chunks(BATCH, u
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 4) void sum_chunks(BATCH, u32 step) {
   Step& lengths = batch.steps[step];
   for (u32 index; (index = take_ticket(&lengths.next_histogram)) < lengths.n_chunks;) {
-    Chunk chunk = batch.chunks[index];
+    Chunk chunk = step_chunk(batch, step, index);
     LargeNode& node = large_node(batch, step, chunk.node);
     Item item = node.item;
     Range positions = chunk_positions(batch, item, chunk);
@@ -113,7 +113,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void choose_splits(BATCH,
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void part_chunks(BATCH, u32 step) {
   Step& lengths = batch.steps[step];
   for (u32 index; (index = take_ticket(&lengths.next_partition)) < lengths.n_chunks;) {
-    Chunk chunk = batch.chunks[index];
+    Chunk chunk = step_chunk(batch, step, index);
     LargeNode& node = large_node(batch, step, chunk.node);
     Item item = node.item;
     Choice choice = node.choice;

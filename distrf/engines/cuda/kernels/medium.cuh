@@ -1,8 +1,8 @@
 // Medium nodes: one block or one warp takes a node through all its stages.
 #pragma once
+#include "classes.cuh"
 #include "leaves.cuh"
 #include "partition.cuh"
-#include "scan.cuh"
 
 // Tries `max_features` candidates at a time, a group to a pass over the rows, until one is valid.
 template <u32 THREADS>
@@ -17,6 +17,10 @@ INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& 
     for (u32 first = tried; first < end; first += group) {
       Range candidates{first, min(first + group, end)};
       fill_histograms<THREADS>(batch, item, positions, candidates, histograms);
+      if (THREADS > WARP && ONE_SET_OF_CLASSES && batch.scans_together) {
+        scan_together(batch, item, candidates, histograms, search);
+        continue;
+      }
       u32 own = THREADS == WARP ? first : first + warp_index();
       for (u32 index = own; index < candidates.end; index += THREADS / WARP) {
         const u32* histogram = histograms + (index - first) * histogram_cells(batch);
@@ -66,7 +70,7 @@ INLINE void grow_block_nodes(const Batch& batch, u32 step, u32* histograms) {
 }
 
 // Any number of blocks, which take nodes in turn, with shared memory for `block_group` histograms.
-extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 4) void grow_blocks(BATCH, u32 step) {
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 3) void grow_blocks(BATCH, u32 step) {
   grow_block_nodes(batch, step, shared_histograms);
 }
 
@@ -79,8 +83,8 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void grow_spilled_blocks(
 }
 #endif
 
-// Data-centre GPUs hold 32 blocks on a multiprocessor, and others as few as 16.
-constexpr u32 RESIDENT_WARPS = __CUDA_ARCH__ % 100 == 0 && __CUDA_ARCH__ <= 1000 ? 28 : 16;
+// More would spill registers. Outside data centres, a multiprocessor may hold only 16 blocks.
+constexpr u32 RESIDENT_WARPS = __CUDA_ARCH__ % 100 == 0 && __CUDA_ARCH__ <= 1000 ? 20 : 16;
 
 // A node's smaller child is grown first, so each node that waits has twice the rows of the next.
 constexpr u32 MOST_WAITING = 16;

@@ -20,10 +20,17 @@ struct Output {
   u32 n_mixed;
 };
 
-// A thread for each 32 marks. Summing `counts` then gives the ranks.
-extern "C" __global__ void count_marks(const uint4* marks, u32 n_words, u32* bits, u32* counts) {
-  u32 word = blockIdx.x * blockDim.x + threadIdx.x;
-  if (word >= n_words) return;
+struct Ranking {
+  const uint4* marks;
+  u32* bits;
+  u32* block_counts;
+  u32* ranks;
+  u32* tree_ranks;  // the rank at every `tree_words` words
+  u32 n_words;
+  u32 tree_words;
+};
+
+INLINE u32 pack_marks(const uint4* marks, u32 word) {
   uint4 first = marks[2 * word];
   uint4 second = marks[2 * word + 1];
   u32 fours[] = {first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
@@ -32,8 +39,30 @@ extern "C" __global__ void count_marks(const uint4* marks, u32 n_words, u32* bit
   for (u32 mark = 0; mark < 32; mark++) {
     found |= u32((fours[mark / 4] >> 8 * (mark % 4) & 0xFF) != 0) << mark;
   }
-  bits[word] = found;
-  counts[word] = __popc(found);
+  return found;
+}
+
+// A thread for each 32 marks. Writes `bits` and `block_counts`.
+extern "C" __global__ __launch_bounds__(WIDE_THREADS) void count_marks(Ranking ranking) {
+  u32 word = blockIdx.x * WIDE_THREADS + threadIdx.x;
+  u32 bits = 0;
+  if (word < ranking.n_words) bits = ranking.bits[word] = pack_marks(ranking.marks, word);
+  u32 count = block_scan<WIDE_THREADS>(__popc(bits)).total;
+  if (threadIdx.x == 0) ranking.block_counts[blockIdx.x] = count;
+}
+
+// The same grid, which reaches one word past the last. Writes `ranks` and `tree_ranks`.
+extern "C" __global__ __launch_bounds__(WIDE_THREADS) void rank_marks(Ranking ranking) {
+  u32 word = blockIdx.x * WIDE_THREADS + threadIdx.x;
+  u32 earlier = 0;
+  for (u32 block = threadIdx.x; block < blockIdx.x; block += WIDE_THREADS) {
+    earlier += ranking.block_counts[block];
+  }
+  u32 count = word < ranking.n_words ? __popc(ranking.bits[word]) : 0;
+  BlockSums sums = block_scan<WIDE_THREADS>(u64(earlier) << 32 | count);
+  if (word > ranking.n_words) return;
+  u32 rank = ranking.ranks[word] = upper_half(sums.total) + u32(sums.through) - count;
+  if (word % ranking.tree_words == 0) ranking.tree_ranks[word / ranking.tree_words] = rank;
 }
 
 INLINE u32 rank(const Output& output, u32 mark) {

@@ -86,6 +86,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void add_leaves(Walk walk
     if (counts && bag.draw_keys && bag.saw_table[tree]) {
       counts = draw_count(bag.rates, bag.draw_keys[tree], bag.first_row + row) == 0;
     }
+    __syncthreads();  // warps that are in one tree share its nodes in the L1 cache
     u32 payload = counts ? descend(walk, tree, bins).y - LEAF : 0;
     n_votes += counts;
     total += payload;

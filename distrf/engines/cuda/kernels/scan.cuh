@@ -107,7 +107,7 @@ INLINE void scan_indicator(const Batch& batch, const Candidate& tried, Search& s
 INLINE void scan_candidate(const Batch& batch, const Item& item, const Candidate& tried,
                            Search& search) {
   u32 missing = missing_weight(batch, tried.histogram);
-  if (CLASSIFY && !TWO_CLASS_GINI && !SEVERAL_OUTPUTS && tried.bin_count <= 2 && !missing) {
+  if (ONE_SET_OF_CLASSES && tried.bin_count <= 2 && !missing) {
     scan_indicator(batch, tried, search);
     return;
   }
