@@ -13,6 +13,7 @@ from distrf.cluster.session import Call
 from distrf.cluster.tasks import Outcome, Probe, Receipt
 
 CLAIM_SECONDS = 1.0  # long enough to hide a task's cost, short enough to lose or to stop
+LEAST_CLAIM_SECONDS = 0.25  # an even finish is not worth shorter ones
 CLAIM_BYTES = 128 << 20  # of results
 CLAIM_GROWTH = 8  # a claim is at most this many times its worker's last
 
@@ -68,6 +69,10 @@ class Member:
     @property
     def next_size(self) -> int:
         return self.claim_size or (self.probe.width if self.probe else 1)
+
+    def size_for(self, fair_share: int) -> int:
+        least = int(LEAST_CLAIM_SECONDS / self.seconds_per_item) if self.claim_size else 1
+        return min(self.next_size, max(fair_share, least))
 
     def learn(self, outcome: Outcome) -> None:
         n_items = len(outcome.results)

@@ -150,7 +150,7 @@ class Dispatcher:
                     backlog.unclaimed, key=lambda g: len(backlog.unclaimed[g]) / self._hands(g)
                 )
             fair_share = -(-len(backlog.unclaimed[group]) // self._hands(group))
-            member.claims.append(backlog.claim(group, min(member.next_size, fair_share)))
+            member.claims.append(backlog.claim(group, member.size_for(fair_share)))
 
     def _overtake(self, member: Member, patience: float) -> None:
         """Have a worker also do a claim that a slow, busy or frozen one is holding up."""

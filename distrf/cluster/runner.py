@@ -77,9 +77,9 @@ class _WorkersRead:
         step = functools.partial(self._on_worker(tasks.find_schema), targets, n_bins)
         return self._session.gather([self._session.submit("edges", None, step, *samples)])[0]
 
-    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+    def bin(self, plan: Plan, sent: Future, expected: Sequence[Expected]) -> None:
         self._session.release(piece for own in self._pieces for piece in own)
-        binned = self._source.tasks(self._on_worker(tasks.bin_rows), "bin", plan, expected)
+        binned = self._source.tasks(self._on_worker(tasks.bin_rows), "bin", sent, expected)
         binned = [own for own, (span, _) in zip(binned, expected, strict=True) if span]
         groups = range(plan.n_groups)
         pieces = [task(operator.getitem, "piece", own, group) for group in groups for own in binned]
@@ -112,7 +112,7 @@ class _ClientReads:
         self._pieces: list[list[Table]] = []
         self._scattered: dict[int, Future] = {}
 
-    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+    def bin(self, plan: Plan, _sent: Future, expected: Sequence[Expected]) -> None:
         self._session.release(self._scattered.values())
         self._pieces, self._scattered = [], {}
         self._pieces = self._local.make_pieces(plan, expected)
@@ -162,7 +162,7 @@ class ClusterRunner:
         else:
             if earlier is not None:
                 self._dispatcher.close()
-            self._reader.bin(plan, expected)
+            self._reader.bin(plan, self._shared_plan, expected)
             self._dispatcher: Dispatcher = Dispatcher(
                 self._session, self._resources, self._shared_plan, self._reader
             )

@@ -15,8 +15,9 @@ from typing import Any
 import dask
 from dask.delayed import Delayed
 from dask.utils import format_time, parse_timedelta
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.client import ClosedClientError
+from distributed.worker import get_data_from_worker
 
 from distrf.cluster.plugin import KEY_PREFIX
 from distrf.engines.stop import Stop
@@ -84,10 +85,27 @@ class Call(Errand):
 async def _fetch_alone(future: Future) -> Any:
     await future.exception()
     if future.status == "finished":
-        answer = await future.client.scheduler.gather(keys=[future.key])
-        if answer["status"] == "OK":
-            return answer["data"][future.key]
+        found = await _fetch_directly(future) or await _fetch_through_scheduler(future)
+        if future.key in found:
+            return found[future.key]
     return await future  # raises the task's error, or waits for a lost result
+
+
+async def _fetch_directly(future: Future) -> dict[Any, Any]:
+    """Twice as fast, but in general a client cannot reach the workers."""
+    client = future.client
+    if client.direct_to_workers or isinstance(client.cluster, LocalCluster):
+        holders = await client.scheduler.who_has(keys=[future.key])
+        for worker in holders.get(future.key, ())[:1]:
+            with contextlib.suppress(OSError):
+                return (await get_data_from_worker(client.rpc, [future.key], worker)).get(
+                    "data", {}
+                )
+    return {}
+
+
+async def _fetch_through_scheduler(future: Future) -> dict[Any, Any]:
+    return (await future.client.scheduler.gather(keys=[future.key])).get("data", {})
 
 
 class Session:

@@ -17,6 +17,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
+from distributed import Future
 
 from distrf.engines.stop import Stop
 from distrf.table.adapters import Features, as_container, as_features, as_partition, target_names
@@ -120,7 +121,7 @@ class DaskSource:
         self, step: Callable[..., Any], name: str, common: Any, specifics: Sequence[Any]
     ) -> list[Delayed]:
         """Each task reads its rows of X, y and the weights, and then takes the step."""
-        argument = shared(common, f"{name}-settings")
+        argument = common if isinstance(common, Future) else shared(common, f"{name}-settings")
         return [
             task(functools.partial(_read, step, specific), name, argument, *pieces)
             for specific, pieces in zip(specifics, self._partitions, strict=True)
