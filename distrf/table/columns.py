@@ -156,6 +156,8 @@ def _is_number(value: object) -> bool:
 
 def _as_level(value: Any) -> Level:
     """Spell a level so that equal values are equal whatever their dtype, and JSON can hold it."""
+    if type(value) is str:  # the commonest case, and the tests below are slow
+        return value
     if isinstance(value, numbers.Integral | np.bool_):
         return int(value)
     if isinstance(value, numbers.Real):

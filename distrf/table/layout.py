@@ -97,12 +97,22 @@ class Layout:
 def describe(features: Features, categorical: Collection[int]) -> Layout:
     """Describe one partition. The numbers in the `categorical` columns are levels."""
     names = feature_names(features)
-    is_frame = isinstance(features, pd.DataFrame)
     described = [NUMBERS] * features.shape[1]
-    for index in range(features.shape[1]) if is_frame else categorical:
+    doubtful = _not_plain(features) if isinstance(features, pd.DataFrame) else ()
+    for index in sorted({*doubtful, *categorical}):
         values = column_values(features, index)
         described[index] = columns.describe(values, _label(names, index), index in categorical)
     return Layout(names, tuple(described))
+
+
+def _not_plain(frame: pd.DataFrame) -> list[int]:
+    """The columns that may be other than numbers, or empty. Looking at each one is slow."""
+    has_value = frame.iloc[:1].notna().to_numpy().any(axis=0)
+    return np.flatnonzero(~has_value | [not _is_numpy_number(d) for d in frame.dtypes]).tolist()
+
+
+def _is_numpy_number(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def merge(parts: Sequence[Layout]) -> Layout:
@@ -135,7 +145,7 @@ def _label(names: tuple[str, ...] | None, index: int) -> str:
 def _float_type(frame: pd.DataFrame) -> type[np.floating] | None:
     """The type to read a frame as, if all its columns are NumPy's numbers."""
     dtypes = set(frame.dtypes)
-    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+    if not all(map(_is_numpy_number, dtypes)):
         return None
     return np.float32 if dtypes == {np.dtype(np.float32)} else np.float64
 
