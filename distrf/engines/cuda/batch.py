@@ -177,9 +177,9 @@ class Grower:
         n_words, tree_words = space.sizes.n_marks // 32, self.plan.geometry.span // 32
         names = "marks", "bits", "block_counts", "ranks", "tree_ranks"
         arrays = {name: space.arrays[name] for name in names}
-        ranking = struct("Ranking", n_words=n_words, tree_words=tree_words, **arrays)
+        tally = struct("Tally", n_words=n_words, tree_words=tree_words, **arrays)
         for name in ("count_marks", "rank_marks"):
-            self.kernels.launch(name, blocks_for(n_words + 1, WIDE_THREADS), WIDE_THREADS, ranking)
+            self.kernels.launch(name, blocks_for(n_words + 1, WIDE_THREADS), WIDE_THREADS, tally)
         by_tree = space.read("tree_ranks", np.uint32).astype(np.int64)
         node_starts = 2 * by_tree[: n_trees + 1] - np.arange(n_trees + 1)
         if not self.rules.width:

@@ -20,7 +20,7 @@ struct Output {
   u32 n_mixed;
 };
 
-struct Ranking {
+struct Tally {
   const uint4* marks;
   u32* bits;
   u32* block_counts;
@@ -43,26 +43,26 @@ INLINE u32 pack_marks(const uint4* marks, u32 word) {
 }
 
 // A thread for each 32 marks. Writes `bits` and `block_counts`.
-extern "C" __global__ __launch_bounds__(WIDE_THREADS) void count_marks(Ranking ranking) {
+extern "C" __global__ __launch_bounds__(WIDE_THREADS) void count_marks(Tally tally) {
   u32 word = blockIdx.x * WIDE_THREADS + threadIdx.x;
   u32 bits = 0;
-  if (word < ranking.n_words) bits = ranking.bits[word] = pack_marks(ranking.marks, word);
+  if (word < tally.n_words) bits = tally.bits[word] = pack_marks(tally.marks, word);
   u32 count = block_scan<WIDE_THREADS>(__popc(bits)).total;
-  if (threadIdx.x == 0) ranking.block_counts[blockIdx.x] = count;
+  if (threadIdx.x == 0) tally.block_counts[blockIdx.x] = count;
 }
 
 // The same grid, which reaches one word past the last. Writes `ranks` and `tree_ranks`.
-extern "C" __global__ __launch_bounds__(WIDE_THREADS) void rank_marks(Ranking ranking) {
+extern "C" __global__ __launch_bounds__(WIDE_THREADS) void rank_marks(Tally tally) {
   u32 word = blockIdx.x * WIDE_THREADS + threadIdx.x;
   u32 earlier = 0;
   for (u32 block = threadIdx.x; block < blockIdx.x; block += WIDE_THREADS) {
-    earlier += ranking.block_counts[block];
+    earlier += tally.block_counts[block];
   }
-  u32 count = word < ranking.n_words ? __popc(ranking.bits[word]) : 0;
+  u32 count = word < tally.n_words ? __popc(tally.bits[word]) : 0;
   BlockSums sums = block_scan<WIDE_THREADS>(u64(earlier) << 32 | count);
-  if (word > ranking.n_words) return;
-  u32 rank = ranking.ranks[word] = upper_half(sums.total) + u32(sums.through) - count;
-  if (word % ranking.tree_words == 0) ranking.tree_ranks[word / ranking.tree_words] = rank;
+  if (word > tally.n_words) return;
+  u32 rank = tally.ranks[word] = upper_half(sums.total) + u32(sums.through) - count;
+  if (word % tally.tree_words == 0) tally.tree_ranks[word / tally.tree_words] = rank;
 }
 
 INLINE u32 rank(const Output& output, u32 mark) {
