@@ -335,3 +335,22 @@ def test_big_endian_arrays_give_the_same_forest():
     X, y = table()
     swapped = fingerprint(RandomForestClassifier, X.astype(">f4"), y.astype(">i4"))
     assert swapped == fingerprint(RandomForestClassifier, X.astype(np.float32), y)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_a_frame_that_threads_convert_in_parts_gives_the_same_forest(monkeypatch, n_jobs):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((1_000, 3), "f4"), columns=[*"abc"]).assign(
+        whole=rng.integers(2**40, size=1_000),
+        flag=rng.random(1_000) > 0.5,
+        text=rng.choice([*"pqr"], 1_000),
+        late=np.where(np.arange(1_000) < 700, None, "x"),
+        day=pd.Timestamp(0) + pd.to_timedelta(rng.integers(99, size=1_000), "D"),
+    )
+    y = rng.integers(3, size=1_000)
+    expected = [fingerprint(RandomForestClassifier, frame.iloc[:, :n], y) for n in (3, 5, 8)]
+    for tile_cells, thread_cells in ((500, 300), (3_000, 2_000)):
+        monkeypatch.setattr("distrf.table.layout.TILE_CELLS", tile_cells)
+        monkeypatch.setattr("distrf.table.layout.THREAD_CELLS", thread_cells)
+        parts = [frame.iloc[:, :n] for n in (3, 5, 8)]
+        assert [fingerprint(RandomForestClassifier, X, y, n_jobs=n_jobs) for X in parts] == expected

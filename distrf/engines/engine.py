@@ -16,7 +16,7 @@ from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree
-from distrf.table.arrays import Array, HostArray, to_host
+from distrf.table.arrays import Array, Each, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.layout import Tile
@@ -72,6 +72,11 @@ class Engine(ABC):
     def extremes(self, values: Array) -> HostArray:
         """Return the (2, n_columns) least and greatest values, NaN where a column has none."""
 
+    @property
+    def each(self) -> Each:
+        """Shares work on the host among this engine's threads."""
+        return self.handle.each
+
     def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]:
         """Join tiles as (n_features, n_values) float64, and count each feature's missing values."""
         sample, n_missing = np.empty(shape), np.zeros(shape[0], np.int64)
@@ -79,7 +84,7 @@ class Engine(ABC):
             place, values = sample[tile.columns, tile.rows], to_host(tile.values)
             step = max(1, TURNED_CELLS // values.shape[1])
             blocks = [slice(start, start + step) for start in range(0, len(values), step)]
-            counts = self.handle.each(functools.partial(_turn, values, place), blocks)
+            counts = self.each(functools.partial(_turn, values, place), blocks)
             n_missing[tile.columns] += sum(counts)
         return sample, n_missing
 

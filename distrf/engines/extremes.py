@@ -8,7 +8,7 @@ import operator
 import numpy as np
 
 from distrf.engines.handle import Handle
-from distrf.table.arrays import HostArray
+from distrf.table.arrays import HostArray, in_turn
 
 BLOCKS = 8  # more would only have the threads queue for the GIL
 BLOCK_CELLS = (1 << 20, 1 << 24)  # the fewest and the most
@@ -28,6 +28,6 @@ def host_extremes(values: HostArray, handle: Handle) -> HostArray:
     jobs = [
         functools.partial(pick.reduce, block) for block in blocks for pick in (np.fmin, np.fmax)
     ]
-    each = handle.each if values.size > BLOCK_CELLS[0] else map
-    found = np.concatenate(list(each(operator.call, jobs))).reshape(-1, n_columns)
+    each = handle.each if values.size > BLOCK_CELLS[0] else in_turn
+    found = np.concatenate(each(operator.call, jobs)).reshape(-1, n_columns)
     return np.stack([np.fmin.reduce(found), np.fmax.reduce(found)]).astype(np.float64)

@@ -20,6 +20,11 @@ Array: TypeAlias = "HostArray | DeviceArray"
 Each: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]  # `map`, on threads
 
 
+def in_turn(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """An `Each` with no threads."""
+    return [work(item) for item in items]
+
+
 def on_device(array: object) -> bool:
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(array, cupy.ndarray)

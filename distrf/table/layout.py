@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,11 +12,12 @@ import pandas as pd
 import scipy.sparse
 
 from distrf.table import columns
-from distrf.table.adapters import Features, feature_names, row_blocks
-from distrf.table.arrays import Array, HostArray, to_host
+from distrf.table.adapters import Features, feature_names
+from distrf.table.arrays import Array, Each, HostArray, in_turn, to_host
 from distrf.table.columns import NUMBERS, Column
 
 TILE_CELLS = 1 << 22  # 32 MB of float64: the most that is converted at once, bar one long column
+THREAD_CELLS = 1 << 18  # that one thread converts at a time
 
 
 class Tile(NamedTuple):
@@ -34,21 +36,20 @@ class Layout:
     def label(self, index: int) -> str:
         return _label(self.names, index)
 
-    def tiles(self, features: Features) -> Iterator[Tile]:
+    def tiles(self, features: Features, each: Each = in_turn) -> Iterator[Tile]:
         """Cover `features`. A float matrix is one tile, and is not copied."""
         if features.shape[0] == 0:
             return
-        plain = all(column is NUMBERS or column == NUMBERS for column in self.columns)
+        plain = _all_numbers(self.columns)
         if not isinstance(features, pd.DataFrame):
             yield from self._matrix_tiles(features, plain)
-        elif plain and (dtype := _float_type(features)):
-            # These are views where pandas holds the frame as one block of floats.
-            start = 0
-            for block in row_blocks(features, max(1, TILE_CELLS // features.shape[1])):
-                rows = slice(start, start := start + len(block))
-                yield Tile(rows, slice(0, block.shape[1]), block.to_numpy(dtype))
+        elif plain and (dtype := _float_type(features)) and _is_small_or_a_matrix(features):
+            yield Tile(
+                slice(0, len(features)), slice(0, features.shape[1]), features.to_numpy(dtype)
+            )
         else:
-            yield from self._frame_tiles(features)
+            for chosen in _runs(features.shape[1], TILE_CELLS // len(features)):
+                yield Tile(slice(0, len(features)), chosen, self._read(features, chosen, each))
 
     def select(self, features: Features, chosen: slice) -> tuple[Layout, Features]:
         """Narrow both this layout and `features` to a run of columns."""
@@ -65,21 +66,39 @@ class Layout:
             rows = slice(start, min(start + step, n_rows))
             values = matrix[rows].toarray() if sparse else matrix[rows]
             if not plain:
-                values = self._encode(pd.DataFrame(to_host(values)), range(n_columns))
+                values = self._encode(pd.DataFrame(to_host(values)), 0)
             elif not floats:
                 values = values.astype(np.float64)
             yield Tile(rows, slice(0, n_columns), values)
 
-    def _frame_tiles(self, frame: pd.DataFrame) -> Iterator[Tile]:
-        n_rows, n_columns = frame.shape
-        step = max(1, TILE_CELLS // n_rows)
-        for start in range(0, n_columns, step):
-            stop = min(start + step, n_columns)
-            values = self._encode(frame, range(start, stop))
-            yield Tile(slice(0, n_rows), slice(start, stop), values)
+    def _read(self, frame: pd.DataFrame, chosen: slice, each: Each) -> HostArray:
+        """Convert a run of columns. Threads share the work, most of which is in fresh pages."""
+        run, first = frame.iloc[:, chosen], chosen.start
+        dtype = _all_numbers(self.columns[chosen]) and _float_type(run)
+        if run.size <= THREAD_CELLS or (dtype and _is_small_or_a_matrix(run)):
+            return self._encode(run, first)
+        values = np.empty(run.shape, dtype or np.float64, order="F")
+        n_rows, n_columns = run.shape
+        places = itertools.product(
+            _runs(n_rows, THREAD_CELLS), _runs(n_columns, THREAD_CELLS // n_rows)
+        )
 
-    def _encode(self, frame: pd.DataFrame, indexes: range) -> HostArray:
-        encoded = [self.columns[i].encode(frame.iloc[:, i], self.label(i)) for i in indexes]
+        def fill(job: tuple[tuple[slice, slice], pd.DataFrame]) -> None:
+            place, part = job
+            values[place] = self._encode(part, first + place[1].start)
+
+        each(fill, [(place, run.iloc[place]) for place in places])
+        return values
+
+    def _encode(self, part: pd.DataFrame, first: int) -> HostArray:
+        """`part` has some of this layout's columns, from the one numbered `first`."""
+        own = self.columns[first : first + part.shape[1]]
+        if _all_numbers(own) and (dtype := _float_type(part)):
+            return part.to_numpy(dtype)
+        encoded = [
+            self.columns[index].encode(values, self.label(index))
+            for index, (_, values) in enumerate(part.items(), first)
+        ]
         return encoded[0][:, None] if len(encoded) == 1 else np.stack(encoded).T
 
     def check(self, features: Features, owner: str) -> None:
@@ -140,6 +159,23 @@ def column_values(features: Features, index: int) -> pd.Series:
 
 def _label(names: tuple[str, ...] | None, index: int) -> str:
     return str(index) if names is None else repr(names[index])
+
+
+def _runs(n_items: int, most: int) -> list[slice]:
+    step = max(1, most)
+    return [slice(start, min(start + step, n_items)) for start in range(0, n_items, step)]
+
+
+def _all_numbers(described: Sequence[Column]) -> bool:
+    return all(column is NUMBERS or column == NUMBERS for column in described)
+
+
+def _is_small_or_a_matrix(frame: pd.DataFrame) -> bool:
+    """pandas may hold a frame of floats as one matrix, which can then be read without a copy."""
+    if frame.size <= THREAD_CELLS:
+        return True
+    head = frame.iloc[:2]
+    return np.may_share_memory(head.to_numpy(_float_type(head)), head.iloc[:, 0].to_numpy())
 
 
 def _float_type(frame: pd.DataFrame) -> type[np.floating] | None:

@@ -13,7 +13,7 @@ import scipy.sparse
 
 from distrf.table import layout as layouts
 from distrf.table.adapters import Features
-from distrf.table.arrays import Array, HostArray
+from distrf.table.arrays import Array, Each, HostArray
 from distrf.table.bins import Bins
 from distrf.table.layout import Layout, Tile
 from distrf.table.levels import order_by_target, worth_ordering
@@ -28,6 +28,9 @@ FLAT_STEPS = 256  # a middle half of y that is narrower than this has lost its d
 
 class Binner(Protocol):
     """The part of an engine that finds bins."""
+
+    @property
+    def each(self) -> Each: ...
 
     def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]: ...
 
@@ -86,7 +89,7 @@ def infer_schema(
     bins, n_missing = [], -np.isnan(extremes).sum(axis=0)
     for start in range(0, n_features, step):
         chosen = slice(start, min(start + step, n_features))
-        tiles = _sample_tiles(layout, samples, extremes, chosen)
+        tiles = _sample_tiles(layout, samples, extremes, chosen, binner.each)
         block, missing = binner.lay_out(tiles, (chosen.stop - start, n_sampled + len(extremes)))
         n_missing[chosen] += missing
         bins.append(binner.find_bins(block, n_bins))
@@ -137,13 +140,13 @@ def _extremes(layout: Layout, surveys: Sequence[Survey]) -> HostArray:
 
 
 def _sample_tiles(
-    layout: Layout, samples: list[Features], extremes: HostArray, chosen: slice
+    layout: Layout, samples: list[Features], extremes: HostArray, chosen: slice, each: Each
 ) -> Iterator[Tile]:
     """Cover some features of the samples, one below the other, and then of the extremes."""
     start = 0
     for sample in samples:
         narrowed, features = layout.select(sample, chosen)
-        for tile in narrowed.tiles(features):
+        for tile in narrowed.tiles(features, each):
             yield tile._replace(rows=slice(start + tile.rows.start, start + tile.rows.stop))
         start += sample.shape[0]
     yield Tile(slice(start, None), slice(None), extremes[:, chosen])

@@ -102,7 +102,7 @@ def survey(
 
 def _feature_range(partition: Partition, layout: Layout, surveyor: Surveyor) -> HostArray:
     found = np.full((2, len(layout.columns)), np.nan)
-    for tile in layout.tiles(partition.features):
+    for tile in layout.tiles(partition.features, surveyor.each):
         lows, highs = surveyor.extremes(tile.values)
         found[0, tile.columns] = np.fmin(found[0, tile.columns], lows)
         found[1, tile.columns] = np.fmax(found[1, tile.columns], highs)

@@ -48,7 +48,7 @@ class Block(NamedTuple):
 
 def survey_partition(engine: Engine, partition: Partition, asked: Asked, span: range) -> Survey:
     _require_unchanged(engine, partition, Expected(span))
-    surveyor = Surveyor(engine.extremes, engine.handle.each)
+    surveyor = Surveyor(engine.extremes, engine.each)
     return survey(surveyor, partition, span, asked.n_rows, asked.questions)
 
 
@@ -82,14 +82,15 @@ def bin_whole_table(
 
 
 def assign_bins(engine: Engine, features: Features, schema: Schema) -> Array:
-    return engine.assign_bins(schema.layout.tiles(features), features.shape[0], schema.bins.edges)
+    tiles = schema.layout.tiles(features, engine.each)
+    return engine.assign_bins(tiles, features.shape[0], schema.bins.edges)
 
 
 def _require_unchanged(engine: Engine, partition: Partition, expected: Expected) -> None:
     span, checksum = expected
     if partition.n_rows != len(span):
         difference = f"has {partition.n_rows} rows where it had {len(span)}"
-    elif checksum is not None and content_checksum(partition, engine.handle.each) != checksum:
+    elif checksum is not None and content_checksum(partition, engine.each) != checksum:
         difference = "has other values, or another order"
     else:
         return
