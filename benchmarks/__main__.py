@@ -36,7 +36,15 @@ GPU_SUITES = {
     "dask-cuda": "clusters:dask_cuda",
 }
 SUITES = CPU_SUITES | GPU_SUITES
-PACKAGES = ("distrf", "numba", "numpy", "dask", "scikit-learn", "scikit-learn-intelex")
+PACKAGES = (
+    "distrf",
+    "numba",
+    "numpy",
+    "cupy-cuda13x",
+    "dask",
+    "scikit-learn",
+    "scikit-learn-intelex",
+)
 
 
 def main() -> int:

@@ -78,7 +78,9 @@ def _persisted(client: Client, X: np.ndarray, y: np.ndarray, least: int = 1) -> 
         parts = np.array_split(whole, n_partitions)
         blocks = [
             da.from_delayed(future, part.shape, part.dtype)
-            for future, part in zip(client.scatter(parts, hash=False), parts, strict=True)
+            for future, part in zip(
+                client.scatter(parts, direct=True, hash=False), parts, strict=True
+            )
         ]
         arrays.append(client.persist(da.concatenate(blocks)))
     wait(arrays)

@@ -48,7 +48,7 @@ def main():
     launching.Kernels.launch = record
     launching.Kernels.resident_blocks = lambda *arguments: 6
     geometry.WARP_ROWS, geometry.BLOCK_ROWS, geometry.ORDERED_CHUNK_ROWS = 64, 300, 200
-    geometry.LARGE_BYTES_PER_ROW = 1 << 20
+    geometry.LARGE_BYTES_PER_ROW = geometry.SWEPT_ROW_BYTES = 1 << 20
     workspace.Workspace.__init__ = allocate_apart
     DeviceArena.allocate = lambda self, size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
     cupy.cuda.set_allocator(None)

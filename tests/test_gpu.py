@@ -46,9 +46,12 @@ def test_random_problems_give_one_forest(criterion):
         ),
         pytest.param(20_000, 2_500, 2, {}, id="wide"),
         pytest.param(30_000, 300, 0, {"max_depth": 6}, id="many candidates"),
-        pytest.param(60_000, 8, 50, {"n_bins": 128}, id="one histogram to a warp"),
+        pytest.param(60_000, 8, 50, {"n_bins": 128}, id="swept by warps"),
+        pytest.param(20_000, 400, 30, {}, id="swept and wide"),
+        pytest.param(20_000, 8, 15, {"n_bins": 128}, id="one histogram to a warp"),
         pytest.param(60_000, 8, 150, {"max_depth": 9}, id="one histogram to a block"),
         pytest.param(5_000, 8, 1_000, {}, id="spilled histograms"),
+        pytest.param(6_000, 8, 2_500, {"max_depth": 9}, id="too many classes to sweep"),
         pytest.param(300_000, 3, 3, {"max_depth": 2}, id="large leaves"),
     ],
 )

@@ -17,7 +17,7 @@ from distrf.engines.cuda.staging import Staging, Upload
 from distrf.engines.cuda.table import draw_counts
 from distrf.engines.cuda.workspace import ROUND_STEPS, SPILLED_BLOCKS, Workspace
 from distrf.engines.engine import Shard
-from distrf.engines.rules import LoadedTable, Rules, Shape, shuffle_bits
+from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_bits
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
 from distrf.table.arrays import DeviceArray, HostArray
@@ -49,6 +49,10 @@ class Grower:
     ) -> None:
         self.table, self.rules = table, rules
         self.kernels = launching.kernels(sources.growth_variant(rules))
+        if rules.criterion == Criterion.ENTROPY:
+            self.kernels.launch(
+                "tabulate_counts", blocks_for(sources.TABULATED_COUNTS), BLOCK_THREADS
+            )
         self.plan = plan_here(table.shape, rules)
         bins = table.feature_bins
         bounds = upload([bins.lows[None], bins.highs[None], bins.edges[None]])
@@ -144,9 +148,8 @@ class Grower:
             n_steps = min(n_steps, LATER_ROUND_STEPS)
 
     def _finish_subtrees(self, batch: Any) -> None:
-        shape, kernels = self.plan.geometry, self.kernels
-        if shape.warp_rows > sources.TINY_ROWS:
-            shared = shape.warp_group * self.plan.histogram_bytes
+        kernels, shared = self.kernels, self.plan.warp_bytes
+        if self.plan.geometry.warp_rows > sources.TINY_ROWS:
             blocks = kernels.resident_blocks("grow_warps", 32, shared)
             kernels.launch("grow_warps", blocks, 32, batch, shared=shared)
         blocks = kernels.resident_blocks("grow_tiny", TINY_THREADS)

@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from distrf.engines.cuda import sources
 from distrf.engines.cuda.sources import PLANE_PADDING, SEGMENT_BINS, TINY_ROWS
 from distrf.engines.rules import Rules, Shape
+from distrf.table.bins import BIN_SLOTS
 
 WARP_ROWS = 384  # above this, one warp's histogram is slower than a block's
 BLOCK_ROWS = 8192  # above this, a node is shared among blocks
 WARP_SHARED_BYTES = 10_500  # leaves room for 20 warps on a multiprocessor
 BLOCK_SHARED_BYTES = 56_000  # leaves room for 4 blocks
 WARP_HISTOGRAM_BYTES = 28_000  # with a larger histogram, too few warps run at once
+SWEPT_BYTES = 10_500
+SWEPT_ROW_BYTES = 64  # of a histogram, that cost as much to scan as a row does to sweep
+MOST_SWEPT = 2048  # rows, and classes; more would leave too few warps on a multiprocessor
 TOGETHER_GROUP = 2  # so few histograms of classes are scanned by a whole block
 WIDE_ROW_BYTES = 256  # candidates in longer rows share few sectors, and need a block's loads
 COLUMN_SPARSITY = 32  # in such rows, a node with more than one row of this many reads columns
@@ -38,6 +42,7 @@ class Geometry:
     block_group: int
     warp_group: int
     scans_together: bool
+    sweeps: bool
     warp_rows: int
     block_rows: int
     chunk_rows: int
@@ -50,6 +55,7 @@ class Geometry:
 class Plan:
     geometry: Geometry
     histogram_bytes: int  # of one candidate
+    warp_bytes: int  # of shared memory
     spilled: bool  # histograms do not fit shared memory
     stash_bytes: int  # for each position
 
@@ -71,6 +77,14 @@ def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
     k, wide = rules.max_features, row_bytes > WIDE_ROW_BYTES
     block_group = min(BLOCK_SHARED_BYTES, shared_limit) // histogram_bytes
     block_rows = max(BLOCK_ROWS, k * histogram_bytes // LARGE_BYTES_PER_ROW)
+    warp_group = _even_groups(k, WARP_SHARED_BYTES // histogram_bytes)
+    warp_rows, warp_bytes = WARP_ROWS, warp_group * histogram_bytes
+    n_classes = rules.n_classes[0] if len(rules.n_classes) == 1 else 0
+    if sweeps := 2 < n_classes <= MOST_SWEPT and histogram_bytes > SWEPT_BYTES:
+        warp_rows = min(MOST_SWEPT, max(WARP_ROWS, histogram_bytes // SWEPT_ROW_BYTES))
+        warp_bytes = 4 * (BIN_SLOTS + 2 * n_classes + 2 * warp_rows)
+    elif wide or spilled or histogram_bytes > WARP_HISTOGRAM_BYTES:
+        warp_rows = TINY_ROWS
     order_chunks = n_rows * row_bytes > l2_bytes and not wide
     geometry = Geometry(
         row_bits=row_bits,
@@ -83,11 +97,10 @@ def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
         block_group=_even_groups(
             k, SPILLED_GROUP if spilled else min(block_group, sources.BLOCK_THREADS)
         ),
-        warp_group=_even_groups(k, WARP_SHARED_BYTES // histogram_bytes),
+        warp_group=warp_group,
         scans_together=block_group <= TOGETHER_GROUP,
-        warp_rows=TINY_ROWS
-        if wide or spilled or histogram_bytes > WARP_HISTOGRAM_BYTES
-        else WARP_ROWS,
+        sweeps=sweeps,
+        warp_rows=warp_rows,
         block_rows=NO_LIMIT if spilled else min(block_rows, NO_LIMIT),
         chunk_rows=ORDERED_CHUNK_ROWS if order_chunks else BLOCK_ROWS,
         order_chunks=order_chunks,
@@ -95,7 +108,7 @@ def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
         span=-(-shape.most_rows // 32) * 32,
     )
     stashed = k <= STASHED_CANDIDATES and n_rows * row_bytes > 0.4 * l2_bytes
-    return Plan(geometry, histogram_bytes, spilled, k * stashed)
+    return Plan(geometry, histogram_bytes, warp_bytes, spilled, k * stashed)
 
 
 def padded_row_bytes(n_features: int) -> int:

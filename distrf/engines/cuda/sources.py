@@ -30,6 +30,7 @@ ROW_WINDOWS = BLOCK_THREADS  # into which chunks are sorted by their rows
 PLANT_ROWS = 2048  # that a block draws
 SEGMENT_BINS = 128  # that a warp scans at once, 16 bytes to a lane
 PLANE_PADDING = 4  # the missing cell, and three that keep planes 16-byte aligned
+TABULATED_COUNTS = 1 << 14  # whose entropy is looked up; a block's nodes seldom weigh more
 SORT_TILE = 4096  # keys that a block sorts in 32 KB of shared memory
 BIN_COLUMNS = 16  # whose edges fill 32 KB of shared memory
 TURNED_CELLS = 128  # the side of a tile that a block transposes

@@ -113,6 +113,7 @@ struct Batch {
   u32 block_group;  // the candidates that fit a block's shared memory
   u32 warp_group;
   u32 scans_together;  // a block's group is too small to give its warps a candidate each
+  u32 sweeps;          // warps sort their rows, and need no histogram
 
   // Tiers.
   u32 warp_rows;   // the most rows for one warp

@@ -33,17 +33,16 @@ INLINE void run_up_plane(const Batch& batch, u32* plane) {
 // empty bin has the gain of the one before it, and loses the tie.
 INLINE bool try_cut(const Batch& batch, const Candidate& tried, u32 bin, bool missing_left,
                     Search& search) {
-  u32 n_classes = batch.n_planes - batch.counts_rows;
   u64 left = 0;
   u64 right = 0;
   u64 whole = 0;
   u32 left_weight = 0;
   u32 weight = 0;
   u32 missing = 0;
-  for (u32 first = 0; first < n_classes; first += WARP) {
+  for (u32 first = 0; first < n_classes(batch); first += WARP) {
     const u32* planes = tried.histogram + first * plane_cells(batch);
     const u32* own = planes + lane() * plane_cells(batch);
-    u32 total = first + lane() < n_classes ? own[total_cell(batch)] : 0;
+    u32 total = first + lane() < n_classes(batch) ? own[total_cell(batch)] : 0;
     whole += concentration(total);
     weight += total;
     if (total) missing += own[batch.n_bins];
@@ -63,7 +62,7 @@ INLINE bool try_cut(const Batch& batch, const Candidate& tried, u32 bin, bool mi
   Cut cut{order, left_weight, weight, left_weight, weight, missing != 0};
   bool proposes = !(missing_left && left_weight == missing);
   if (batch.counts_rows) {
-    const u32* rows = tried.histogram + n_classes * plane_cells(batch);
+    const u32* rows = tried.histogram + n_classes(batch) * plane_cells(batch);
     cut.left_rows = rows[bin] + (missing_left ? rows[batch.n_bins] : 0);
     cut.n_rows = rows[total_cell(batch)];
     proposes &= !batch.random_cuts || bin == rows[drawn_cell(batch)];

@@ -30,9 +30,23 @@ __device__ __noinline__ u64 count_log_count(u32 count) {
   return count < 2 ? 0 : u64(double(count) * logarithm(count) * ENTROPY_UNIT);
 }
 
+#if CRITERION == ENTROPY
+__device__ u64 small_counts[TABULATED_COUNTS];
+
+// A thread for each count. It must have run before any kernel that finds a gain.
+extern "C" __global__ void tabulate_counts() {
+  u32 count = blockIdx.x * blockDim.x + threadIdx.x;
+  small_counts[count] = count_log_count(count);
+}
+#endif
+
 // A class's part in a node's purity. Being an integer, it can be summed in any order.
 INLINE u64 concentration(u32 count) {
-  return CRITERION == GINI ? u64(count) * count : count_log_count(count);
+#if CRITERION == ENTROPY
+  return count < TABULATED_COUNTS ? __ldg(small_counts + count) : count_log_count(count);
+#else
+  return u64(count) * count;
+#endif
 }
 
 // `left`, `right` and `whole` are sums of `concentration` over the classes.

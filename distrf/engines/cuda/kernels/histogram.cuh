@@ -19,6 +19,11 @@ INLINE u32 histogram_cells(const Batch& batch) {
   return batch.n_planes * plane_cells(batch);
 }
 
+// Over all outputs.
+INLINE u32 n_classes(const Batch& batch) {
+  return batch.n_planes - batch.counts_rows;
+}
+
 // A padding cell, in which `fill_histograms` notes how many bins the candidate has.
 INLINE u32 bin_count_cell(const Batch& batch) {
   return batch.n_bins + 1;

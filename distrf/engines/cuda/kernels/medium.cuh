@@ -3,6 +3,7 @@
 #include "classes.cuh"
 #include "leaves.cuh"
 #include "partition.cuh"
+#include "sweep.cuh"
 
 // Tries `max_features` candidates at a time, a group to a pass over the rows, until one is valid.
 template <u32 THREADS>
@@ -41,7 +42,11 @@ INLINE Parting grow_node(const Batch& batch, const Item& item, const TreeState& 
   bool is_mixed = targets_differ<THREADS>(batch, item, positions);
   Choice choice = no_choice();
   if (is_mixed && may_split(batch, item.n_rows, item.depth)) {
-    choice = find_split<THREADS>(batch, item, tree, histograms);
+    if (THREADS == WARP && ONE_SET_OF_CLASSES && batch.sweeps) {
+      choice = sweep_for_split(batch, item, tree, histograms);
+    } else {
+      choice = find_split<THREADS>(batch, item, tree, histograms);
+    }
   }
   if (!is_worth_making(choice, tree)) {
     make_leaf<THREADS>(batch, item, is_mixed);
@@ -89,8 +94,8 @@ constexpr u32 RESIDENT_WARPS = __CUDA_ARCH__ % 100 == 0 && __CUDA_ARCH__ <= 1000
 // A node's smaller child is grown first, so each node that waits has twice the rows of the next.
 constexpr u32 MOST_WAITING = 16;
 
-// Any number of one-warp blocks, with shared memory for `warp_group` histograms. Each takes a node
-// down to its tiny descendants, depth first, so that its rows stay in cache.
+// Any number of one-warp blocks, with shared memory for `warp_group` histograms or a `Sweep`. Each
+// takes a node down to its tiny descendants, depth first, so that its rows stay in cache.
 extern "C" __global__ __launch_bounds__(WARP, RESIDENT_WARPS) void grow_warps(BATCH) {
   __shared__ Item waiting[MOST_WAITING];
   Subtrees& lengths = *batch.subtrees;

@@ -85,7 +85,7 @@ INLINE void scan_indicator(const Batch& batch, const Candidate& tried, Search& s
   u64 right = 0;
   u64 whole = 0;
 #pragma unroll 1
-  for (u32 plane = lane(); plane < batch.n_planes - batch.counts_rows; plane += WARP) {
+  for (u32 plane = lane(); plane < n_classes(batch); plane += WARP) {
     uint2 counts = pair_in(plane);
     weights = {weights.x + counts.x, weights.y + counts.y};
     left += concentration(counts.x);
