@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from distrf.table.arrays import Array, Each, HostArray, in_turn, to_host
 from distrf.table.columns import NUMBERS, Column
 
 TILE_CELLS = 1 << 22  # 32 MB of float64: the most that is converted at once, bar one long column
-THREAD_CELLS = 1 << 18  # that one thread converts at a time
+THREAD_ROWS = 1 << 19  # that one thread converts at a time; an eighth is not worth waking it
 
 
 class Tile(NamedTuple):
@@ -66,40 +65,34 @@ class Layout:
             rows = slice(start, min(start + step, n_rows))
             values = matrix[rows].toarray() if sparse else matrix[rows]
             if not plain:
-                values = self._encode(pd.DataFrame(to_host(values)), 0)
+                values = self._read(pd.DataFrame(to_host(values)), slice(0, n_columns), in_turn)
             elif not floats:
                 values = values.astype(np.float64)
             yield Tile(rows, slice(0, n_columns), values)
 
     def _read(self, frame: pd.DataFrame, chosen: slice, each: Each) -> HostArray:
-        """Convert a run of columns. Threads share the work, most of which is in fresh pages."""
-        run, first = frame.iloc[:, chosen], chosen.start
+        """Convert a run of columns. Threads share the long ones."""
+        run = frame.iloc[:, chosen]
         dtype = _all_numbers(self.columns[chosen]) and _float_type(run)
-        if run.size <= THREAD_CELLS or (dtype and _is_small_or_a_matrix(run)):
-            return self._encode(run, first)
+        if dtype and _is_small_or_a_matrix(run):
+            return run.to_numpy(dtype)
         values = np.empty(run.shape, dtype or np.float64, order="F")
-        n_rows, n_columns = run.shape
-        places = itertools.product(
-            _runs(n_rows, THREAD_CELLS), _runs(n_columns, THREAD_CELLS // n_rows)
-        )
 
-        def fill(job: tuple[tuple[slice, slice], pd.DataFrame]) -> None:
-            place, part = job
-            values[place] = self._encode(part, first + place[1].start)
+        def fill(job: tuple[int, pd.Series, slice]) -> None:
+            offset, series, rows = job
+            column = self.columns[index := chosen.start + offset]
+            if column == NUMBERS and _is_numpy_number(series.dtype):
+                values[rows, offset] = series.to_numpy()[rows]
+            else:
+                values[rows, offset] = column.encode(series.iloc[rows], self.label(index))
 
-        each(fill, [(place, run.iloc[place]) for place in places])
-        return values
-
-    def _encode(self, part: pd.DataFrame, first: int) -> HostArray:
-        """`part` has some of this layout's columns, from the one numbered `first`."""
-        own = self.columns[first : first + part.shape[1]]
-        if _all_numbers(own) and (dtype := _float_type(part)):
-            return part.to_numpy(dtype)
-        encoded = [
-            self.columns[index].encode(values, self.label(index))
-            for index, (_, values) in enumerate(part.items(), first)
+        jobs = [
+            (offset, series, rows)
+            for offset, (_, series) in enumerate(run.items())
+            for rows in _runs(len(run), THREAD_ROWS)
         ]
-        return encoded[0][:, None] if len(encoded) == 1 else np.stack(encoded).T
+        (each if 8 * len(run) > THREAD_ROWS else in_turn)(fill, jobs)
+        return values
 
     def check(self, features: Features, owner: str) -> None:
         """Refuse features that do not have the columns seen in fit, in the same order."""
@@ -172,7 +165,7 @@ def _all_numbers(described: Sequence[Column]) -> bool:
 
 def _is_small_or_a_matrix(frame: pd.DataFrame) -> bool:
     """pandas may hold a frame of floats as one matrix, which can then be read without a copy."""
-    if frame.size <= THREAD_CELLS:
+    if frame.size <= THREAD_ROWS:
         return True
     head = frame.iloc[:2]
     return np.may_share_memory(head.to_numpy(_float_type(head)), head.iloc[:, 0].to_numpy())
