@@ -54,6 +54,7 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1.0, help="of every table's rows")
     parser.add_argument("--seed", type=int, default=5, help="of the tables")
     parser.add_argument("--rounds", type=int, default=3, help="of which the median is taken")
+    parser.add_argument("--peer-seeds", type=int, default=1, help="of cuML's forests")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks"), metavar="FOLDER")
     given = parser.parse_args()
     if unknown := set(given.suites) - SUITES.keys():
@@ -61,7 +62,9 @@ def main() -> int:
     no_gpu = devices.gpu_problem()
     if no_gpu and (wanted := set(given.suites) & GPU_SUITES.keys()):
         parser.error(f"{wanted.pop()} needs a GPU: {no_gpu}")
-    options = Options(tuple(given.workloads), given.scale, given.seed, given.rounds)
+    options = Options(
+        tuple(given.workloads), given.scale, given.seed, given.rounds, given.peer_seeds
+    )
     given.output.mkdir(parents=True, exist_ok=True)
 
     figures, about = [], {"command": sys.argv[1:], "options": asdict(options), "host": _host()}

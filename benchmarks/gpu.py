@@ -27,26 +27,28 @@ def fit(options: Options) -> Iterator[Figure]:
     label, ratios = "times as fast as cuML, fit with the data on the GPU", []
     for name, data in tables(options).items():
         X, y, X_test, y_test = data
-        peer = peers.time_cuml(name, data)
+        peer_fits = [peers.time_cuml(name, data, seed) for seed in range(options.peer_seeds)]
+        peer_seconds = statistics.median(own.seconds for own in peer_fits)
+        peer_score = statistics.mean(own.score for own in peer_fits)
         models = [
             forest(distrf, name, n_bins=peers.BINS, random_state=seed) for seed in range(SEEDS)
         ]
         seconds = _median_fit(models, cupy.asarray(X), cupy.asarray(y))
-        ratios.append(peer.seconds / seconds)
-        details = {"seconds": seconds, "peer_seconds": peer.seconds}
+        ratios.append(peer_seconds / seconds)
+        details = {"seconds": seconds, "peer_seconds": peer_seconds}
         yield Figure(label, name, ratios[-1], 25, None, details)
 
         scores = [workloads.score(name, y_test, model.predict(X_test)) for model in models]
-        details = {"mean": statistics.mean(scores), "least": min(scores), "cuML": peer.score}
+        details = {"mean": statistics.mean(scores), "least": min(scores), "cuML": peer_score}
         yield Figure(
-            "score above cuML's", name, details["mean"] - peer.score, -SCORE_MARGIN, None, details
+            "score above cuML's", name, details["mean"] - peer_score, -SCORE_MARGIN, None, details
         )
 
         models = [forest(distrf, name, device="cuda") for _ in range(options.rounds)]
         seconds = _median_fit(models, X, y)
         details = {"seconds": seconds, **models[-1].fit_report_.seconds}
         from_host = "times as fast as cuML on the GPU, fit from NumPy at the default bins"
-        yield Figure(from_host, name, peer.seconds / seconds, 15, None, details)
+        yield Figure(from_host, name, peer_seconds / seconds, 15, None, details)
         cupy.get_default_memory_pool().free_all_blocks()
     yield Figure(label, "geometric mean", statistics.geometric_mean(ratios), 50)
 

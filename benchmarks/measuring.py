@@ -22,6 +22,7 @@ class Options:
     scale: float  # of every table's rows
     seed: int
     rounds: int
+    peer_seeds: int = 1
 
 
 @dataclass(frozen=True)

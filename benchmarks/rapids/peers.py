@@ -23,7 +23,8 @@ STREAMS = 16
 class Job(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int) for name in ("rows", "features", "classes", "trees", "max_depth")),
-        *((name, ctypes.c_int) for name in ("max_features", "bins", "streams", "test_rows")),
+        *((name, ctypes.c_int) for name in ("max_features", "bins", "seed", "streams")),
+        ("test_rows", ctypes.c_int),
         *((name, ctypes.c_void_p) for name in ("X", "X_test", "y", "predicted")),
         *((name, ctypes.c_double) for name in ("seconds", "nodes")),
     )
@@ -41,7 +42,7 @@ def shim() -> ctypes.CDLL:
     return ctypes.CDLL("libshim.so")
 
 
-def time_cuml(name: str, data: tuple[np.ndarray, ...]) -> Fit:
+def time_cuml(name: str, data: tuple[np.ndarray, ...], seed: int) -> Fit:
     """One fit, after a small one to warm up."""
     spec = workloads.WORKLOADS[name]
     X, y, X_test = map(cupy.asarray, data[:3])
@@ -51,7 +52,7 @@ def time_cuml(name: str, data: tuple[np.ndarray, ...]) -> Fit:
     def fit(n_trees: int, n_streams: int, test_rows: int) -> Job:
         forest = spec.classes, n_trees, spec.max_depth or 2**31 - 1, spec.max_features
         arrays = (array.data.ptr for array in (X, X_test, y, predicted))
-        job = Job(*X.shape, *forest, BINS, n_streams, test_rows, *arrays)
+        job = Job(*X.shape, *forest, BINS, seed, n_streams, test_rows, *arrays)
         if shim().fit(ctypes.byref(job)):
             raise RuntimeError("cuML's fit failed.")
         return job
