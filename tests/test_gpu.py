@@ -86,8 +86,8 @@ def test_a_wide_table_is_read_by_column_only_if_a_copy_has_room(monkeypatch, has
 
     copies, transposed = [], growing.transposed
     monkeypatch.setattr(growing, "transposed", lambda own: copies.append(1) or transposed(own))
-    X, y = table(100_001, 1_001, missing=0.02)
-    limit = None if has_room else "200MB"
+    X, y = table(400_001, 301, missing=0.02)
+    limit = None if has_room else "230MB"
     on_gpu = fingerprint(RandomForestClassifier, X, y, device="cuda", max_memory=limit, max_depth=8)
     assert on_gpu == fingerprint(RandomForestClassifier, X, y, max_depth=8)
     assert len(copies) == has_room
