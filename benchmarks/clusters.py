@@ -19,7 +19,7 @@ LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 PARTITION_BYTES = 128 << 20  # Dask's own choice
 ALLOWED_SECONDS, MODEL_RATE = 0.5, 300e6
 WORKERS = 8
-SCALED_TREES = 200  # of `deep`, which take one thread about a minute
+LONE_SECONDS = 60  # the forest gets as many trees of `deep` as one worker grows in this time
 MOVED_BYTES = 256 << 20
 
 
@@ -51,25 +51,25 @@ def dask_cuda(options: Options) -> Iterator[Figure]:
 def scaling(options: Options) -> Iterator[Figure]:
     """One timed fit on each number of one-thread workers, after a small one to warm up."""
     X, y, _, _ = workloads.make("deep", options.scale, options.seed)
-    seconds, fingerprints = {}, set()
-    with (
-        LocalCluster(n_workers=WORKERS, threads_per_worker=1, **LOCAL) as cluster,
-        Client(cluster) as client,
-    ):
-        small = da.from_array(X[:80_000], (5_000, -1)), y[:80_000]
-        forest(distrf, "deep", device="cpu").fit(*small)
+    model, seconds, fingerprints = forest(distrf, "deep", device="cpu", n_jobs=1), {}, set()
+    cluster = LocalCluster(n_workers=WORKERS, threads_per_worker=1, **LOCAL)
+    with cluster, Client(cluster) as client:
+        model.fit(*_persisted(client, X[:10_000], y[:10_000], 2 * WORKERS))
+        tree_seconds = model.set_params(n_estimators=3).fit(X, y).fit_report_.seconds["grow"] / 3
+        model.set_params(n_estimators=round(options.scale * LONE_SECONDS / tree_seconds))
         for n_workers in (WORKERS, 1):
             cluster.scale(n_workers)
             while len(client.nthreads()) != n_workers:
                 time.sleep(0.1)
-            model = forest(distrf, "deep", n_estimators=SCALED_TREES, device="cpu")
             fit = functools.partial(model.fit, *_persisted(client, X, y, WORKERS))
             seconds |= median_seconds({f"seconds_on_{n_workers}": fit}, 1)
             fingerprints.add(model.forest_.fingerprint())
+            del fit  # and its partitions, before their workers leave
     if len(fingerprints) > 1:
         raise RuntimeError("The number of workers changed the forest.")
     many, one = seconds.values()
-    yield Figure("speed over one worker's", f"{WORKERS} workers", one / many, 6, None, seconds)
+    details = seconds | {"trees": model.n_estimators}
+    yield Figure("speed over one worker's", f"{WORKERS} workers", one / many, 6, None, details)
 
 
 def _persisted(client: Client, X: np.ndarray, y: np.ndarray, least: int = 1) -> list[Any]:
