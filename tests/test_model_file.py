@@ -6,6 +6,7 @@ import pickle
 import random
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,32 @@ def test_files_of_format_1_still_open(name):
     assert model.forest_.fingerprint() == expected["fingerprint"]
     assert model.predict(rows).tolist() == expected["predictions"]
     assert model.oob_score_ == expected["oob_score"]
+
+
+def test_bins_come_back_to_the_bit(tmp_path):
+    noise, most = np.random.default_rng(0).standard_normal(600), np.finfo(float).max
+    columns = [noise, noise.astype(np.float32), noise.round(), np.nan * noise, 0 * noise]
+    columns += [np.resize([-np.inf, -most, -5e-324, 0, 5e-324, most, np.inf], len(noise))]
+    model = RandomForestRegressor(1).fit(np.column_stack(columns), noise)
+    model.save(tmp_path / "model")
+    bins, loaded = model.forest_.schema.bins, distrf.load(tmp_path / "model").forest_.schema.bins
+    for name in ("lows", "highs", "counts"):
+        assert getattr(loaded, name).tobytes() == getattr(bins, name).tobytes()
+
+
+@pytest.mark.parametrize(("n_values", "most_bytes"), [(2, 30), (200, 300), (10**6, 1200)])
+def test_a_float32_feature_takes_little_room(n_values, most_bytes, tmp_path):
+    X = np.random.default_rng(0).integers(n_values, size=(2000, 300)).astype(np.float32)
+    RandomForestRegressor(1, max_depth=1).fit(X, X[:, 0]).save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < most_bytes * X.shape[1]
+
+
+@pytest.mark.parametrize("stream", [b"", b"not zlib", zlib.compress(bytes(10**6))], ids=len)
+def test_bounds_that_do_not_fit_the_bins_are_refused(saved, stream):
+    document, arrays = file.read(saved)
+    file.write(saved, document, arrays | {"bin_bounds": np.frombuffer(stream, np.uint8)})
+    with pytest.raises(ModelFileError, match="bounds"):
+        distrf.load(saved)
 
 
 def test_a_file_is_safetensors_of_version_1(saved):
@@ -205,8 +232,9 @@ def damage(document, arrays, chance):
     name = chance.choice([*arrays, *["nodes"] * 8, "steps", "target_starts"])
     array = arrays[name]
     if array.size and chance.random() < 0.7:
-        words = array.reshape(-1).view(np.uint32)
-        words[chance.randrange(len(words))] ^= 1 << chance.choice([0, 1, 2, 9, 11, 12, 29, 30, 31])
+        bits = [0, 1, 2, 9, 11, 12, 29, 30, 31] if array.itemsize > 1 else range(8)
+        words = array.reshape(-1).view(f"u{min(array.itemsize, 4)}")
+        words[chance.randrange(len(words))] ^= 1 << chance.choice(bits)
     else:
         changes = [
             array[1:],

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from distrf.forest.bounds import decode_bins, encode_bins
 from distrf.forest.trees import Packed
 from distrf.table.arrays import HostArray
-from distrf.table.bins import BIN_SLOTS, Bins
-from distrf.table.columns import Column
+from distrf.table.columns import NUMBERS, Column
 from distrf.table.layout import Layout
 from distrf.table.schema import Schema
 from distrf.table.targets import Labels, Scale, TargetCodec
@@ -20,38 +20,37 @@ _NOTES = ("missing_shares", "target_names")  # a file may lack them
 
 
 def encode_schema(schema: Schema) -> tuple[dict[str, Any], dict[str, HostArray]]:
-    columns = [
-        {"kind": column.kind, "levels": column.levels, "ordered": column.ordered}
-        for column in schema.layout.columns
-    ]
+    columns = [_encode_column(column) for column in schema.layout.columns]
     document: dict[str, Any] = {"names": schema.layout.names, "columns": columns}
     document |= {name: getattr(schema, name) for name in _NOTES}
     if isinstance(schema.targets, Labels):
         document["classes"] = [_encode_classes(classes) for classes in schema.targets.classes]
     else:
         document["scale"] = vars(schema.targets)
-    bins = schema.bins
-    used = np.arange(BIN_SLOTS) < bins.counts[:, None]
-    arrays = {"bin_counts": bins.counts, "bin_lows": bins.lows[used], "bin_highs": bins.highs[used]}
-    return document, arrays
+    return document, encode_bins(schema.bins)
 
 
 def decode_schema(document: dict[str, Any], arrays: dict[str, HostArray]) -> Schema:
-    columns = tuple(
-        Column(column["kind"], _optional_tuple(column["levels"]), column["ordered"])
-        for column in document["columns"]
-    )
-    used = np.arange(BIN_SLOTS) < arrays["bin_counts"][:, None]
-    lows, highs = np.full((2, *used.shape), np.inf)
-    lows[used], highs[used] = arrays["bin_lows"], arrays["bin_highs"]
+    columns = tuple(map(_decode_column, document["columns"]))
     layout = Layout(_optional_tuple(document["names"]), columns)
     notes = {name: _optional_tuple(document.get(name)) for name in _NOTES}
-    bins = Bins(lows, highs, arrays["bin_counts"])
-    return Schema(layout, bins, _decode_targets(document), **notes)
+    return Schema(layout, decode_bins(arrays), _decode_targets(document), **notes)
 
 
 def decode_trees(arrays: dict[str, HostArray]) -> Packed:
     return Packed(**{field.name: arrays[field.name] for field in fields(Packed)})
+
+
+def _encode_column(column: Column) -> dict[str, Any] | None:
+    if column == NUMBERS:
+        return None
+    return {"kind": column.kind, "levels": column.levels, "ordered": column.ordered}
+
+
+def _decode_column(encoded: dict[str, Any] | None) -> Column:
+    if encoded is None:
+        return NUMBERS
+    return Column(encoded["kind"], _optional_tuple(encoded["levels"]), encoded["ordered"])
 
 
 def _decode_targets(document: dict[str, Any]) -> TargetCodec:
