@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, writes
+from distrf.engines.cpu.intrinsics import count_bits
+from distrf.engines.cpu.lanes import as_bits, load
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, CAP_UNITS, MISSING_BIN, MOST_CAPS, WIDTH_UNITS
 
-SEARCH_ROWS = 256  # searched in step, so that their loads overlap
+SEARCH_ROWS = 256  # binned a feature after another; a cache line of each row fits the first cache
+RUN_EDGES = math.isqrt(BIN_SLOTS)
 
 
 @kernel(
@@ -99,34 +103,31 @@ def _in_caps(gap: int, cap: int) -> int:
 
 
 def _assign_signature(dtype: types.Type) -> tuple[types.Type, ...]:
-    return (
-        reads(dtype, 2, "A"),
-        reads(types.float64, 2),
-        writes(types.uint8, 2, "A"),
-        writes(types.float64),
-        writes(types.int64),
-    )
+    return reads(dtype, 2, "A"), reads(dtype, 2), writes(types.uint8, 2, "A"), writes(dtype)
 
 
 @kernel(_assign_signature(types.float32), _assign_signature(types.float64))
-def assign_bins(
-    values: HostArray, edges: HostArray, bins: HostArray, held: HostArray, found: HostArray
-) -> None:
-    """Bin (n_rows, n_features) values. `held` and `found` are scratch for SEARCH_ROWS rows."""
+def assign_bins(values: HostArray, edges: HostArray, bins: HostArray, lasts: HostArray) -> None:
+    """Bin (n_rows, n_features) values. `lasts` is scratch for RUN_EDGES edges.
+
+    A value is compared with the last edge of every run of edges at once, then with one whole run.
+    """
     for start in range(0, len(values), SEARCH_ROWS):
         n_rows = min(SEARCH_ROWS, len(values) - start)
         for feature in range(values.shape[1]):
             feature_edges = edges[feature]
-            for row in range(n_rows):
-                held[row], found[row] = values[at(start + row), feature], 0
-            step = BIN_SLOTS // 2
-            while step and feature_edges[step - 1] == math.inf:
-                step >>= 1
-            while step:
-                for row in range(n_rows):
-                    found[row] += step * (feature_edges[at(found[row] + step - 1)] < held[row])
-                step >>= 1
-            for row in range(n_rows):
-                bins[at(start + row), feature] = (
-                    MISSING_BIN if math.isnan(held[row]) else found[row]
-                )
+            for run in range(RUN_EDGES):
+                lasts[run] = feature_edges[run * RUN_EDGES + RUN_EDGES - 1]
+            coarse = load(lasts, 0, RUN_EDGES)
+            for row in range(start, start + n_rows):
+                value = values[at(row), feature]
+                found = RUN_EDGES * count_bits(as_bits(coarse < value))
+                found += count_bits(as_bits(load(feature_edges, found, RUN_EDGES) < value))
+                bins[at(row), feature] = MISSING_BIN if math.isnan(value) else found
+
+
+def narrow_edges(edges: HostArray) -> HostArray:
+    """Round edges down to float32, which leaves every float32 on its side of each."""
+    with np.errstate(over="ignore", under="ignore"):
+        nearest = edges.astype(np.float32)
+        return np.where(nearest > edges, np.nextafter(nearest, np.float32(-np.inf)), nearest)

@@ -24,6 +24,7 @@ from distrf.table.layout import Tile
 from distrf.table.weights import Sampling, find_rates
 
 TASK_CELLS = 1 << 20  # of binning or hashing: a few milliseconds
+NARROW_ROWS = 1024  # with fewer, widening float32 values costs less than narrowing the edges
 TASK_VISITS = 1 << 15  # rows times trees below which another thread is not worth waking
 PREDICT_ROWS = 1 << 16  # go through one tree while it is in cache
 
@@ -77,9 +78,12 @@ class CpuEngine(Engine):
         return bins
 
     def _assign(self, values: HostArray, edges: HostArray, bins: HostArray) -> None:
+        if values.dtype == np.float32 and len(values) >= NARROW_ROWS:
+            edges = binning.narrow_edges(edges)
+
         def assign(_lane: int, rows: slice) -> None:
-            held, found = np.empty(binning.SEARCH_ROWS), np.empty(binning.SEARCH_ROWS, np.int64)
-            binning.assign_bins(values[rows], edges, bins[rows], held, found)
+            own = values[rows].astype(edges.dtype, copy=False)
+            binning.assign_bins(own, edges, bins[rows], np.empty(binning.RUN_EDGES, edges.dtype))
 
         self.handle.map(assign, _runs(len(values), TASK_CELLS // len(edges)))
 
