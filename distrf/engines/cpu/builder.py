@@ -1,6 +1,7 @@
 """Grow one tree, depth first.
 
-A node owns a range of positions in `work.rows` and `work.tags`, and its children part that range::
+A node owns a range of positions in `work.rows` and `work.tags`, and its children part that range.
+Both arrays have two halves, which the levels use by turns::
 
     | 0 1 2 3 4 5 6 7 |   ->   | 0 2 3 7 | 1 4 5 6 |
 
@@ -12,7 +13,7 @@ from __future__ import annotations
 
 from numba import types
 
-from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, writes
+from distrf.engines.cpu.compiling import at, helper, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
 from distrf.engines.cpu.gains import NO_GAIN
 from distrf.engines.cpu.records import (
@@ -43,8 +44,8 @@ def plant(counts: HostArray, targets: HostArray, first: int, n_in_bag: int, work
     for index in range(len(counts)):
         row = first + index
         target = row if targets.shape[1] > 1 else targets[at(row), 0]
-        work.rows[at(n_in_bag)] = row
-        work.tags[at(n_in_bag)] = i64(counts[index]) << 32 | target
+        work.rows[0, at(n_in_bag)] = row
+        work.tags[0, at(n_in_bag)] = i64(counts[index]) << 32 | target
         n_in_bag += counts[index] > 0
     return n_in_bag
 
@@ -73,19 +74,23 @@ def grow_tree(
         if index and index % 2 == 0:  # a right child: every split left of its parent is done
             work.ranks[at(index // 2 - 1)] = n_ranked
             n_ranked += 1
-        rows, tags = work.rows[at(start) : at(end)], work.tags[at(start) : at(end)]
+        half, other = at(depth & 1), at(~depth & 1)
+        rows, tags = work.rows[half][at(start) : at(end)], work.tags[half][at(start) : at(end)]
         node = sum_node(rows, tags, data, limits, search)
 
         if _may_split(node, depth, limits):
-            place = _place(offset, height, key, end, data, work)
+            new_rows = work.rows[other][at(start) : at(end)]
+            new_tags = work.tags[other][at(start) : at(end)]
+            place = _place(offset, height, key, end, new_tags, data, work)
             if _worth_repacking(len(rows), height, limits, work):
                 offset, height = _repack(rows, place, offset, work), len(rows)
-                place = _place(offset, height, key, end, data, work)
+                place = _place(offset, height, key, end, new_tags, data, work)
             split = find_split(node, place, data, limits, search, work, stop)
             enough = limits.min_gain == 0 or split.gain >= limits.min_gain * float(node.weight)
             if split.gain > NO_GAIN and enough:
                 column = place.cells[at(split.feature * height) :]
-                n_left, left_weight = partition(column, node, split, work)
+                partition(column, node, split, new_rows, new_tags)
+                n_left, left_weight = split.left_tally & LOW_HALF, split.left_tally >> 32
                 left_is_larger = 2 * left_weight >= node.weight
                 missing_left = split.missing_left if split.saw_missing else left_is_larger
                 test = split.feature << FEATURE_SHIFT | MISSING_LEFT * missing_left
@@ -101,6 +106,8 @@ def grow_tree(
 
         payload = _payload(node, data, limits, search)
         if payload == MIXED and limits.width:
+            for position in range(len(tags)):
+                work.tags[0, at(start + position)] = tags[position]
             work.mixed[at(n_mixed), 0], work.mixed[at(n_mixed), 1] = start, end
             payload, n_mixed = MIXED | n_mixed, n_mixed + 1
         work.nodes[at(index), 0], work.nodes[at(index), 1] = node.weight, LEAF | payload
@@ -125,9 +132,11 @@ def _may_split(node: Node, depth: int, limits: Limits) -> bool:
 
 
 @inline
-def _place(offset: int, height: int, key: int, end: int, data: Data, work: Work) -> Place:
+def _place(
+    offset: int, height: int, key: int, end: int, spare_tags: HostArray, data: Data, work: Work
+) -> Place:
     cells = data.cells if offset == WHOLE_TABLE else work.packed_cells[at(offset) :]
-    return Place(cells, height, key, end)
+    return Place(cells, height, key, end, spare_tags)
 
 
 @inline
@@ -141,15 +150,24 @@ def _repack(rows: HostArray, place: Place, offset: int, work: Work) -> int:
     """Copy the rows' bins to just above their table, and return the copy's offset."""
     height, n_features = place.height, len(work.constant_until)
     packed_offset = 0 if offset == WHOLE_TABLE else offset + height * n_features
-    for feature in range(n_features):
-        if place.end > work.constant_until[feature]:
-            column = place.cells[at(feature * height) :]
-            packed = work.packed_cells[at(packed_offset + feature * len(rows)) :]
-            for index in range(len(rows)):
-                packed[index] = column[rows[index]]
+    for feature in range(0, n_features, 4):
+        last = n_features - 1
+        features = feature, min(feature + 1, last), min(feature + 2, last), min(feature + 3, last)
+        _copy_columns(rows, features, place.cells, height, work.packed_cells[at(packed_offset) :])
     for index in range(len(rows)):
         rows[index] = index
     return packed_offset
+
+
+@helper
+def _copy_columns(
+    rows: HostArray, features: tuple[int, ...], cells: HostArray, height: int, packed: HostArray
+) -> None:
+    """Several at a time, since reading a row's index costs as much as reading its bin."""
+    for index in range(len(rows)):
+        row = i64(rows[index])
+        for feature in features:
+            packed[at(feature * len(rows) + index)] = cells[at(feature * height + row)]
 
 
 @inline
@@ -188,7 +206,7 @@ def fill_values(data: Data, work: Work, sums: HostArray, values: HostArray) -> N
         for column in range(len(sums)):
             sums[column] = 0
         for position in range(i64(work.mixed[leaf, 0]), i64(work.mixed[leaf, 1])):
-            count, held = work.tags[position] >> 32, work.tags[position] & LOW_HALF
+            count, held = work.tags[0, position] >> 32, work.tags[0, position] & LOW_HALF
             weight, first = weight + count, 0
             for output in range(n_outputs):
                 target = data.targets[held, output] if n_outputs > 1 else held

@@ -7,6 +7,7 @@ Division comes last, so that equal gains in small nodes compare equal.
 from __future__ import annotations
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from distrf.engines.rules import ENTROPY_UNIT, LN2, LOG_TERMS, ROOT_HALF, Criter
 
 GINI, ENTROPY, SQUARED_ERROR, POISSON, GAMMA, INVERSE_GAUSSIAN = map(int, Criterion)
 NO_GAIN = -math.inf
+
+Real: TypeAlias = float  # or lanes of them
 
 _SERIES = tuple(1 / (2 * term + 1) for term in reversed(range(LOG_TERMS)))
 _TABLED_COUNTS = 4096
@@ -54,15 +57,27 @@ def concentration(criterion: int, count: int) -> int:
 
 
 @inline
+def gini_gain(left: Real, right: Real, whole: float, left_weight: Real, right_weight: Real) -> Real:
+    product = left_weight * right_weight
+    children = left * right_weight + right * left_weight
+    return (children * (left_weight + right_weight) - whole * product) / product
+
+
+@inline
+def squared_error_gain(left: Real, right: Real, left_weight: Real, right_weight: Real) -> Real:
+    spread = left * right_weight - right * left_weight
+    return spread * spread / (left_weight * right_weight)
+
+
+@inline
 def class_gain(
     criterion: int, left: int, right: int, whole: int, left_weight: int, right_weight: int
 ) -> float:
     """`left`, `right` and `whole` are sums of `concentration` over the classes."""
-    weight = left_weight + right_weight
     if criterion == GINI:
-        product = float(left_weight) * float(right_weight)
-        children = float(left) * float(right_weight) + float(right) * float(left_weight)
-        return (children * float(weight) - float(whole) * product) / product
+        weights = float(left_weight), float(right_weight)
+        return gini_gain(float(left), float(right), float(whole), *weights)
+    weight = left_weight + right_weight
     parent = concentration(ENTROPY, weight) - whole
     left_part = concentration(ENTROPY, left_weight) - left
     right_part = concentration(ENTROPY, right_weight) - right
@@ -74,8 +89,7 @@ def value_gain(criterion: int, left: int, right: int, left_weight: int, right_we
     """`left` and `right` are sums of count times target."""
     if criterion > SQUARED_ERROR:
         return _deviance_gain(criterion, left, right, left_weight, right_weight)
-    spread = float(left) * float(right_weight) - float(right) * float(left_weight)
-    return spread * spread / (float(left_weight) * float(right_weight))
+    return squared_error_gain(float(left), float(right), float(left_weight), float(right_weight))
 
 
 @helper

@@ -39,6 +39,12 @@ class Scratch(NamedTuple):
     work: Work
 
 
+class Seed(NamedTuple):
+    tree: int
+    root_key: int
+    draw_key: int  # of its first draw
+
+
 def grow(
     table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop, handle: Handle, arena: Arena
 ) -> Generator[Shard, None, None]:
@@ -49,13 +55,16 @@ def grow(
     at_once = max(1, min(handle.width, len(trees), arena.room() // each))
     spaces = Spaces(lambda: _new_scratch(table.shape, rules), at_once)
 
-    def grow_one(_lane: int, tree: int, stop: Stop) -> Shard:
+    # All at once, since NumPy's time for one tree's keys would be spent holding the GIL.
+    seeds = map(Seed, trees, rules.root_keys(trees), rules.draw_keys(trees, 0))
+
+    def grow_one(_lane: int, seed: Seed, stop: Stop) -> Shard:
         with spaces.borrow() as scratch:
-            return {tree: grower.grow(tree, scratch, stop)}
+            return {seed.tree: grower.grow(seed, scratch, stop)}
 
     arena.take(at_once * each)
     try:
-        yield from handle.deal(grow_one, trees, stop)
+        yield from handle.deal(grow_one, seeds, stop)
     finally:
         spaces.clear()
         arena.give_back(at_once * each)
@@ -99,17 +108,18 @@ class Grower:
         n_classes = [0] * rules.n_outputs if as_values else rules.n_classes
         bins = table.feature_bins
         cells, planes = table.bins.T.reshape(-1), np.array(n_classes)
-        self.data = Data(*frozen(cells, table.targets, planes, bins.lows, bins.highs, bins.edges))
+        bounds = bins.counts, bins.lows, bins.highs, bins.edges
+        self.data = Data(*frozen(cells, table.targets, planes, *bounds))
 
-    def grow(self, tree: int, scratch: Scratch, stop: Stop) -> Tree:
+    def grow(self, seed: Seed, scratch: Scratch, stop: Stop) -> Tree:
         search, work = scratch
-        redraws = 0
-        while not (drawn := self._plant(self.rules.draw_keys(tree, redraws)[0], work, stop))[0]:
+        draw_key, redraws = seed.draw_key, 0
+        while not (drawn := self._plant(draw_key, work, stop))[0]:
             redraws += 1
+            draw_key = self.rules.draw_keys(seed.tree, redraws)[0]
         n_in_bag, weight = drawn
-        root_key = self.rules.root_keys(tree)[0]
         n_nodes, n_mixed = builder.grow_tree(
-            self.data, self._limits(weight), search, work, n_in_bag, root_key, stop.flag
+            self.data, self._limits(weight), search, work, n_in_bag, seed.root_key, stop.flag
         )
         stop.check()
         nodes = np.empty((n_nodes, 2), np.uint32)

@@ -41,3 +41,15 @@ def count_bits(_typing: Any, bits: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.int64), generate
+
+
+@intrinsic
+def choose(_typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """`chosen if condition else other`, which the compiler is told not to make a branch of."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        selected = builder.select(*arguments)
+        selected.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return selected
+
+    return types.int64(types.boolean, types.int64, types.int64), generate

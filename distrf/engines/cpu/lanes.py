@@ -55,7 +55,7 @@ def _lanes_among(first: Any, second: Any) -> Lanes | None:
 
 def _define(function: Any, on_integers: str | None, on_floats: str | None) -> None:
     """Give an operator its LLVM instructions or, for a comparison, its predicates."""
-    compares = on_integers in ("<", ">")
+    compares = on_integers in ("<", ">", ">=")
 
     def result_type(first: Any, second: Any) -> Lanes | None:
         lanes = _lanes_among(first, second)
@@ -86,6 +86,7 @@ _define(operator.and_, "and_", None)
 _define(operator.rshift, "lshr", None)  # shifts in zeros
 _define(operator.lt, "<", "<")
 _define(operator.gt, ">", ">")
+_define(operator.ge, ">=", ">=")
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Lanes) -> Any:
@@ -157,14 +158,37 @@ def as_bits(_typing: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
+@intrinsic(prefer_literal=True)
+def pair(_typing: Any, first: Any, second: Any, index: Any) -> Any:
+    """Make two lanes of one lane of each. The index is a constant."""
+    if not isinstance(index, types.IntegerLiteral):
+        return None
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        chosen = [index.literal_value, index.literal_value + first.count]
+        mask = ir.Constant(ir.VectorType(ir.IntType(32), 2), chosen)
+        return builder.shuffle_vector(arguments[0], arguments[1], mask)
+
+    return Lanes(first.dtype, 2)(first, second, index), generate
+
+
 @intrinsic
-def as_float(_typing: Any, value: Any) -> Any:
-    """Round an integer that is not negative, or lanes of them, to float64."""
-    result = Lanes(types.float64, value.count) if isinstance(value, Lanes) else types.float64
+def as_floats(_typing: Any, lanes: Any) -> Any:
+    """Round unsigned integers to float64."""
+    result = Lanes(types.float64, lanes.count)
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        # AVX2 can convert unsigned lanes together, and signed ones only one by one.
-        convert = builder.uitofp if isinstance(value, Lanes) else builder.sitofp
-        return convert(arguments[0], context.get_value_type(result))
+        return builder.uitofp(arguments[0], context.get_value_type(result))
 
-    return result(value), generate
+    return result(lanes), generate
+
+
+@intrinsic
+def view_as_floats(_typing: Any, lanes: Any) -> Any:
+    """Take 64-bit lanes for float64, bit for bit."""
+    result = Lanes(types.float64, lanes.count)
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(lanes), generate

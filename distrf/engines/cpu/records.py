@@ -16,18 +16,22 @@ import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import reads
+from distrf.engines.cpu.lanes import LANES
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS
 
 LOW_HALF = 2**32 - 1
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
 FRAME_FIELDS = 7
+FEW_ROWS = 4096  # up to here, marking each row's bin costs less than merging the lanes' histograms
+CUT_SLOTS = BIN_SLOTS + 8  # loops over cuts take up to eight at a time, and overrun
 
 
 class Data(NamedTuple):
     cells: HostArray  # the bins, a feature after another
     targets: HostArray  # (n_rows, n_outputs)
     n_classes: HostArray  # of each output; 0 where targets are summed as values
+    bin_counts: HostArray
     lows: HostArray
     highs: HostArray
     edges: HostArray
@@ -52,16 +56,19 @@ class Limits(NamedTuple):
 
 
 class Search(NamedTuple):
-    """Scratch for scanning one candidate. The first five are all zero between candidates."""
+    """Scratch for scanning one candidate. The first four are all zero between candidates."""
 
     seen: HostArray  # nonzero for an occupied bin
-    tallies: HostArray  # by bin
-    sums: HostArray  # by bin
-    class_weights: HostArray  # (bins, classes)
+    histogram: HostArray  # a tally and a sum for each bin, and then again for each further lane
+    class_tallies: HostArray  # (bins, classes)
     last_rows: HostArray  # by bin: 1 + the last row that fell in it
     earlier_rows: HostArray  # by row: 1 + the row before it in its bin
+    addends: HostArray  # by row, in a node of few: its tally and its count times its target
     occupied: HostArray  # the occupied bins, ascending
-    gains: HostArray  # (occupied bins, 2): missing left, missing right
+    left_tallies: HostArray  # (2, cuts): missing left, missing right
+    lefts: HostArray  # by cut: the sum of count times target, or of the classes' concentration
+    rights: HostArray
+    gains: HostArray  # (2, cuts)
     class_totals: HostArray
     class_lefts: HostArray
     present: HostArray  # the classes that the node has
@@ -70,16 +77,14 @@ class Search(NamedTuple):
 class Work(NamedTuple):
     """Scratch for one tree."""
 
-    rows: HostArray
-    tags: HostArray
-    spare_rows: HostArray
-    spare_tags: HostArray
+    rows: HostArray  # (2, n): a node is in one half, by its depth, and its children in the other
+    tags: HostArray  # likewise
     frames: HostArray  # the stack of nodes to grow
     constant_until: HostArray  # a feature is constant in any later node that ends by this position
     packed_cells: HostArray  # the stack of repacked tables
     nodes: HostArray  # in the order grown
     ranks: HostArray  # of each split from the left, by the order grown
-    mixed: HostArray  # (start, end) of each leaf that needs a row of values
+    mixed: HostArray  # (start, end) in `tags[0]` of each leaf that needs a row of values
 
 
 class Node(NamedTuple):
@@ -98,13 +103,16 @@ Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  #
 def search_arrays(n_rows: int, n_classes: int) -> Arrays:
     return {
         "seen": (BIN_SLOTS, np.uint8),
-        "tallies": (BIN_SLOTS, np.int64),
-        "sums": (BIN_SLOTS, np.int64),
-        "class_weights": ((BIN_SLOTS, n_classes), np.int32),
+        "histogram": (2 * BIN_SLOTS * LANES, np.int64),
+        "class_tallies": ((BIN_SLOTS, n_classes), np.int64),
         "last_rows": (BIN_SLOTS, np.uint32),
         "earlier_rows": (min(n_rows, BIN_SLOTS * n_classes), np.uint32),
-        "occupied": (BIN_SLOTS + 8, np.uint8),
-        "gains": ((BIN_SLOTS, 2), np.float64),
+        "addends": (2 * min(n_rows, FEW_ROWS), np.int64),
+        "occupied": (CUT_SLOTS, np.uint8),
+        "left_tallies": ((2, CUT_SLOTS), np.int64),
+        "lefts": (CUT_SLOTS, np.int64),
+        "rights": (CUT_SLOTS, np.int64),
+        "gains": ((2, CUT_SLOTS), np.float64),
         "class_totals": (n_classes, np.int64),
         "class_lefts": (n_classes, np.int64),
         "present": (n_classes + 1, np.uint32),
@@ -115,10 +123,8 @@ def work_arrays(n_rows: int, n_features: int, max_depth: int, packed_rows: int) 
     """Sized for the worst case. Pages that a tree never reaches cost nothing."""
     n_leaves = min(n_rows, 1 << min(max_depth, 31))
     return {
-        "rows": (n_rows + 1, np.uint32),
-        "tags": (n_rows + 1, np.int64),
-        "spare_rows": (n_rows, np.uint32),
-        "spare_tags": (n_rows, np.int64),
+        "rows": ((2, n_rows + 1), np.uint32),
+        "tags": ((2, n_rows + 1), np.int64),
         "frames": ((min(n_rows, max_depth) + 2, FRAME_FIELDS), np.int64),
         "constant_until": (n_features, np.int64),
         "packed_cells": (packed_rows * n_features // (REPACK_BELOW - 1) + 1, np.uint8),
@@ -135,7 +141,13 @@ def allocate(arrays: Arrays, make: Callable[..., HostArray]) -> dict[str, HostAr
 SEARCH = numba.typeof(Search(**allocate(search_arrays(2, 2), np.empty)))
 WORK = numba.typeof(Work(**allocate(work_arrays(2, 2, 2, 2), np.empty)))
 DATA = types.NamedTuple(
-    [reads(types.uint8), reads(types.int32, 2), reads(types.int64), *[reads(types.float64, 2)] * 3],
+    [
+        reads(types.uint8),
+        reads(types.int32, 2),
+        reads(types.int64),
+        reads(types.int32),
+        *[reads(types.float64, 2)] * 3,
+    ],
     Data,
 )
 _SCALARS = {"int": types.int64, "float": types.float64, "bool": types.boolean}

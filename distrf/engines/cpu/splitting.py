@@ -7,17 +7,11 @@ from typing import NamedTuple
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import candidate
-from distrf.engines.cpu.gains import ENTROPY, GINI, NO_GAIN, SQUARED_ERROR
+from distrf.engines.cpu.gains import ENTROPY, NO_GAIN
+from distrf.engines.cpu.intrinsics import choose
 from distrf.engines.cpu.records import LOW_HALF, Data, Limits, Node, Search, Work
-from distrf.engines.cpu.search import (
-    MISSING_GO_LEFT,
-    Cuts,
-    locate,
-    search_classes,
-    search_values,
-    sum_classes,
-    sum_values,
-)
+from distrf.engines.cpu.search import MISSING_GO_LEFT, Candidate, Cuts, locate, search_cuts
+from distrf.engines.cpu.sums import sum_classes, sum_values
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 
@@ -31,6 +25,7 @@ class Place(NamedTuple):
     height: int
     key: int
     end: int
+    spare_tags: HostArray  # as many as it has rows
 
 
 class Split(NamedTuple):
@@ -40,6 +35,7 @@ class Split(NamedTuple):
     first_right: int  # the first on the right, between which the cut will be centred
     missing_left: bool
     saw_missing: bool
+    left_tally: int
 
 
 @inline
@@ -55,7 +51,7 @@ def _sum_output(
 ) -> Node:
     if n_classes:
         return sum_classes(rows, tags, limits.criterion, search)
-    return sum_values(rows, tags)
+    return sum_values(rows, tags, search)
 
 
 @helper
@@ -80,53 +76,8 @@ def find_split(
     work: Work,
     stop: HostArray,
 ) -> Split:
-    """The search is compiled twice, so that the usual forest pays nothing for the other kinds."""
-    usual_gain = limits.criterion in (GINI, SQUARED_ERROR) and limits.n_outputs == 1
-    if not usual_gain or limits.random_cuts or limits.min_leaf_weight > 1:
-        return _find_any_split(node, place, data, limits, search, work, stop)
-    usual = Limits(
-        criterion=GINI,  # which, for targets that are summed as values, is the squared error
-        n_outputs=1,
-        random_cuts=False,
-        min_leaf_weight=1,
-        max_features=limits.max_features,
-        shuffle_bits=limits.shuffle_bits,
-        max_depth=limits.max_depth,
-        min_split_rows=limits.min_split_rows,
-        min_leaf_rows=limits.min_leaf_rows,
-        min_gain=limits.min_gain,
-        share_unit=limits.share_unit,
-        width=limits.width,
-        repack=limits.repack,
-    )
-    return _try_candidates(node, place, data, usual, search, work, stop)
-
-
-@helper
-def _find_any_split(
-    node: Node,
-    place: Place,
-    data: Data,
-    limits: Limits,
-    search: Search,
-    work: Work,
-    stop: HostArray,
-) -> Split:
-    return _try_candidates(node, place, data, limits, search, work, stop)
-
-
-@inline
-def _try_candidates(
-    node: Node,
-    place: Place,
-    data: Data,
-    limits: Limits,
-    search: Search,
-    work: Work,
-    stop: HostArray,
-) -> Split:
     """Try `max_features` candidates at a time until one has a valid split."""
-    best = Split(NO_GAIN, 0, 0, 0, False, False)
+    best = Split(NO_GAIN, 0, 0, 0, False, False, 0)
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, data, limits)
     round_end = limits.max_features
     for index in range(n_features):
@@ -139,8 +90,9 @@ def _try_candidates(
         feature = candidate(place.key, index, n_features, limits.shuffle_bits)
         if place.end <= work.constant_until[at(feature)]:
             continue
-        column, draw = place.cells[at(feature * place.height) :], (place.key, feature)
-        gain, cuts = _search(column, node, draw, data, limits, search, work.spare_tags)
+        column, n_bins = place.cells[at(feature * place.height) :], data.bin_counts[at(feature)]
+        tried = Candidate(column, feature, n_bins, place.key)
+        gain, cuts = _search(tried, node, data, limits, search, place.spare_tags)
         if cuts.n_occupied == 1:
             work.constant_until[at(feature)] = place.end
         if gain > best.gain:
@@ -165,9 +117,8 @@ def _unbeatable_gain(node: Node, data: Data, limits: Limits) -> float:
 
 @inline
 def _search(
-    column: HostArray,
+    tried: Candidate,
     node: Node,
-    draw: tuple[int, int],
     data: Data,
     limits: Limits,
     search: Search,
@@ -177,25 +128,23 @@ def _search(
     for output in range(limits.n_outputs):
         summed = node
         if limits.n_outputs > 1:
-            tags = spare_tags[: len(node.tags)]
+            tags = spare_tags
             for index in range(len(tags)):
                 row = node.tags[index] & LOW_HALF
                 tags[index] = node.tags[index] - row + data.targets[at(row), output]
             summed = _sum_output(node.rows, tags, data.n_classes[output], limits, search)
-        if data.n_classes[output]:
-            found = search_classes(column, summed, limits, search, draw, output > 0)
-        else:
-            found = search_values(column, summed, limits, search, draw, output > 0)
+        found = search_cuts(tried, summed, data.n_classes[output], limits, search, output > 0)
     return found
 
 
 @inline
 def _describe(gain: float, feature: int, cuts: Cuts, random_cuts: bool, search: Search) -> Split:
-    index, side = locate(search, cuts, gain)
-    last_left, first_right = i64(search.occupied[at(index)]), i64(search.occupied[at(index + 1)])
+    cut, side = locate(search, cuts, gain)
+    last_left, first_right = i64(search.occupied[at(cut - 1)]), i64(search.occupied[at(cut)])
     if random_cuts and first_right != MISSING_BIN:
         last_left, first_right = cuts.drawn, cuts.drawn + 1
-    return Split(gain, feature, last_left, first_right, side == MISSING_GO_LEFT, cuts.has_missing)
+    missing_left, tally = side == MISSING_GO_LEFT, search.left_tallies[at(side), at(cut)]
+    return Split(gain, feature, last_left, first_right, missing_left, cuts.has_missing, tally)
 
 
 @inline
@@ -217,21 +166,17 @@ def centre_cut(split: Split, data: Data) -> int:
 
 
 @inline
-def partition(column: HostArray, node: Node, split: Split, work: Work) -> tuple[int, int]:
-    """Put the left rows first, and return their number and weight.
+def partition(
+    column: HostArray, node: Node, split: Split, rows: HostArray, tags: HostArray
+) -> None:
+    """Copy the node's rows and tags, the left ones first.
 
     It is stable, so rows stay in memory order, and has no branch to mispredict.
     """
-    rows, tags, turn = node.rows, node.tags, i64(split.missing_left)
-    n_left, left_weight = 0, 0
-    for index in range(len(rows)):
-        row, tag = rows[index], tags[index]
-        goes_left = i64((column[row] + turn) & 0xFF <= split.last_left + turn)
-        rows[at(n_left)] = work.spare_rows[at(index - n_left)] = row
-        tags[at(n_left)] = work.spare_tags[at(index - n_left)] = tag
-        n_left += goes_left
-        left_weight += -goes_left & (tag >> 32)
-    for index in range(len(rows) - n_left):
-        rows[at(n_left + index)] = work.spare_rows[index]
-        tags[at(n_left + index)] = work.spare_tags[index]
-    return n_left, left_weight
+    turn, left, right = i64(split.missing_left), 0, split.left_tally & LOW_HALF
+    for index in range(len(node.rows)):
+        row = node.rows[index]
+        goes_right = (split.last_left + turn - ((column[row] + turn) & 0xFF)) >> 63  # -1 or 0
+        position = at(choose(goes_right != 0, right, left))
+        rows[position], tags[position] = row, node.tags[index]
+        left, right = left + 1 + goes_right, right - goes_right

@@ -1,0 +1,205 @@
+"""Sum a node's rows: all of them, by bin, and to the left of each cut.
+
+There are three ways to gather rows by bin. Values have a histogram. Classes have a histogram of
+each, or, where most of that would be empty, a chain of each bin's rows.
+
+Each `sum_left_` function fills `tallies` and `search.lefts` by cut, and for classes `rights`.
+"""
+
+from __future__ import annotations
+
+from distrf.engines.cpu.compiling import at, helper, i64, inline
+from distrf.engines.cpu.gains import GINI, concentration
+from distrf.engines.cpu.lanes import LANES, Lanes, lanes_of, load, pair, store
+from distrf.engines.cpu.records import FEW_ROWS, LOW_HALF, Node, Search
+from distrf.table.arrays import HostArray
+from distrf.table.bins import BIN_SLOTS, MISSING_BIN
+
+
+@inline
+def sum_values(rows: HostArray, tags: HostArray, search: Search) -> Node:
+    """Also fills `addends`, if the node has few rows."""
+    weight, total, differences = 0, 0, 0
+    if len(tags) <= FEW_ROWS:
+        for index in range(len(tags)):
+            search.addends[2 * index] = _tally(tags[index])
+            search.addends[2 * index + 1] = _product(tags[index])
+    for index in range(len(tags)):
+        weight += _count(tags[index])
+        total += _product(tags[index])
+        differences |= tags[index] ^ tags[0]
+    return Node(rows, tags, weight, total, 2 if differences & LOW_HALF else 1)
+
+
+@inline
+def sum_classes(rows: HostArray, tags: HostArray, criterion: int, search: Search) -> Node:
+    """Also fills `class_totals` and `present`."""
+    totals, n_present = search.class_totals, 0
+    for label in range(len(totals)):
+        totals[label] = 0
+    for index in range(len(tags)):
+        totals[at(tags[index] & LOW_HALF)] += tags[index] >> 32
+    for label in range(len(totals)):
+        search.present[at(n_present)] = label
+        n_present += totals[label] != 0
+    weight, total = 0, 0
+    for index in range(n_present):
+        weight += totals[search.present[index]]
+        total += concentration(criterion, totals[search.present[index]])
+    return Node(rows, tags, weight, total, n_present)
+
+
+@inline
+def _tally(tag: int) -> int:
+    return (tag & ~LOW_HALF) + 1
+
+
+@inline
+def _count(tag: int) -> int:
+    return tag >> 32 & LOW_HALF  # with the mask, vectors multiply it in one step
+
+
+@inline
+def _product(tag: int) -> int:
+    return _count(tag) * (tag & LOW_HALF)
+
+
+@inline
+def _add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
+    store(histogram, 2 * bin_, load(histogram, 2 * bin_, 2) + addends)
+
+
+@inline
+def add_values(column: HostArray, node: Node, search: Search) -> None:
+    rows, histogram = node.rows, search.histogram
+    if len(rows) > FEW_ROWS:
+        _add_many_values(column, rows, node.tags, histogram, search.seen)
+        return
+    for index in range(len(rows)):
+        bin_ = column[rows[index]]
+        _add_pair(histogram, bin_, load(search.addends, 2 * index, 2))
+        search.seen[bin_] = 1
+
+
+@helper
+def _add_many_values(
+    column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
+) -> None:
+    """Each lane has a histogram of its own, so that rows of one bin do not wait for each other."""
+    n_whole = len(rows) - len(rows) % LANES
+    for start in range(0, n_whole, LANES):
+        own = load(tags, start, LANES)
+        tallies, products = (own & ~LOW_HALF) + 1, (own >> 32) * (own & LOW_HALF)
+        pairs = (
+            pair(tallies, products, 0),
+            pair(tallies, products, 1),
+            pair(tallies, products, 2),
+            pair(tallies, products, 3),
+        )
+        for offset in range(LANES):
+            slot = offset * BIN_SLOTS + column[rows[at(start + offset)]]
+            _add_pair(histogram, slot, pairs[offset])
+    for index in range(n_whole, len(rows)):
+        tag = tags[at(index)]
+        _add_pair(histogram, column[rows[at(index)]], lanes_of((_tally(tag), _product(tag))))
+    for offset in range(1, LANES):
+        for index in range(2 * BIN_SLOTS):
+            histogram[index] += histogram[offset * 2 * BIN_SLOTS + index]
+            histogram[offset * 2 * BIN_SLOTS + index] = 0
+    for bin_ in range(BIN_SLOTS):
+        seen[bin_] = histogram[2 * bin_] != 0
+
+
+@inline
+def sum_left_values(
+    n_occupied: int, missing_left: bool, search: Search, tallies: HostArray
+) -> None:
+    histogram = search.histogram
+    tally = histogram[2 * MISSING_BIN] * missing_left
+    left = histogram[2 * MISSING_BIN + 1] * missing_left
+    for index in range(n_occupied - 1):
+        bin_ = search.occupied[index]
+        tally, left = tally + histogram[2 * bin_], left + histogram[2 * bin_ + 1]
+        tallies[index + 1], search.lefts[index + 1] = tally, left
+
+
+@inline
+def clear_values(n_occupied: int, search: Search) -> None:
+    for index in range(n_occupied):
+        store(search.histogram, 2 * search.occupied[index], lanes_of((0, 0)))
+
+
+@helper
+def add_classes(
+    column: HostArray, rows: HostArray, tags: HostArray, class_tallies: HostArray, seen: HostArray
+) -> None:
+    for index in range(len(rows)):
+        bin_, tag = column[rows[index]], tags[index]
+        class_tallies[bin_, at(tag & LOW_HALF)] += _tally(tag)
+        seen[bin_] = 1
+
+
+@inline
+def sum_left_classes(
+    n_occupied: int,
+    missing_left: bool,
+    node: Node,
+    criterion: int,
+    search: Search,
+    tallies: HostArray,
+) -> None:
+    for label in search.present[: node.n_present]:
+        search.class_lefts[label] = search.class_tallies[MISSING_BIN, label] * missing_left
+    for index in range(n_occupied - 1):
+        in_bin, tally, left, right = search.class_tallies[search.occupied[index]], 0, 0, 0
+        for position in range(node.n_present):
+            label = search.present[position]
+            now = search.class_lefts[label] = search.class_lefts[label] + in_bin[label]
+            tally += now
+            left += concentration(criterion, now >> 32)
+            right += concentration(criterion, search.class_totals[label] - (now >> 32))
+        tallies[index + 1], search.lefts[index + 1], search.rights[index + 1] = tally, left, right
+
+
+@inline
+def clear_classes(n_occupied: int, node: Node, search: Search) -> None:
+    for index in range(n_occupied):
+        for position in range(node.n_present):
+            search.class_tallies[search.occupied[index], search.present[position]] = 0
+
+
+@inline
+def chain_rows(column: HostArray, node: Node, search: Search) -> None:
+    for index in range(len(node.rows)):
+        bin_ = column[node.rows[index]]
+        search.earlier_rows[index], search.last_rows[bin_] = search.last_rows[bin_], index + 1
+        search.seen[bin_] = 1
+
+
+@inline
+def sum_left_chains(
+    missing_left: bool, node: Node, criterion: int, search: Search, tallies: HostArray
+) -> None:
+    """One loop follows all the chains, since a branch at each one's end would be mispredicted."""
+    for position in range(node.n_present):
+        search.class_lefts[search.present[position]] = 0
+    cut = 0 if missing_left else 1  # that follows the bin being moved
+    link = i64(search.last_rows[MISSING_BIN if missing_left else search.occupied[0]])
+    tally, left, right = 0, 0, node.total
+    for _ in range(len(node.rows)):
+        tag, earlier = node.tags[at(link - 1)], i64(search.earlier_rows[at(link - 1)])
+        label, count = at(tag & LOW_HALF), tag >> 32
+        before, total = search.class_lefts[label], search.class_totals[label]
+        now = search.class_lefts[label] = before + count
+        tally += _tally(tag)
+        if criterion == GINI:  # the same differences, with half the multiplications
+            moved = count * (before + now)
+            left, right = left + moved, right + moved - 2 * count * total
+        else:
+            left += concentration(criterion, now) - concentration(criterion, before)
+            right += concentration(criterion, total - now)
+            right -= concentration(criterion, total - before)
+        tallies[at(cut)], search.lefts[at(cut)], search.rights[at(cut)] = tally, left, right
+        ended = (earlier - 1) >> 63
+        link = earlier | i64(search.last_rows[search.occupied[at(cut)]]) & ended
+        cut -= ended
