@@ -68,6 +68,17 @@ def test_large_nodes_equal_the_reference(device, criterion, n_classes):
     assert_equal_forests(model.forest_, reference.fit(X, y, criterion=criterion, **parameters))
 
 
+@pytest.mark.parametrize("max_depth", [2, None])
+def test_rows_reach_the_reference_leaves_however_many_go_together(device, max_depth):
+    X, y = table(700, missing=0.2)
+    parameters = {"n_estimators": 2, "random_state": 1, "max_features": 2, "max_depth": max_depth}
+    model = distrf.RandomForestClassifier(**parameters, device=device).fit(X, y)
+    rows, _ = table(700, seed=1, missing=0.2)
+    expected = reference.fit(X, y, criterion="gini", **parameters).leaves(rows)
+    for n_rows in (1, 31, 32, 45, 256, 257, 700):
+        assert model.apply(rows[:n_rows]).tolist() == expected[:n_rows].tolist()
+
+
 def test_a_table_larger_than_its_sample_gets_the_reference_bins(device):
     X, y = table(9_000, 520, missing=0.05)
     model = distrf.RandomForestClassifier(1, max_depth=1, device=device).fit(X, y)

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from distrf.engines.arena import Arena
-from distrf.engines.cpu import binning, drawing, growing, predicting
+from distrf.engines.cpu import binning, drawing, growing, predicting, walking
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
@@ -125,10 +125,11 @@ class CpuEngine(Engine):
 
     def leaves(self, bins: Array, trees: Forest | Tree) -> HostArray:
         flat = _flatten(trees.packed if isinstance(trees, Forest) else Packed.of([trees]))
+        bins = _column_major(bins)
         leaves = np.empty((len(bins), len(flat.node_starts) - 1), np.int32)
 
         def find(_lane: int, rows: slice) -> None:
-            predicting.find_leaves(bins[rows], flat, predicting.new_scratch(), leaves[rows])
+            predicting.find_leaves(bins[rows], flat, walking.new_walk(), leaves[rows])
 
         self.handle.map(find, self._row_runs(*leaves.shape))
         return leaves
@@ -136,7 +137,7 @@ class CpuEngine(Engine):
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[HostArray, HostArray | int]:
-        flat = _flatten(forest.packed)
+        bins, flat = _column_major(bins), _flatten(forest.packed)
         bag = predicting.EVERY_TREE
         if out_of_bag is not None:
             arrays = frozen(out_of_bag.rates, out_of_bag.draw_keys, out_of_bag.saw_table)
@@ -146,8 +147,8 @@ class CpuEngine(Engine):
 
         def add(_lane: int, rows: slice) -> None:
             own_bag = bag._replace(first_row=bag.first_row + rows.start)
-            scratch = predicting.new_scratch()
-            predicting.add_leaves(bins[rows], flat, own_bag, scratch, sums[rows], votes[rows])
+            walk = walking.new_walk()
+            predicting.add_leaves(bins[rows], flat, own_bag, walk, sums[rows], votes[rows])
 
         self.handle.map(add, self._row_runs(len(bins), forest.n_trees))
         return sums, votes if out_of_bag else forest.n_trees
@@ -169,6 +170,11 @@ def _join(parts: Sequence[Array], order: Literal["C", "F"]) -> HostArray:
         return np.asarray(parts[0], order=order)
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
     return np.concatenate(parts, out=np.empty(shape, parts[0].dtype, order))
+
+
+def _column_major(bins: HostArray) -> HostArray:
+    """A run of a column-major table's rows will do, and is not copied."""
+    return bins if bins.strides[0] == 1 else np.asfortranarray(bins)
 
 
 def _flatten(packed: Packed) -> predicting.Trees:

@@ -55,7 +55,7 @@ def _lanes_among(first: Any, second: Any) -> Lanes | None:
 
 def _define(function: Any, on_integers: str | None, on_floats: str | None) -> None:
     """Give an operator its LLVM instructions or, for a comparison, its predicates."""
-    compares = on_integers in ("<", ">", ">=")
+    compares = on_integers in ("<", ">", ">=", "==")
 
     def result_type(first: Any, second: Any) -> Lanes | None:
         lanes = _lanes_among(first, second)
@@ -69,9 +69,13 @@ def _define(function: Any, on_integers: str | None, on_floats: str | None) -> No
         ]
         floats = isinstance(lanes.dtype, types.Float)
         name: Any = on_floats if floats else on_integers
-        if compares:
-            return (builder.fcmp_ordered if floats else builder.icmp_signed)(name, *operands)
-        return getattr(builder, name)(*operands)
+        if not compares:
+            return getattr(builder, name)(*operands)
+        if floats:
+            return builder.fcmp_ordered(name, *operands)
+        return (builder.icmp_signed if lanes.dtype.signed else builder.icmp_unsigned)(
+            name, *operands
+        )
 
     type_callable(function)(lambda _context: result_type)
     for operands in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
@@ -87,6 +91,7 @@ _define(operator.rshift, "lshr", None)  # shifts in zeros
 _define(operator.lt, "<", "<")
 _define(operator.gt, ">", ">")
 _define(operator.ge, ">=", ">=")
+_define(operator.eq, "==", "==")
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Lanes) -> Any:
@@ -97,7 +102,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: 
 
 @intrinsic(prefer_literal=True)
 def load(_typing: Any, array: Any, start: Any, count: Any) -> Any:
-    """Return a contiguous array's `count` elements from `start`. The count is a constant."""
+    """Return `count` elements, a constant, that lie in memory from `start` past the first."""
     if not isinstance(count, types.IntegerLiteral):
         return None
     lanes = Lanes(array.dtype, count.literal_value)
