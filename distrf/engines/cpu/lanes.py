@@ -6,6 +6,7 @@ These are LLVM's generic vectors, so they suit any processor. Nothing here check
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -140,6 +141,17 @@ def lane(_typing: Any, lanes: Any, index: Any) -> Any:
         return builder.extract_element(*arguments)
 
     return lanes.dtype(lanes, types.int64), generate
+
+
+@intrinsic
+def total_of(_typing: Any, lanes: Any) -> Any:
+    """Add up integer lanes."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        parts = [builder.extract_element(arguments[0], _index(k)) for k in range(lanes.count)]
+        return functools.reduce(builder.add, parts)
+
+    return lanes.dtype(lanes), generate
 
 
 @intrinsic

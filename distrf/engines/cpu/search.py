@@ -51,7 +51,7 @@ from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
 MISSING_GO_LEFT, MISSING_GO_RIGHT = 0, 1
-DENSE_CELLS_PER_ROW = 2  # past this many cells to a row, chaining rows beats a class histogram
+DENSE_CELLS_PER_ROW = 8  # past this many cells to a row, chaining rows beats a class histogram
 _OFFSETS = tuple(range(LANES))
 _BITS_OF_2_52 = 0x433 << 52  # plus a smaller number, they are the float64 of 2**52 plus it
 
@@ -78,7 +78,7 @@ def search_cuts(
     candidate: Candidate, node: Node, n_classes: int, limits: Limits, search: Search, add: bool
 ) -> tuple[float, Cuts]:
     """Return the best gain. `add` keeps the gains of earlier outputs."""
-    dense = len(node.rows) * DENSE_CELLS_PER_ROW > candidate.n_bins * node.n_present
+    dense = len(node.rows) * DENSE_CELLS_PER_ROW > candidate.n_bins * len(search.class_totals)
     if not n_classes:
         add_values(candidate.column, node, search)
     elif dense:
@@ -107,7 +107,7 @@ def search_cuts(
     if not n_classes:
         clear_values(cuts.n_occupied, search)
     elif dense:
-        clear_classes(cuts.n_occupied, node, search)
+        clear_classes(cuts.n_occupied, search)
     else:
         for bin_ in range(BIN_SLOTS):
             search.last_rows[bin_] = 0

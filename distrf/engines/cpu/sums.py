@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
-from distrf.engines.cpu.lanes import LANES, Lanes, lanes_of, load, pair, store
+from distrf.engines.cpu.lanes import LANES, Lanes, lanes_of, load, pair, store, total_of
 from distrf.engines.cpu.records import FEW_ROWS, LOW_HALF, Node, Search
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
@@ -148,24 +148,41 @@ def sum_left_classes(
     search: Search,
     tallies: HostArray,
 ) -> None:
-    for label in search.present[: node.n_present]:
-        search.class_lefts[label] = search.class_tallies[MISSING_BIN, label] * missing_left
+    lefts, totals = search.class_lefts, search.class_totals
+    for start in range(0, len(lefts), LANES):
+        store(
+            lefts, start, load(search.class_tallies[MISSING_BIN], start, LANES) & -i64(missing_left)
+        )
     for index in range(n_occupied - 1):
-        in_bin, tally, left, right = search.class_tallies[search.occupied[index]], 0, 0, 0
-        for position in range(node.n_present):
-            label = search.present[position]
-            now = search.class_lefts[label] = search.class_lefts[label] + in_bin[label]
-            tally += now
-            left += concentration(criterion, now >> 32)
-            right += concentration(criterion, search.class_totals[label] - (now >> 32))
-        tallies[index + 1], search.lefts[index + 1], search.rights[index + 1] = tally, left, right
+        in_bin = search.class_tallies[search.occupied[index]]
+        own_tallies = squares = products = lanes_of((0, 0, 0, 0))
+        for start in range(0, len(lefts), LANES):
+            now = load(lefts, start, LANES) + load(in_bin, start, LANES)
+            store(lefts, start, now)
+            own_tallies = own_tallies + now
+            squares = squares + (now >> 32) * (now >> 32)
+            products = products + (now >> 32) * (load(totals, start, LANES) & LOW_HALF)
+        left = total_of(squares)
+        right = node.total - 2 * total_of(products) + left
+        if criterion != GINI:
+            left, right = 0, 0
+            for position in range(node.n_present):
+                label = search.present[position]
+                left += concentration(criterion, lefts[label] >> 32)
+                right += concentration(criterion, totals[label] - (lefts[label] >> 32))
+        tallies[index + 1], search.lefts[index + 1], search.rights[index + 1] = (
+            total_of(own_tallies),
+            left,
+            right,
+        )
 
 
 @inline
-def clear_classes(n_occupied: int, node: Node, search: Search) -> None:
+def clear_classes(n_occupied: int, search: Search) -> None:
     for index in range(n_occupied):
-        for position in range(node.n_present):
-            search.class_tallies[search.occupied[index], search.present[position]] = 0
+        in_bin = search.class_tallies[search.occupied[index]]
+        for start in range(0, len(in_bin), LANES):
+            store(in_bin, start, lanes_of((0, 0, 0, 0)))
 
 
 @inline
