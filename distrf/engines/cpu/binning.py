@@ -31,17 +31,17 @@ def place_bins(
 ) -> int:
     """Fill one feature's `lows` and `highs`, and return how many bins it has.
 
-    `values` is sorted with NaN last, and is overwritten. `scratch` is (2, len(values)).
+    `values` is sorted with NaN last, and is overwritten. `scratch` is (2, len(values) + 1).
     """
-    n_distinct = _keep_distinct(values, scratch[0])
+    n_distinct = _keep_distinct(values, scratch[1])
     if n_distinct <= n_bins:
         for index in range(n_distinct):
             lows[index] = highs[index] = values[index]
         return n_distinct
 
-    counts, steps, widths = scratch[0], scratch[0, : n_distinct - 1], scratch[1, : n_distinct - 1]
+    starts, steps, widths = scratch[1], scratch[0, : n_distinct - 1], scratch[1, : n_distinct - 1]
     for gap in range(len(steps)):
-        steps[gap] = counts[gap] + counts[gap + 1]
+        steps[gap] = starts[gap + 2] - starts[gap]
     _measure_gaps(values[:n_distinct], widths)
     rank_cap, width_cap = _find_cap(steps, n_bins - 1), _find_cap(widths, n_bins - 1)
     for gap in range(len(steps)):
@@ -60,16 +60,16 @@ def place_bins(
 
 
 @inline
-def _keep_distinct(values: HostArray, counts: HostArray) -> int:
-    kept = 0
-    for index in range(len(values)):
+def _keep_distinct(values: HostArray, starts: HostArray) -> int:
+    """`starts` gets where each value's run began, and then where the last one ended."""
+    n_values, kept, previous = len(values), 0, math.nan
+    while n_values and math.isnan(values[n_values - 1]):
+        n_values -= 1
+    for index in range(n_values):
         value = values[index] + 0.0  # drops a zero's sign
-        if math.isnan(value):
-            break
-        if kept == 0 or value != values[kept - 1]:
-            values[kept], counts[kept] = value, 0
-            kept += 1
-        counts[kept - 1] += 1
+        values[at(kept)], starts[at(kept)] = value, index
+        kept, previous = kept + (value != previous), value
+    starts[kept] = n_values
     return kept
 
 
@@ -99,7 +99,8 @@ def _find_cap(gaps: HostArray, n_edges: int) -> int:
 
 @inline
 def _in_caps(gap: int, cap: int) -> int:
-    return i64(min(float(gap) / float(cap), float(MOST_CAPS)) * CAP_UNITS) + 1
+    units = min(float(at(gap)) / float(cap), float(MOST_CAPS)) * CAP_UNITS
+    return i64(np.int32(units)) + 1  # these two types convert in vectors
 
 
 def _assign_signature(dtype: types.Type) -> tuple[types.Type, ...]:

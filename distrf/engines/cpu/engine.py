@@ -64,7 +64,7 @@ class CpuEngine(Engine):
 
         def place(_lane: int, features: slice) -> None:
             sample[features].sort(axis=1)
-            scratch = np.empty((2, n_values), np.int64)
+            scratch = np.empty((2, n_values + 1), np.int64)
             for f in range(features.start, features.stop):
                 counts[f] = binning.place_bins(sample[f], n_bins, scratch, lows[f], highs[f])
 
