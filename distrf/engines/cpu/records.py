@@ -101,7 +101,7 @@ Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  #
 
 
 def search_arrays(n_rows: int, n_classes: int) -> Arrays:
-    n_classes += -n_classes % LANES
+    n_classes += -n_classes % LANES  # padded with classes that never occur
     return {
         "seen": (BIN_SLOTS, np.uint8),
         "histogram": (2 * BIN_SLOTS * LANES, np.int64),

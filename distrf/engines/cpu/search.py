@@ -51,13 +51,14 @@ from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
 MISSING_GO_LEFT, MISSING_GO_RIGHT = 0, 1
-DENSE_CELLS_PER_ROW = 8  # past this many cells to a row, chaining rows beats a class histogram
+DENSE_STEPS_PER_ROW = 2  # if scanning a class histogram takes more, chaining rows is faster
 _OFFSETS = tuple(range(LANES))
 _BITS_OF_2_52 = 0x433 << 52  # plus a smaller number, they are the float64 of 2**52 plus it
 
 
 class Candidate(NamedTuple):
     column: HostArray
+    next_column: HostArray  # of the candidate after it, to prefetch
     feature: int
     n_bins: int
     key: int  # of its node
@@ -78,9 +79,10 @@ def search_cuts(
     candidate: Candidate, node: Node, n_classes: int, limits: Limits, search: Search, add: bool
 ) -> tuple[float, Cuts]:
     """Return the best gain. `add` keeps the gains of earlier outputs."""
-    dense = len(node.rows) * DENSE_CELLS_PER_ROW > candidate.n_bins * len(search.class_totals)
+    bin_steps = len(search.class_totals) // LANES + (limits.criterion != GINI) * node.n_present
+    dense = len(node.rows) * DENSE_STEPS_PER_ROW > candidate.n_bins * bin_steps
     if not n_classes:
-        add_values(candidate.column, node, search)
+        add_values(candidate.column, candidate.next_column, node, search)
     elif dense:
         add_classes(candidate.column, node.rows, node.tags, search.class_tallies, search.seen)
     else:
@@ -180,7 +182,7 @@ def _score_in_lanes(
         gain = where(offsets < stop - cut, gain, NO_GAIN)
         store(gains, cut, gain)
         best = where(gain > best, gain, best)
-    return max(max(lane(best, 0), lane(best, 1)), max(lane(best, 2), lane(best, 3)))
+    return max(lane(best, 0), lane(best, 1), lane(best, 2), lane(best, 3))
 
 
 @inline

@@ -79,7 +79,8 @@ def find_split(
     """Try `max_features` candidates at a time until one has a valid split."""
     best = Split(NO_GAIN, 0, 0, 0, False, False, 0)
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, data, limits)
-    round_end = limits.max_features
+    round_end, bits = limits.max_features, limits.shuffle_bits
+    following = candidate(place.key, 0, n_features, bits)
     for index in range(n_features):
         if stop[0]:
             break
@@ -87,11 +88,13 @@ def find_split(
             if best.gain > NO_GAIN:
                 break
             round_end += limits.max_features
-        feature = candidate(place.key, index, n_features, limits.shuffle_bits)
+        feature = following
+        following = candidate(place.key, min(index + 1, n_features - 1), n_features, bits)
         if place.end <= work.constant_until[at(feature)]:
             continue
-        column, n_bins = place.cells[at(feature * place.height) :], data.bin_counts[at(feature)]
-        tried = Candidate(column, feature, n_bins, place.key)
+        column = place.cells[at(feature * place.height) :]
+        next_column = place.cells[at(following * place.height) :]
+        tried = Candidate(column, next_column, feature, data.bin_counts[at(feature)], place.key)
         gain, cuts = _search(tried, node, data, limits, search, place.spare_tags)
         if cuts.n_occupied == 1:
             work.constant_until[at(feature)] = place.end

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
+from distrf.engines.cpu.intrinsics import prefetch
 from distrf.engines.cpu.lanes import LANES, Lanes, lanes_of, load, pair, store, total_of
 from distrf.engines.cpu.records import FEW_ROWS, LOW_HALF, Node, Search
 from distrf.table.arrays import HostArray
@@ -70,12 +71,13 @@ def _add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
 
 
 @inline
-def add_values(column: HostArray, node: Node, search: Search) -> None:
+def add_values(column: HostArray, next_column: HostArray, node: Node, search: Search) -> None:
     rows, histogram = node.rows, search.histogram
     if len(rows) > FEW_ROWS:
         _add_many_values(column, rows, node.tags, histogram, search.seen)
         return
     for index in range(len(rows)):
+        prefetch(next_column, rows[index])
         bin_ = column[rows[index]]
         _add_pair(histogram, bin_, load(search.addends, 2 * index, 2))
         search.seen[bin_] = 1
@@ -149,32 +151,26 @@ def sum_left_classes(
     tallies: HostArray,
 ) -> None:
     lefts, totals = search.class_lefts, search.class_totals
-    for start in range(0, len(lefts), LANES):
-        store(
-            lefts, start, load(search.class_tallies[MISSING_BIN], start, LANES) & -i64(missing_left)
-        )
-    for index in range(n_occupied - 1):
-        in_bin = search.class_tallies[search.occupied[index]]
-        own_tallies = squares = products = lanes_of((0, 0, 0, 0))
+    for label in range(len(lefts)):
+        lefts[label] = search.class_tallies[MISSING_BIN, label] * missing_left
+    for cut in range(1, n_occupied):
+        in_bin = search.class_tallies[search.occupied[at(cut - 1)]]
+        tally = squares = products = lanes_of((0, 0, 0, 0))
         for start in range(0, len(lefts), LANES):
             now = load(lefts, start, LANES) + load(in_bin, start, LANES)
             store(lefts, start, now)
-            own_tallies = own_tallies + now
-            squares = squares + (now >> 32) * (now >> 32)
+            tally, squares = tally + now, squares + (now >> 32) * (now >> 32)
             products = products + (now >> 32) * (load(totals, start, LANES) & LOW_HALF)
         left = total_of(squares)
-        right = node.total - 2 * total_of(products) + left
+        right = node.total - 2 * total_of(products) + left  # the sum of (total - now)²
         if criterion != GINI:
             left, right = 0, 0
             for position in range(node.n_present):
                 label = search.present[position]
                 left += concentration(criterion, lefts[label] >> 32)
                 right += concentration(criterion, totals[label] - (lefts[label] >> 32))
-        tallies[index + 1], search.lefts[index + 1], search.rights[index + 1] = (
-            total_of(own_tallies),
-            left,
-            right,
-        )
+        tallies[at(cut)] = total_of(tally)
+        search.lefts[at(cut)], search.rights[at(cut)] = left, right
 
 
 @inline
