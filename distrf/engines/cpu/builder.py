@@ -90,13 +90,12 @@ def grow_tree(
             if split.gain > NO_GAIN and enough:
                 column = place.cells[at(split.feature * height) :]
                 partition(column, node, split, new_rows, new_tags)
-                n_left, left_weight = split.left_tally & LOW_HALF, split.left_tally >> 32
-                left_is_larger = 2 * left_weight >= node.weight
+                left_is_larger = 2 * split.left_weight >= node.weight
                 missing_left = split.missing_left if split.saw_missing else left_is_larger
                 test = split.feature << FEATURE_SHIFT | MISSING_LEFT * missing_left
                 work.nodes[at(index), 0] = test | centre_cut(split, data)
                 work.nodes[at(index), 1] = n_nodes
-                middle, depth = start + n_left, depth + 1
+                middle, depth = start + split.left_rows, depth + 1
                 right = (middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height)
                 left = (start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height)
                 _push(work.frames[at(n_frames)], right)

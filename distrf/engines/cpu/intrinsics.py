@@ -37,6 +37,15 @@ def lowest_bit(_typing: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def bit_length(_typing: Any, value: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        zeros = builder.ctlz(arguments[0], ir.Constant(ir.IntType(1), 0))
+        return builder.sub(ir.Constant(zeros.type, 64), zeros)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
 def count_bits(_typing: Any, bits: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])

@@ -3,7 +3,10 @@
 An in-bag row is an index into its node's table, and a *tag*: count << 32 | target. With several
 outputs the tag holds the row's number in place of a target.
 
-A *tally* is weight << 32 | distinct rows, so that one addition keeps both.
+A *tally* is weight << 32 | distinct rows, so that one addition keeps both. Where a node's sum of
+count times target fits as well, its tallies are *packed*, with fields just wide enough::
+
+    | sum of count times target | weight | distinct rows |
 """
 
 from __future__ import annotations
@@ -21,9 +24,9 @@ from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS
 
 LOW_HALF = 2**32 - 1
+UNPACKED = 32
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
 FRAME_FIELDS = 7
-FEW_ROWS = 4096  # up to here, marking each row's bin costs less than merging the lanes' histograms
 CUT_SLOTS = BIN_SLOTS + 8  # loops over cuts take up to eight at a time, and overrun
 
 
@@ -59,11 +62,10 @@ class Search(NamedTuple):
     """Scratch for scanning one candidate. The first four are all zero between candidates."""
 
     seen: HostArray  # nonzero for an occupied bin
-    histogram: HostArray  # a tally and a sum for each bin, and then again for each further lane
+    histogram: HostArray  # by lane and bin: a tally and, unless that is packed, a sum
     class_tallies: HostArray  # (bins, classes)
     last_rows: HostArray  # by bin: 1 + the last row that fell in it
     earlier_rows: HostArray  # by row: 1 + the row before it in its bin
-    addends: HostArray  # by row, in a node of few: its tally and its count times its target
     occupied: HostArray  # the occupied bins, ascending
     left_tallies: HostArray  # (2, cuts): missing left, missing right
     lefts: HostArray  # by cut: the sum of count times target, or of the classes' concentration
@@ -95,6 +97,7 @@ class Node(NamedTuple):
     weight: int
     total: int  # of count times target, or of the classes' concentration
     n_present: int  # classes; for values, 1 if all are equal and otherwise 2
+    field_bits: int  # of its tallies; if not UNPACKED, `tags` holds each row's packed tally
 
 
 Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  # shapes and dtypes
@@ -108,7 +111,6 @@ def search_arrays(n_rows: int, n_classes: int) -> Arrays:
         "class_tallies": ((BIN_SLOTS, n_classes), np.int64),
         "last_rows": (BIN_SLOTS, np.uint32),
         "earlier_rows": (min(n_rows, BIN_SLOTS * n_classes), np.uint32),
-        "addends": (2 * min(n_rows, FEW_ROWS), np.int64),
         "occupied": (CUT_SLOTS, np.uint8),
         "left_tallies": ((2, CUT_SLOTS), np.int64),
         "lefts": (CUT_SLOTS, np.int64),

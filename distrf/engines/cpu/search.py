@@ -11,7 +11,9 @@ has missing values, twice. Cut k is the one before `occupied[k]`::
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from distrf.engines.cpu.compiling import at, i64, inline
 from distrf.engines.cpu.drawing import below, mix
@@ -36,7 +38,7 @@ from distrf.engines.cpu.lanes import (
     view_as_floats,
     where,
 )
-from distrf.engines.cpu.records import LOW_HALF, Limits, Node, Search
+from distrf.engines.cpu.records import UNPACKED, Limits, Node, Search
 from distrf.engines.cpu.sums import (
     add_classes,
     add_values,
@@ -52,6 +54,8 @@ from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
 MISSING_GO_LEFT, MISSING_GO_RIGHT = 0, 1
 DENSE_STEPS_PER_ROW = 2  # if scanning a class histogram takes more, chaining rows is faster
+# For each byte, eight places: those of its set bits first.
+_SET_BITS = np.uint8([sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)])
 _OFFSETS = tuple(range(LANES))
 _BITS_OF_2_52 = 0x433 << 52  # plus a smaller number, they are the float64 of 2**52 plus it
 
@@ -72,6 +76,7 @@ class Cuts(NamedTuple):
     stop: int
     has_missing: bool
     drawn: int  # the last bin on the left, if that is random
+    field_bits: int  # of their tallies
 
 
 @inline
@@ -87,13 +92,13 @@ def search_cuts(
         add_classes(candidate.column, node.rows, node.tags, search.class_tallies, search.seen)
     else:
         chain_rows(candidate.column, node, search)
-    cuts, best = _list_cuts(candidate, limits.random_cuts, search), NO_GAIN
+    cuts, best = _list_cuts(candidate, node, limits.random_cuts, search), NO_GAIN
 
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
     for side in range(first_side if cuts.n_occupied > 1 else 2, 2):
         missing_left, tallies = side == MISSING_GO_LEFT, search.left_tallies[side]
         if not n_classes:
-            sum_left_values(cuts.n_occupied, missing_left, search, tallies)
+            sum_left_values(cuts.n_occupied, missing_left, node, search, tallies)
         elif dense:
             sum_left_classes(cuts.n_occupied, missing_left, node, limits.criterion, search, tallies)
         else:
@@ -107,7 +112,7 @@ def search_cuts(
         best = max(best, gain)
 
     if not n_classes:
-        clear_values(cuts.n_occupied, search)
+        clear_values(node, search)
     elif dense:
         clear_classes(cuts.n_occupied, search)
     else:
@@ -117,27 +122,23 @@ def search_cuts(
 
 
 @inline
-def _list_cuts(candidate: Candidate, random_cuts: bool, search: Search) -> Cuts:
+def _list_cuts(candidate: Candidate, node: Node, random_cuts: bool, search: Search) -> Cuts:
     occupied, n_occupied = search.occupied, 0
     has_missing = search.seen[MISSING_BIN] != 0
     for start in range(0, max(candidate.n_bins, has_missing * BIN_SLOTS, 1), 64):
-        bits, written = take_flags(search.seen, start), n_occupied
-        n_occupied += count_bits(bits)
-        while True:  # eight at a time, past the end if need be, as a branch for each costs more
-            for offset in range(8):
-                occupied[at(written + offset)] = start + lowest_bit(bits)
-                bits &= bits - 1
-            written += 8
-            if bits == 0:
-                break
+        flags = take_flags(search.seen, start)
+        for offset in range(0, 64, 8):
+            byte = flags >> offset & 0xFF
+            store(occupied, n_occupied, load(_SET_BITS, 8 * byte, 8) + (start + offset))
+            n_occupied += count_bits(byte)
     if not random_cuts or n_occupied == 1:
-        return Cuts(n_occupied, 1, n_occupied, has_missing, 0)
+        return Cuts(n_occupied, 1, n_occupied, has_missing, 0, node.field_bits)
     lowest, highest = i64(occupied[0]), i64(occupied[at(n_occupied - 1 - has_missing)])
     hashed = mix(candidate.key, 2 + candidate.feature)
     drawn, cut = lowest + below(hashed, highest - lowest + has_missing), 1
     while occupied[at(cut)] <= drawn:
         cut += 1
-    return Cuts(n_occupied, cut, cut + 1, has_missing, drawn)
+    return Cuts(n_occupied, cut, cut + 1, has_missing, drawn, node.field_bits)
 
 
 @inline
@@ -145,19 +146,38 @@ def _allowed_cuts(
     cuts: Cuts, node: Node, limits: Limits, tallies: HostArray, gains: HostArray
 ) -> tuple[int, int]:
     """Narrow the cuts to those that leave enough on both sides. The others get no gain."""
-    first, stop, whole = cuts.first, cuts.stop, (node.weight << 32) + len(node.rows)
-    while first < stop and _is_too_small(tallies[at(first)], limits):
+    first, stop = cuts.first, cuts.stop
+    while first < stop:
+        n_rows, weight = unpack(tallies[at(first)], node.field_bits)
+        if _is_enough(n_rows, weight, limits):
+            break
         gains[at(first)] = NO_GAIN
         first += 1
-    while first < stop and _is_too_small(whole - tallies[at(stop - 1)], limits):
+    while first < stop:
+        n_rows, weight = unpack(tallies[at(stop - 1)], node.field_bits)
+        if _is_enough(len(node.rows) - n_rows, node.weight - weight, limits):
+            break
         stop -= 1
         gains[at(stop)] = NO_GAIN
     return first, stop
 
 
 @inline
-def _is_too_small(tally: int, limits: Limits) -> bool:
-    return (tally & LOW_HALF < limits.min_leaf_rows) | (tally >> 32 < limits.min_leaf_weight)
+def unpack(tally: int, field_bits: int) -> tuple[int, int]:
+    """Return a tally's rows and weight."""
+    field = (1 << field_bits) - 1
+    return tally & field, tally >> field_bits & field
+
+
+@inline
+def _is_enough(n_rows: int, weight: int, limits: Limits) -> bool:
+    return (n_rows >= limits.min_leaf_rows) & (weight >= limits.min_leaf_weight)
+
+
+@inline
+def _small_floats(lanes: Any) -> Any:
+    """Convert integers below 2**52, in fewer steps than `as_floats` where vectors lack that."""
+    return view_as_floats(lanes + _BITS_OF_2_52) - 2.0**52
 
 
 @inline
@@ -166,17 +186,23 @@ def _score_in_lanes(
 ) -> float:
     """For Gini and the squared error, whose gains have no branch."""
     tallies, gains = search.left_tallies[side], search.gains[side]
-    weight, whole = float(node.weight), float(node.total)
+    weight, whole, bits = float(node.weight), float(node.total), node.field_bits
     best, offsets = lanes_of((NO_GAIN, NO_GAIN, NO_GAIN, NO_GAIN)), lanes_of(_OFFSETS)
     for cut in range(first, stop, LANES):
-        left_weight = view_as_floats((load(tallies, cut, LANES) >> 32) + _BITS_OF_2_52) - 2.0**52
-        left, right_weight = load(search.lefts, cut, LANES), weight - left_weight
-        if n_classes:
+        tally = load(tallies, cut, LANES)
+        left_weight = _small_floats(tally >> bits & (1 << bits) - 1)
+        right_weight = weight - left_weight
+        if bits != UNPACKED:  # then the total is below 2**42, and its floats are exact
+            left = _small_floats(tally >> 2 * bits)
+            gain = squared_error_gain(left, whole - left, left_weight, right_weight)
+        elif n_classes:
+            left = as_floats(load(search.lefts, cut, LANES))
             right = as_floats(load(search.rights, cut, LANES))
-            gain = gini_gain(as_floats(left), right, whole, left_weight, right_weight)
+            gain = gini_gain(left, right, whole, left_weight, right_weight)
         else:
-            right = as_floats(node.total - left)
-            gain = squared_error_gain(as_floats(left), right, left_weight, right_weight)
+            sums = load(search.lefts, cut, LANES)
+            left, right = as_floats(sums), as_floats(node.total - sums)
+            gain = squared_error_gain(left, right, left_weight, right_weight)
         if add:
             gain = load(gains, cut, LANES) + gain
         gain = where(offsets < stop - cut, gain, NO_GAIN)
@@ -198,7 +224,9 @@ def _score_in_turn(
 ) -> float:
     tallies, gains, best = search.left_tallies[side], search.gains[side], NO_GAIN
     for cut in range(first, stop):
-        left, left_weight = search.lefts[at(cut)], tallies[at(cut)] >> 32
+        tally, bits = tallies[at(cut)], node.field_bits
+        left = search.lefts[at(cut)] if bits == UNPACKED else tally >> 2 * bits
+        left_weight = unpack(tally, bits)[1]
         right_weight = node.weight - left_weight
         if n_classes:
             right = search.rights[at(cut)]

@@ -9,9 +9,9 @@ from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import candidate
 from distrf.engines.cpu.gains import ENTROPY, NO_GAIN
 from distrf.engines.cpu.intrinsics import choose
-from distrf.engines.cpu.records import LOW_HALF, Data, Limits, Node, Search, Work
-from distrf.engines.cpu.search import MISSING_GO_LEFT, Candidate, Cuts, locate, search_cuts
-from distrf.engines.cpu.sums import sum_classes, sum_values
+from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, Search, Work
+from distrf.engines.cpu.search import MISSING_GO_LEFT, Candidate, Cuts, locate, search_cuts, unpack
+from distrf.engines.cpu.sums import pack_values, sum_classes, sum_values
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 
@@ -35,7 +35,8 @@ class Split(NamedTuple):
     first_right: int  # the first on the right, between which the cut will be centred
     missing_left: bool
     saw_missing: bool
-    left_tally: int
+    left_rows: int
+    left_weight: int
 
 
 @inline
@@ -51,7 +52,7 @@ def _sum_output(
 ) -> Node:
     if n_classes:
         return sum_classes(rows, tags, limits.criterion, search)
-    return sum_values(rows, tags, search)
+    return sum_values(rows, tags)
 
 
 @helper
@@ -63,7 +64,7 @@ def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
         weight += tags[index] >> 32
         for output in range(len(first)):
             differences |= targets[at(tags[index] & LOW_HALF), output] ^ first[output]
-    return Node(rows, tags, weight, 0, 2 if differences else 1)
+    return Node(rows, tags, weight, 0, 2 if differences else 1, UNPACKED)
 
 
 @inline
@@ -77,9 +78,11 @@ def find_split(
     stop: HostArray,
 ) -> Split:
     """Try `max_features` candidates at a time until one has a valid split."""
-    best = Split(NO_GAIN, 0, 0, 0, False, False, 0)
+    best = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0)
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, data, limits)
     round_end, bits = limits.max_features, limits.shuffle_bits
+    if limits.n_outputs == 1 and not data.n_classes[0]:
+        node = pack_values(node, place.spare_tags)
     following = candidate(place.key, 0, n_features, bits)
     for index in range(n_features):
         if stop[0]:
@@ -127,7 +130,7 @@ def _search(
     search: Search,
     spare_tags: HostArray,
 ) -> tuple[float, Cuts]:
-    found = NO_GAIN, Cuts(0, 0, 0, False, 0)
+    found = NO_GAIN, Cuts(0, 0, 0, False, 0, 0)
     for output in range(limits.n_outputs):
         summed = node
         if limits.n_outputs > 1:
@@ -136,6 +139,8 @@ def _search(
                 row = node.tags[index] & LOW_HALF
                 tags[index] = node.tags[index] - row + data.targets[at(row), output]
             summed = _sum_output(node.rows, tags, data.n_classes[output], limits, search)
+            if not data.n_classes[output]:
+                summed = pack_values(summed, tags)
         found = search_cuts(tried, summed, data.n_classes[output], limits, search, output > 0)
     return found
 
@@ -146,8 +151,11 @@ def _describe(gain: float, feature: int, cuts: Cuts, random_cuts: bool, search: 
     last_left, first_right = i64(search.occupied[at(cut - 1)]), i64(search.occupied[at(cut)])
     if random_cuts and first_right != MISSING_BIN:
         last_left, first_right = cuts.drawn, cuts.drawn + 1
-    missing_left, tally = side == MISSING_GO_LEFT, search.left_tallies[at(side), at(cut)]
-    return Split(gain, feature, last_left, first_right, missing_left, cuts.has_missing, tally)
+    n_rows, weight = unpack(search.left_tallies[at(side), at(cut)], cuts.field_bits)
+    missing_left = side == MISSING_GO_LEFT
+    return Split(
+        gain, feature, last_left, first_right, missing_left, cuts.has_missing, n_rows, weight
+    )
 
 
 @inline
@@ -176,7 +184,7 @@ def partition(
 
     It is stable, so rows stay in memory order, and has no branch to mispredict.
     """
-    turn, left, right = i64(split.missing_left), 0, split.left_tally & LOW_HALF
+    turn, left, right = i64(split.missing_left), 0, split.left_rows
     for index in range(len(node.rows)):
         row = node.rows[index]
         goes_right = (split.last_left + turn - ((column[row] + turn) & 0xFF)) >> 63  # -1 or 0

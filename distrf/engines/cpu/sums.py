@@ -10,26 +10,35 @@ from __future__ import annotations
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
-from distrf.engines.cpu.intrinsics import prefetch
+from distrf.engines.cpu.intrinsics import bit_length, prefetch
 from distrf.engines.cpu.lanes import LANES, Lanes, lanes_of, load, pair, store, total_of
-from distrf.engines.cpu.records import FEW_ROWS, LOW_HALF, Node, Search
+from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Node, Search
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
+FEW_ROWS = 2048  # up to here, marking each row's bin costs less than merging the lanes' histograms
+
 
 @inline
-def sum_values(rows: HostArray, tags: HostArray, search: Search) -> Node:
-    """Also fills `addends`, if the node has few rows."""
+def sum_values(rows: HostArray, tags: HostArray) -> Node:
     weight, total, differences = 0, 0, 0
-    if len(tags) <= FEW_ROWS:
-        for index in range(len(tags)):
-            search.addends[2 * index] = _tally(tags[index])
-            search.addends[2 * index + 1] = _product(tags[index])
     for index in range(len(tags)):
         weight += _count(tags[index])
         total += _product(tags[index])
         differences |= tags[index] ^ tags[0]
-    return Node(rows, tags, weight, total, 2 if differences & LOW_HALF else 1)
+    return Node(rows, tags, weight, total, 2 if differences & LOW_HALF else 1, UNPACKED)
+
+
+@inline
+def pack_values(node: Node, packed: HostArray) -> Node:
+    """Give the node packed tallies, if they fit. `packed` may be its own tags."""
+    bits = bit_length(node.weight)
+    if bit_length(node.total) + 2 * bits > 63:
+        return node
+    for index in range(len(packed)):
+        tag = node.tags[index]
+        packed[index] = (_product(tag) << bits | _count(tag)) << bits | 1
+    return Node(node.rows, packed, node.weight, node.total, node.n_present, bits)
 
 
 @inline
@@ -47,7 +56,7 @@ def sum_classes(rows: HostArray, tags: HostArray, criterion: int, search: Search
     for index in range(n_present):
         weight += totals[search.present[index]]
         total += concentration(criterion, totals[search.present[index]])
-    return Node(rows, tags, weight, total, n_present)
+    return Node(rows, tags, weight, total, n_present, UNPACKED)
 
 
 @inline
@@ -72,23 +81,40 @@ def _add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
 
 @inline
 def add_values(column: HostArray, next_column: HostArray, node: Node, search: Search) -> None:
-    rows, histogram = node.rows, search.histogram
-    if len(rows) > FEW_ROWS:
-        _add_many_values(column, rows, node.tags, histogram, search.seen)
-        return
-    for index in range(len(rows)):
-        prefetch(next_column, rows[index])
-        bin_ = column[rows[index]]
-        _add_pair(histogram, bin_, load(search.addends, 2 * index, 2))
-        search.seen[bin_] = 1
+    rows, tags, histogram = node.rows, node.tags, search.histogram
+    if node.field_bits == UNPACKED:
+        _add_unpacked(column, rows, tags, histogram, search.seen)
+    elif len(rows) > FEW_ROWS:
+        _add_many_packed(column, rows, tags, histogram, search.seen)
+    else:
+        for index in range(len(rows)):
+            row = rows[index]
+            prefetch(next_column, row)
+            bin_ = column[row]
+            histogram[bin_] += tags[index]
+            search.seen[bin_] = 1
 
 
 @helper
-def _add_many_values(
+def _add_many_packed(
     column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
 ) -> None:
     """Each lane has a histogram of its own, so that rows of one bin do not wait for each other."""
     n_whole = len(rows) - len(rows) % LANES
+    for group in range(n_whole // LANES):
+        for offset in range(LANES):
+            index = at(group * LANES + offset)
+            histogram[at(offset * BIN_SLOTS + column[rows[index]])] += tags[index]
+    for last in range(n_whole, len(rows)):
+        histogram[column[rows[at(last)]]] += tags[at(last)]
+    _merge_lanes(histogram, 1, seen)
+
+
+@helper
+def _add_unpacked(
+    column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
+) -> None:
+    n_whole = len(rows) - len(rows) % LANES if len(rows) > FEW_ROWS else 0
     for start in range(0, n_whole, LANES):
         own = load(tags, start, LANES)
         tallies, products = (own & ~LOW_HALF) + 1, (own >> 32) * (own & LOW_HALF)
@@ -102,21 +128,36 @@ def _add_many_values(
             slot = offset * BIN_SLOTS + column[rows[at(start + offset)]]
             _add_pair(histogram, slot, pairs[offset])
     for index in range(n_whole, len(rows)):
-        tag = tags[at(index)]
-        _add_pair(histogram, column[rows[at(index)]], lanes_of((_tally(tag), _product(tag))))
-    for offset in range(1, LANES):
-        for index in range(2 * BIN_SLOTS):
-            histogram[index] += histogram[offset * 2 * BIN_SLOTS + index]
-            histogram[offset * 2 * BIN_SLOTS + index] = 0
+        bin_, tag = column[rows[at(index)]], tags[at(index)]
+        _add_pair(histogram, bin_, lanes_of((_tally(tag), _product(tag))))
+        seen[bin_] = 1
+    if n_whole:
+        _merge_lanes(histogram, 2, seen)
+
+
+@inline
+def _merge_lanes(histogram: HostArray, bin_words: int, seen: HostArray) -> None:
+    n_words = bin_words * BIN_SLOTS
+    for index in range(n_words):
+        for offset in range(1, LANES):
+            histogram[index] += histogram[at(offset * n_words + index)]
+            histogram[at(offset * n_words + index)] = 0
     for bin_ in range(BIN_SLOTS):
-        seen[bin_] = histogram[2 * bin_] != 0
+        seen[bin_] = histogram[at(bin_words * bin_)] != 0
 
 
 @inline
 def sum_left_values(
-    n_occupied: int, missing_left: bool, search: Search, tallies: HostArray
+    n_occupied: int, missing_left: bool, node: Node, search: Search, tallies: HostArray
 ) -> None:
+    """Packed tallies need no `lefts`."""
     histogram = search.histogram
+    if node.field_bits != UNPACKED:
+        tally = histogram[MISSING_BIN] * missing_left
+        for index in range(n_occupied - 1):
+            tally += histogram[search.occupied[index]]
+            tallies[index + 1] = tally
+        return
     tally = histogram[2 * MISSING_BIN] * missing_left
     left = histogram[2 * MISSING_BIN + 1] * missing_left
     for index in range(n_occupied - 1):
@@ -126,9 +167,11 @@ def sum_left_values(
 
 
 @inline
-def clear_values(n_occupied: int, search: Search) -> None:
-    for index in range(n_occupied):
-        store(search.histogram, 2 * search.occupied[index], lanes_of((0, 0)))
+def clear_values(node: Node, search: Search) -> None:
+    """Clearing every bin, in lanes, costs less than a loop of varying length."""
+    for start in range(0, (2 if node.field_bits == UNPACKED else 1) * BIN_SLOTS, BIN_SLOTS):
+        for offset in range(0, BIN_SLOTS, LANES):
+            store(search.histogram, start + offset, lanes_of((0, 0, 0, 0)))
 
 
 @helper
