@@ -55,7 +55,9 @@ from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 MISSING_GO_LEFT, MISSING_GO_RIGHT = 0, 1
 DENSE_STEPS_PER_ROW = 2  # if scanning a class histogram takes more, chaining rows is faster
 # For each byte, eight places: those of its set bits first.
-_SET_BITS = np.uint8([sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)])
+_SET_BITS = np.array(
+    [sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint8
+)
 _OFFSETS = tuple(range(LANES))
 _BITS_OF_2_52 = 0x433 << 52  # plus a smaller number, they are the float64 of 2**52 plus it
 
