@@ -79,6 +79,13 @@ def test_rows_reach_the_reference_leaves_however_many_go_together(device, max_de
         assert model.apply(rows[:n_rows]).tolist() == expected[:n_rows].tolist()
 
 
+def test_a_lone_row_gets_what_it_gets_among_others(device):
+    X, y = table(200, missing=0.2)
+    model = distrf.RandomForestClassifier(300, min_samples_leaf=3, random_state=0, device=device)
+    together = model.fit(X, y).predict_proba(X[:20])
+    assert [model.predict_proba(row[None])[0].tolist() for row in X[:20]] == together.tolist()
+
+
 def test_a_table_larger_than_its_sample_gets_the_reference_bins(device):
     X, y = table(9_000, 520, missing=0.05)
     model = distrf.RandomForestClassifier(1, max_depth=1, device=device).fit(X, y)

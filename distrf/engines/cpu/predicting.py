@@ -9,7 +9,7 @@ from numba import types
 
 from distrf.engines.cpu.compiling import at, frozen, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import poisson_count, rate_of
-from distrf.engines.cpu.walking import WALK, WALKERS, Walk, descend
+from distrf.engines.cpu.walking import WALK, WALKERS, Walk, descend, descend_trees
 from distrf.forest.trees import LEAF, MIXED
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
@@ -60,6 +60,9 @@ def add_leaves(
     bins: HostArray, trees: Trees, bag: Bag, walk: Walk, sums: HostArray, votes: HostArray
 ) -> None:
     """Add each row's leaves to `sums` and, out of bag, count them in `votes`."""
+    if len(bins) == 1 and len(votes) == 0:
+        _add_leaves_of_row(bins[0], trees, walk, sums[0])
+        return
     for tree in range(len(trees.node_starts) - 1):
         nodes = trees.nodes[trees.node_starts[tree] :]
         values = trees.values[trees.value_starts[tree] :]
@@ -72,6 +75,17 @@ def add_leaves(
                 _add_leaf(payload, values, sums[at(start + row)])
                 if len(votes):
                     votes[at(start + row), 0] += 1
+
+
+@inline
+def _add_leaves_of_row(bins: HostArray, trees: Trees, walk: Walk, sums: HostArray) -> None:
+    n_trees = len(trees.node_starts) - 1
+    for first in range(0, n_trees, WALKERS):
+        roots = trees.node_starts[first : min(first + WALKERS, n_trees)]
+        descend_trees(bins, trees.nodes, roots, walk)
+        for tree in range(len(roots)):
+            payload = trees.nodes[at(walk.leaves[tree])] >> 32 & LEAF - 1
+            _add_leaf(payload, trees.values[trees.value_starts[first + tree] :], sums)
 
 
 @inline

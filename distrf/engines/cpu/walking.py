@@ -1,4 +1,4 @@
-"""Take a block of rows through one tree, all in step.
+"""Take a block of rows through one tree, or one row through a block of trees, all in step.
 
 A node is its two words as one int64, which is negative for a leaf. `bins` is column-major. When
 missing values go left, a split adds a *turn* of 1 to both bin and cut, so that 255 wraps to 0.
@@ -81,6 +81,28 @@ def descend(bins: HostArray, nodes: HostArray, n_rows: int, walk: Walk) -> None:
             child = (own >> 32) + (margin >> 63)
             store(next_places, start, where(own < 0, load(places, start, LANES), child))
         places, next_places = next_places, places  # in place, it would be a slow masked store
+
+
+@inline
+def descend_trees(bins: HostArray, nodes: HostArray, roots: HostArray, walk: Walk) -> None:
+    """Take one row's bins through up to WALKERS trees, in step so that their loads overlap.
+
+    Its leaves, as indexes of `nodes`, go to `walk.leaves` by tree.
+    """
+    walking, places, n_walking = walk.rows, walk.leaves, len(roots)
+    for tree in range(n_walking):
+        walking[tree], places[tree] = tree, roots[tree]
+    while n_walking:
+        kept = 0
+        for index in range(n_walking):
+            tree = walking[index]
+            node = nodes[at(places[at(tree)])]
+            if node >= 0:
+                turn, bin_ = node >> 8 & 1, bins[at((node & LOW_HALF) >> FEATURE_SHIFT)]
+                child = (node >> 32) + ((bin_ + turn) & 0xFF > (node & 0xFF) + turn)
+                places[at(tree)], walking[at(kept)] = roots[at(tree)] + child, tree
+                kept += 1
+        n_walking = kept
 
 
 @inline
