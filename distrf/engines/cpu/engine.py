@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from distrf.engines.arena import Arena
-from distrf.engines.cpu import binning, drawing, growing, predicting
+from distrf.engines.cpu import binning, drawing, growing, predicting, walking
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
@@ -24,6 +24,7 @@ from distrf.table.layout import Tile
 from distrf.table.weights import Sampling, find_rates
 
 TASK_CELLS = 1 << 20  # of binning or hashing: a few milliseconds
+NARROW_ROWS = 1024  # with fewer, widening float32 values costs less than narrowing the edges
 TASK_VISITS = 1 << 15  # rows times trees below which another thread is not worth waking
 PREDICT_ROWS = 1 << 16  # go through one tree while it is in cache
 
@@ -63,7 +64,7 @@ class CpuEngine(Engine):
 
         def place(_lane: int, features: slice) -> None:
             sample[features].sort(axis=1)
-            scratch = np.empty((2, n_values), np.int64)
+            scratch = np.empty((2, n_values + 1), np.int64)
             for f in range(features.start, features.stop):
                 counts[f] = binning.place_bins(sample[f], n_bins, scratch, lows[f], highs[f])
 
@@ -77,9 +78,12 @@ class CpuEngine(Engine):
         return bins
 
     def _assign(self, values: HostArray, edges: HostArray, bins: HostArray) -> None:
+        if values.dtype == np.float32 and len(values) >= NARROW_ROWS:
+            edges = binning.narrow_edges(edges)
+
         def assign(_lane: int, rows: slice) -> None:
-            held, found = np.empty(binning.SEARCH_ROWS), np.empty(binning.SEARCH_ROWS, np.int64)
-            binning.assign_bins(values[rows], edges, bins[rows], held, found)
+            own = values[rows].astype(edges.dtype, copy=False)
+            binning.assign_bins(own, edges, bins[rows], np.empty(binning.RUN_EDGES, edges.dtype))
 
         self.handle.map(assign, _runs(len(values), TASK_CELLS // len(edges)))
 
@@ -121,10 +125,11 @@ class CpuEngine(Engine):
 
     def leaves(self, bins: Array, trees: Forest | Tree) -> HostArray:
         flat = _flatten(trees.packed if isinstance(trees, Forest) else Packed.of([trees]))
+        bins = _column_major(bins)
         leaves = np.empty((len(bins), len(flat.node_starts) - 1), np.int32)
 
         def find(_lane: int, rows: slice) -> None:
-            predicting.find_leaves(bins[rows], flat, predicting.new_scratch(), leaves[rows])
+            predicting.find_leaves(bins[rows], flat, walking.new_walk(), leaves[rows])
 
         self.handle.map(find, self._row_runs(*leaves.shape))
         return leaves
@@ -132,7 +137,7 @@ class CpuEngine(Engine):
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[HostArray, HostArray | int]:
-        flat = _flatten(forest.packed)
+        bins, flat = _column_major(bins), _flatten(forest.packed)
         bag = predicting.EVERY_TREE
         if out_of_bag is not None:
             arrays = frozen(out_of_bag.rates, out_of_bag.draw_keys, out_of_bag.saw_table)
@@ -142,8 +147,8 @@ class CpuEngine(Engine):
 
         def add(_lane: int, rows: slice) -> None:
             own_bag = bag._replace(first_row=bag.first_row + rows.start)
-            scratch = predicting.new_scratch()
-            predicting.add_leaves(bins[rows], flat, own_bag, scratch, sums[rows], votes[rows])
+            walk = walking.new_walk()
+            predicting.add_leaves(bins[rows], flat, own_bag, walk, sums[rows], votes[rows])
 
         self.handle.map(add, self._row_runs(len(bins), forest.n_trees))
         return sums, votes if out_of_bag else forest.n_trees
@@ -165,6 +170,11 @@ def _join(parts: Sequence[Array], order: Literal["C", "F"]) -> HostArray:
         return np.asarray(parts[0], order=order)
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
     return np.concatenate(parts, out=np.empty(shape, parts[0].dtype, order))
+
+
+def _column_major(bins: HostArray) -> HostArray:
+    """A run of a column-major table's rows will do, and is not copied."""
+    return bins if bins.strides[0] == 1 else np.asfortranarray(bins)
 
 
 def _flatten(packed: Packed) -> predicting.Trees:

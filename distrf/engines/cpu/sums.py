@@ -1,0 +1,261 @@
+"""Sum a node's rows: all of them, by bin, and to the left of each cut.
+
+There are three ways to gather rows by bin. Values have a histogram. Classes have a histogram of
+each, or, where most of that would be empty, a chain of each bin's rows.
+
+Each `sum_left_` function fills `tallies` and `search.lefts` by cut, and for classes `rights`.
+"""
+
+from __future__ import annotations
+
+from distrf.engines.cpu.compiling import at, helper, i64, inline
+from distrf.engines.cpu.gains import GINI, concentration
+from distrf.engines.cpu.intrinsics import bit_length, prefetch
+from distrf.engines.cpu.lanes import LANES, Lanes, lanes_of, load, pair, store, total_of
+from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Node, Search
+from distrf.table.arrays import HostArray
+from distrf.table.bins import BIN_SLOTS, MISSING_BIN
+
+FEW_ROWS = 2048  # up to here, marking each row's bin costs less than merging the lanes' histograms
+
+
+@inline
+def sum_values(rows: HostArray, tags: HostArray) -> Node:
+    weight, total, differences = 0, 0, 0
+    for index in range(len(tags)):
+        weight += _count(tags[index])
+        total += _product(tags[index])
+        differences |= tags[index] ^ tags[0]
+    return Node(rows, tags, weight, total, 2 if differences & LOW_HALF else 1, UNPACKED)
+
+
+@inline
+def pack_values(node: Node, packed: HostArray) -> Node:
+    """Give the node packed tallies, if they fit. `packed` may be its own tags."""
+    bits = bit_length(node.weight)
+    if bit_length(node.total) + 2 * bits > 63:
+        return node
+    for index in range(len(packed)):
+        tag = node.tags[index]
+        packed[index] = (_product(tag) << bits | _count(tag)) << bits | 1
+    return Node(node.rows, packed, node.weight, node.total, node.n_present, bits)
+
+
+@inline
+def sum_classes(rows: HostArray, tags: HostArray, criterion: int, search: Search) -> Node:
+    """Also fills `class_totals` and `present`."""
+    totals, n_present = search.class_totals, 0
+    for label in range(len(totals)):
+        totals[label] = 0
+    for index in range(len(tags)):
+        totals[at(tags[index] & LOW_HALF)] += tags[index] >> 32
+    for label in range(len(totals)):
+        search.present[at(n_present)] = label
+        n_present += totals[label] != 0
+    weight, total = 0, 0
+    for index in range(n_present):
+        weight += totals[search.present[index]]
+        total += concentration(criterion, totals[search.present[index]])
+    return Node(rows, tags, weight, total, n_present, UNPACKED)
+
+
+@inline
+def _tally(tag: int) -> int:
+    return (tag & ~LOW_HALF) + 1
+
+
+@inline
+def _count(tag: int) -> int:
+    return tag >> 32 & LOW_HALF  # with the mask, vectors multiply it in one step
+
+
+@inline
+def _product(tag: int) -> int:
+    return _count(tag) * (tag & LOW_HALF)
+
+
+@inline
+def _add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
+    store(histogram, 2 * bin_, load(histogram, 2 * bin_, 2) + addends)
+
+
+@inline
+def add_values(column: HostArray, next_column: HostArray, node: Node, search: Search) -> None:
+    rows, tags, histogram = node.rows, node.tags, search.histogram
+    if node.field_bits == UNPACKED:
+        _add_unpacked(column, rows, tags, histogram, search.seen)
+    elif len(rows) > FEW_ROWS:
+        _add_many_packed(column, rows, tags, histogram, search.seen)
+    else:
+        for index in range(len(rows)):
+            row = rows[index]
+            prefetch(next_column, row)
+            bin_ = column[row]
+            histogram[bin_] += tags[index]
+            search.seen[bin_] = 1
+
+
+@helper
+def _add_many_packed(
+    column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
+) -> None:
+    """Each lane has a histogram of its own, so that rows of one bin do not wait for each other."""
+    n_whole = len(rows) - len(rows) % LANES
+    for group in range(n_whole // LANES):
+        for offset in range(LANES):
+            index = at(group * LANES + offset)
+            histogram[at(offset * BIN_SLOTS + column[rows[index]])] += tags[index]
+    for last in range(n_whole, len(rows)):
+        histogram[column[rows[at(last)]]] += tags[at(last)]
+    _merge_lanes(histogram, 1, seen)
+
+
+@helper
+def _add_unpacked(
+    column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
+) -> None:
+    n_whole = len(rows) - len(rows) % LANES if len(rows) > FEW_ROWS else 0
+    for start in range(0, n_whole, LANES):
+        own = load(tags, start, LANES)
+        tallies, products = (own & ~LOW_HALF) + 1, (own >> 32) * (own & LOW_HALF)
+        pairs = (
+            pair(tallies, products, 0),
+            pair(tallies, products, 1),
+            pair(tallies, products, 2),
+            pair(tallies, products, 3),
+        )
+        for offset in range(LANES):
+            slot = offset * BIN_SLOTS + column[rows[at(start + offset)]]
+            _add_pair(histogram, slot, pairs[offset])
+    for index in range(n_whole, len(rows)):
+        bin_, tag = column[rows[at(index)]], tags[at(index)]
+        _add_pair(histogram, bin_, lanes_of((_tally(tag), _product(tag))))
+        seen[bin_] = 1
+    if n_whole:
+        _merge_lanes(histogram, 2, seen)
+
+
+@inline
+def _merge_lanes(histogram: HostArray, bin_words: int, seen: HostArray) -> None:
+    n_words = bin_words * BIN_SLOTS
+    for index in range(n_words):
+        for offset in range(1, LANES):
+            histogram[index] += histogram[at(offset * n_words + index)]
+            histogram[at(offset * n_words + index)] = 0
+    for bin_ in range(BIN_SLOTS):
+        seen[bin_] = histogram[at(bin_words * bin_)] != 0
+
+
+@inline
+def sum_left_values(
+    n_occupied: int, missing_left: bool, node: Node, search: Search, tallies: HostArray
+) -> None:
+    """Packed tallies need no `lefts`."""
+    histogram = search.histogram
+    if node.field_bits != UNPACKED:
+        tally = histogram[MISSING_BIN] * missing_left
+        for index in range(n_occupied - 1):
+            tally += histogram[search.occupied[index]]
+            tallies[index + 1] = tally
+        return
+    tally = histogram[2 * MISSING_BIN] * missing_left
+    left = histogram[2 * MISSING_BIN + 1] * missing_left
+    for index in range(n_occupied - 1):
+        bin_ = search.occupied[index]
+        tally, left = tally + histogram[2 * bin_], left + histogram[2 * bin_ + 1]
+        tallies[index + 1], search.lefts[index + 1] = tally, left
+
+
+@inline
+def clear_values(node: Node, search: Search) -> None:
+    """Clearing every bin, in lanes, costs less than a loop of varying length."""
+    for start in range(0, (2 if node.field_bits == UNPACKED else 1) * BIN_SLOTS, BIN_SLOTS):
+        for offset in range(0, BIN_SLOTS, LANES):
+            store(search.histogram, start + offset, lanes_of((0, 0, 0, 0)))
+
+
+@helper
+def add_classes(
+    column: HostArray, rows: HostArray, tags: HostArray, class_tallies: HostArray, seen: HostArray
+) -> None:
+    for index in range(len(rows)):
+        bin_, tag = column[rows[index]], tags[index]
+        class_tallies[bin_, at(tag & LOW_HALF)] += _tally(tag)
+        seen[bin_] = 1
+
+
+@inline
+def sum_left_classes(
+    n_occupied: int,
+    missing_left: bool,
+    node: Node,
+    criterion: int,
+    search: Search,
+    tallies: HostArray,
+) -> None:
+    lefts, totals = search.class_lefts, search.class_totals
+    for label in range(len(lefts)):
+        lefts[label] = search.class_tallies[MISSING_BIN, label] * missing_left
+    for cut in range(1, n_occupied):
+        in_bin = search.class_tallies[search.occupied[at(cut - 1)]]
+        tally = squares = products = lanes_of((0, 0, 0, 0))
+        for start in range(0, len(lefts), LANES):
+            now = load(lefts, start, LANES) + load(in_bin, start, LANES)
+            store(lefts, start, now)
+            tally, squares = tally + now, squares + (now >> 32) * (now >> 32)
+            products = products + (now >> 32) * (load(totals, start, LANES) & LOW_HALF)
+        left = total_of(squares)
+        right = node.total - 2 * total_of(products) + left  # the sum of (total - now)²
+        if criterion != GINI:
+            left, right = 0, 0
+            for position in range(node.n_present):
+                label = search.present[position]
+                left += concentration(criterion, lefts[label] >> 32)
+                right += concentration(criterion, totals[label] - (lefts[label] >> 32))
+        tallies[at(cut)] = total_of(tally)
+        search.lefts[at(cut)], search.rights[at(cut)] = left, right
+
+
+@inline
+def clear_classes(n_occupied: int, search: Search) -> None:
+    for index in range(n_occupied):
+        in_bin = search.class_tallies[search.occupied[index]]
+        for start in range(0, len(in_bin), LANES):
+            store(in_bin, start, lanes_of((0, 0, 0, 0)))
+
+
+@inline
+def chain_rows(column: HostArray, node: Node, search: Search) -> None:
+    for index in range(len(node.rows)):
+        bin_ = column[node.rows[index]]
+        search.earlier_rows[index], search.last_rows[bin_] = search.last_rows[bin_], index + 1
+        search.seen[bin_] = 1
+
+
+@inline
+def sum_left_chains(
+    missing_left: bool, node: Node, criterion: int, search: Search, tallies: HostArray
+) -> None:
+    """One loop follows all the chains, since a branch at each one's end would be mispredicted."""
+    for position in range(node.n_present):
+        search.class_lefts[search.present[position]] = 0
+    cut = 0 if missing_left else 1  # that follows the bin being moved
+    link = i64(search.last_rows[MISSING_BIN if missing_left else search.occupied[0]])
+    tally, left, right = 0, 0, node.total
+    for _ in range(len(node.rows)):
+        tag, earlier = node.tags[at(link - 1)], i64(search.earlier_rows[at(link - 1)])
+        label, count = at(tag & LOW_HALF), tag >> 32
+        before, total = search.class_lefts[label], search.class_totals[label]
+        now = search.class_lefts[label] = before + count
+        tally += _tally(tag)
+        if criterion == GINI:  # the same differences, with half the multiplications
+            moved = count * (before + now)
+            left, right = left + moved, right + moved - 2 * count * total
+        else:
+            left += concentration(criterion, now) - concentration(criterion, before)
+            right += concentration(criterion, total - now)
+            right -= concentration(criterion, total - before)
+        tallies[at(cut)], search.lefts[at(cut)], search.rights[at(cut)] = tally, left, right
+        ended = (earlier - 1) >> 63
+        link = earlier | i64(search.last_rows[search.occupied[at(cut)]]) & ended
+        cut -= ended
