@@ -59,7 +59,8 @@ def main():
         model.set_params(n_estimators=2, random_state=0, device="cuda").fit(rows, y, weights)
         model.predict(rows[:300]), model.apply(rows[:300])
 
-    extremes(rows)  # only tables that are larger than their sample need it
+    # Only tables that are larger than their sample need it, and it reads floats alone.
+    extremes(cupy.asarray(table(1_500, 5, missing=0.1)[0]))
     text = "".join(path.read_text() for path in sources.FOLDER.iterdir())
     declared = set(re.findall(r"__global__[^;{]*?void\s+(\w+)", text))
     assert launched == declared, declared ^ launched
