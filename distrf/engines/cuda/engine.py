@@ -89,6 +89,7 @@ class CudaEngine(Engine):
         return Bins(lows, highs, counts.get())
 
     def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> DeviceArray:
+        self._trim_if_limited()
         bins, device_edges = tables.new_bins(n_rows, len(edges)), self.adopt(edges)
         for tile in tiles:
             assign = functools.partial(
@@ -107,6 +108,7 @@ class CudaEngine(Engine):
         return 1  # one task's streams already fill the GPU, and its batches the budget
 
     def load(self, pieces: Sequence[Table], bins: Bins, sampling: Sampling) -> LoadedTable:
+        self._trim_if_limited()
         cells, n_features = pieces[0].bins, len(bins.counts)
         laid_out = on_device(cells) and cells.strides == (padded_row_bytes(n_features), 1)
         if len(pieces) > 1 or not laid_out:
@@ -129,6 +131,7 @@ class CudaEngine(Engine):
         self, table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop
     ) -> Generator[Shard, None, None]:
         assert self.arena is not None
+        self._trim_if_limited()
         grower = Grower(table, rules, growing.columns(table, rules, self.arena), self._join)
         return growing.grow(grower, trees, stop, self.handle, self.arena)
 
@@ -144,6 +147,11 @@ class CudaEngine(Engine):
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[DeviceArray, DeviceArray | int]:
         return predicting.leaf_sums(bins, predicting.cached_trees(forest, self._join), out_of_bag)
+
+    def _trim_if_limited(self) -> None:
+        """A lasting array that the pool cuts from a large idle block would hold all of it."""
+        if self.arena and self.arena.limit is not None:
+            self.arena.trim()
 
     def _on_streams(
         self, work: Callable[[Staging, Item], Result], items: Iterable[Item]
