@@ -7,6 +7,7 @@ import itertools
 import logging
 import multiprocessing
 import os
+import secrets
 import socket
 import threading
 import time
@@ -33,8 +34,11 @@ def wait_until(condition, seconds=60, every=0.01):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the range from which the system gives ports to other sockets meanwhile."""
+    while True:
+        port = 20_000 + secrets.randbelow(10_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def _held_on_worker(dask_worker):

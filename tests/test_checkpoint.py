@@ -41,9 +41,15 @@ def interrupt(monkeypatch):
 
 
 KILLED = """
-import sys, distributed, distrf
+import glob, sys, time, distributed, distrf
+from distrf.training import checkpoint, progress
 from tests.problems import table
 
+def wait_to_be_killed(*arguments):
+    if len(glob.glob(f"{sys.argv[1]}/*/*.shard")) >= 2:
+        time.sleep(120)
+
+checkpoint.WRITE_SECONDS, progress.Progress.show = 0, wait_to_be_killed
 client = distributed.Client(sys.argv[2]) if sys.argv[2:] else None
 model = distrf.RandomForestClassifier(300, checkpoint=sys.argv[1], client=client, device="cpu")
 model.fit(*table(40_000))

@@ -99,8 +99,8 @@ def test_a_name_that_is_still_running_attaches_to_its_job(run, detach, jobs, tmp
 def test_a_job_resumes_from_its_checkpoint_when_its_driver_dies(
     run, detach, jobs, processes, ending
 ):
-    job = detach(600)
-    wait_until(lambda: len(list(Path("model.checkpoint").glob("*/*.shard"))) >= 2)
+    job = detach(2_000)
+    wait_until(lambda: any(Path("model.checkpoint").glob("*/*.shard")))
     if ending == "close":
         processes.client.run(
             lambda dask_worker: dask_worker.loop.call_later(0.1, dask_worker.close) and None
@@ -110,8 +110,8 @@ def test_a_job_resumes_from_its_checkpoint_when_its_driver_dies(
     wait_until(lambda: jobs.find(job).state == "queued")
     processes.start()
     ended = run.json(f"jobs watch {job}")
-    assert (ended["attempts"], ended["summary"]["fingerprint"]) == (2, expected(600))
-    assert sum(worker["trees"] for worker in ended["workers"]) < 600
+    assert (ended["attempts"], ended["summary"]["fingerprint"]) == (2, expected(2_000))
+    assert sum(worker["trees"] for worker in ended["workers"]) < 2_000
     assert not Path("model.checkpoint").exists()
 
 
