@@ -116,16 +116,16 @@ class TestWithoutTls:
             assert stack(f"exec -T {service} id -u").stdout == b"1000\n"
 
     def test_a_detached_job_outlives_its_client_and_is_fetched(self, stack, jobs, tmp_path):
-        job = stack.client(f"{TRAIN} --output later --n-estimators 1000 --detach").stdout.decode()
+        job = stack.client(f"{TRAIN} --output later --n-estimators 3000 --detach").stdout.decode()
         assert jobs.find(job.strip()).is_active
         stack.client(f"distrf jobs watch {job}")
         fetch = f"distrf jobs fetch {job.strip()} --output /tmp/model >&2 && cat /tmp/model"
         (tmp_path / "model").write_bytes(stack.client(fetch).stdout)
-        assert distrf.load(tmp_path / "model").forest_.fingerprint() == expected(1000)
+        assert distrf.load(tmp_path / "model").forest_.fingerprint() == expected(3000)
 
     def test_a_worker_is_killed_and_another_added_mid_fit(self, stack, jobs):
         """The two that are left are paused until the new one has joined, however long it takes."""
-        line = f"{TRAIN} --output changed --n-estimators 2000 --detach"
+        line = f"{TRAIN} --output changed --n-estimators 4000 --detach"
         job = stack.client(line).stdout.decode().strip()
         wait_until(lambda: sum(w["trees"] > 0 for w in jobs.find(job).workers) == 3)
         before = {worker["address"] for worker in jobs.find(job).workers}
@@ -137,7 +137,7 @@ class TestWithoutTls:
         wait_until(lambda: jobs._client.nthreads().keys() - before, 100, every=1)
         signal_all(others, "CONT")
         ended = json.loads(stack.client(f"distrf jobs watch {job} --json").stdout)
-        assert ended["summary"]["fingerprint"] == expected(2000)
+        assert ended["summary"]["fingerprint"] == expected(4000)
         assert any(w["trees"] and w["address"] not in before for w in ended["workers"])
 
 
