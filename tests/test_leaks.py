@@ -48,7 +48,8 @@ def device_bytes():
 def play(n_rounds, rows, device, kept):
     """`kept` collects errors, whose tracebacks must not hold a fit's memory.
 
-    Forty trees are enough for predictions to use a GPU.
+    Forty trees are enough for predictions to use a GPU. A stopped fit may have fewer, and would
+    then load the CPU engine in a round that depends on the clock, so it does not predict.
     """
     for turn in itertools.islice(
         itertools.cycle(["fit", "refuse", "fit", "stop", "fail"]), n_rounds
@@ -62,7 +63,9 @@ def play(n_rounds, rows, device, kept):
             if turn == "fail":
                 model.set_params(class_weight=dict.fromkeys(range(3), 0))
             with warnings.catch_warnings(action="ignore"):
-                np.asarray(model.fit(rows, Y).predict(rows))
+                model.fit(rows, Y)
+            if turn == "fit":
+                np.asarray(model.predict(rows))
             assert turn in ("fit", "stop")
         except (MemoryLimitError, TimeLimitError, ValueError) as error:
             assert turn != "fit"
