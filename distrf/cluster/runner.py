@@ -66,8 +66,11 @@ class _WorkersRead:
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         step = self._on_worker(tasks.survey)
         whole = self._source.tasks(step, "survey", asked, spans)
-        halves = [task(operator.getitem, "half", own, half) for half in (0, 1) for own in whole]
-        futures = self._session.compute(halves)
+        briefs = [task(tasks.without_features, "brief", own) for own in whole]
+        samples = whole
+        if asked.questions.all_targets:  # or they would all go to the worker that finds the edges
+            samples = [task(tasks.without_targets, "sample", own) for own in whole]
+        futures = self._session.compute([*briefs, *samples])
         surveys = self._session.gather(futures[: len(whole)])
         self._samples |= zip(surveys, futures[len(whole) :], strict=True)
         return surveys
@@ -80,14 +83,13 @@ class _WorkersRead:
     def bin(self, plan: Plan, sent: Future, expected: Sequence[Expected]) -> None:
         self._session.release(piece for own in self._pieces for piece in own)
         binned = self._source.tasks(self._on_worker(tasks.bin_rows), "bin", sent, expected)
-        binned = [own for own, (span, _) in zip(binned, expected, strict=True) if span]
-        groups = range(plan.n_groups)
-        pieces = [task(operator.getitem, "piece", own, group) for group in groups for own in binned]
-        # Something small to fetch from each piece, which tells that it is done.
-        done = [task(bool, "binned", piece) for piece in pieces[: len(binned)]]
-        futures = self._session.compute([*pieces, *done])
+        pieces = binned = [own for own, (span, _) in zip(binned, expected, strict=True) if span]
+        if plan.n_groups > 1:
+            groups = (slice(group, group + 1) for group in range(plan.n_groups))
+            pieces = [task(operator.itemgetter(g), "piece", own) for g in groups for own in binned]
+        futures = self._session.compute(pieces)
         self._pieces = [futures[at : at + len(binned)] for at in range(0, len(pieces), len(binned))]
-        self._session.gather(futures[len(pieces) :])
+        self._session.finish(futures)
 
     def of(self, group: int, worker: str) -> list[Future]:
         return _alive(self._pieces[group])
@@ -121,8 +123,7 @@ class _ClientReads:
         if group in self._scattered and self._scattered[group].status in ("lost", "cancelled"):
             self._session.release([self._scattered.pop(group)])
         if group not in self._scattered:
-            (piece,) = self._pieces[group]
-            self._scattered[group] = self._session.scatter(piece, worker)
+            self._scattered[group] = self._session.scatter(self._pieces[group], worker)
         return [self._scattered[group]]
 
 

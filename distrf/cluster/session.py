@@ -10,6 +10,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import dask
@@ -80,6 +81,12 @@ class Call(Errand):
     def __init__(self, future: Future, together: bool = False) -> None:
         super().__init__(future.client, lambda: future if together else _fetch_alone(future))
         self.future = future
+
+
+async def _finish(future: Future) -> None:
+    await future.exception()
+    if future.status in ("error", "cancelled"):
+        await future  # raises
 
 
 async def _fetch_alone(future: Future) -> Any:
@@ -179,21 +186,29 @@ class Session:
             if self._futures.pop(future.key, None) is not None:
                 future.release()
 
+    def finish(self, futures: Sequence[Future]) -> None:
+        """Wait for tasks and leave their results on the workers, or raise the first error."""
+        self._see_through([Errand(self.client, partial(_finish, future)) for future in futures])
+
     def gather(self, futures: list[Future]) -> list[Any]:
         """Return the results and release the tasks, or raise the first error."""
-        calls = [Call(future, together=True) for future in futures]
-        waiting = set(calls)
+        self.finish(futures)  # so that a few requests fetch them all
+        calls = [Call(future, together=len(futures) > 1) for future in futures]
+        self._see_through(calls)
+        self.release(futures)
+        return [call.result() for call in calls]
+
+    def _see_through(self, errands: Iterable[Errand]) -> None:
+        waiting = set(errands)
         while waiting:
             self.wait(waiting)
-            for call in [call for call in waiting if call.done()]:
-                waiting.remove(call)
+            for errand in [errand for errand in waiting if errand.done()]:
+                waiting.remove(errand)
                 try:
-                    call.result()
+                    errand.result()
                 except LostError as error:
                     raise lost_input(error) from None
                 self.note_progress()
-        self.release(futures)
-        return [call.result() for call in calls]
 
     def wait(self, errands: Collection[Errand]) -> None:
         """Wait a moment for any errand, and raise if the fit is stopped or cannot go on."""

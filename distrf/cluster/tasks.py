@@ -24,7 +24,7 @@ from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
 from distrf.errors import ClusterError, DeviceError, FitCancelledError
 from distrf.forest.forest import Forest
-from distrf.table.adapters import Partition
+from distrf.table.adapters import Features, Partition
 from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
 from distrf.table.schema import Schema, infer_schema
@@ -72,18 +72,26 @@ sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
 sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
 
 
-def survey(
-    resources: Resources, partition: Partition, asked: Asked, span: range
-) -> tuple[Survey, Survey]:
-    """Return what the client needs, and what stays here for `find_schema`."""
-
-    def step(engine: Engine) -> tuple[Survey, Survey]:
+def survey(resources: Resources, partition: Partition, asked: Asked, span: range) -> Survey:
+    def step(engine: Engine) -> Survey:
         found = steps.survey_partition(engine, partition, asked, span)
-        kept = replace(found.sample, features=engine.export(found.sample.features))
-        sent = replace(kept, features=np.empty((kept.n_rows, 0)))
-        return replace(found, sample=sent), replace(found, sample=kept, targets=(), weights=None)
+        return _with_features(found, engine.export(found.sample.features))
 
     return _read(resources, step)
+
+
+def without_features(found: Survey) -> Survey:
+    """What the client needs."""
+    return _with_features(found, np.empty((found.sample.n_rows, 0)))
+
+
+def without_targets(found: Survey) -> Survey:
+    """What `find_schema` needs."""
+    return replace(found, targets=(), weights=None)
+
+
+def _with_features(found: Survey, features: Features) -> Survey:
+    return replace(found, sample=replace(found.sample, features=features))
 
 
 def find_schema(
@@ -138,13 +146,13 @@ def probe(resources: Resources, plan: Plan) -> Probe:
         return Probe(engine.name, engine.handle.width, devices.unused_gpu(resources.device))
 
 
-def load_table(resources: Resources, plan: Plan, *pieces: Table) -> Receipt:
+def load_table(resources: Resources, plan: Plan, *pieces: list[Table]) -> Receipt:
     key, handle = get_worker().get_current_task(), resources.handle(on_worker=True)
     site = plugin.sites[key] = Site(
         new_arena(handle.device, resources.max_memory, _process_limit())
     )
     with site.held(), open_engine(handle, site.arena) as engine:
-        site.table = KeptTable(pieces)
+        site.table = KeptTable([piece for own in pieces for piece in own])
         return _receipt(key, site, engine, plan)
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import zlib
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import xxhash
 
 from distrf.table.adapters import Partition
 from distrf.table.arrays import Array, Each, HostArray, namespace, on_device, to_host
@@ -29,8 +28,11 @@ def content_checksum(partition: Partition, each: Each) -> int:
         if part is not None
         for block in _blocks(_as_numbers(part))
     ]
-    checksums = each(lambda block: zlib.crc32(block.ravel().view(np.uint8)), blocks)
-    return zlib.crc32(np.array(checksums, np.uint32).data)
+    return _hash(np.array(each(_hash, blocks), np.uint64))
+
+
+def _hash(values: HostArray) -> int:
+    return xxhash.xxh3_64(values.ravel().view(np.uint8).data).intdigest()
 
 
 def _blocks(values: HostArray) -> list[HostArray]:
