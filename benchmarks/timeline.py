@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import cupy
 import numpy as np
+from cupyx.profiler import benchmark
 
 import distrf
 from benchmarks.measuring import Figure, Options, forest, tables
 from benchmarks.rapids.peers import BINS
 from distrf.engines.cuda.batch import Grower
+from distrf.engines.cuda.geometry import SECTOR_BYTES
 from distrf.engines.cuda.launching import Kernels
 from distrf.engines.cuda.workspace import Workspace
 from distrf.forest.trees import LEAF
 
 IN_BAG_SHARE = 1 - np.exp(-1)  # distinct rows for each draw
 # A row's 32-byte sector, and its 4-byte entry, which is read to sum, read to part and written.
-TALL_VISIT_BYTES = 32 + 3 * 4
+TALL_VISIT_BYTES = SECTOR_BYTES + 3 * 4
 COPIED_BYTES = 1 << 30
+GATHERS = 1 << 26
 
 
 def timeline(options: Options) -> Iterator[Figure]:
@@ -45,11 +47,13 @@ def timeline(options: Options) -> Iterator[Figure]:
         yield Figure("host waits in a batch", name, waits, details={"batches": batches.call_count})
 
         if name == "tall":
-            n_bytes = TALL_VISIT_BYTES * sum(_visits(tree.nodes) for tree in model.forest_.trees)
-            rate = _copy_rate()
-            details = {"bytes": n_bytes, "copy_bytes_per_second": rate}
-            ratio = kernels.total() / (n_bytes / rate)
-            yield Figure("kernels' time over a copy of their bytes", name, ratio, details=details)
+            visits = sum(_visits(tree.nodes) for tree in model.forest_.trees)
+            for floor, unit, count, rate in (
+                ("a copy of their bytes", "bytes", TALL_VISIT_BYTES * visits, _copy_rate()),
+                ("a random gather of their rows", "rows", visits, _gather_rate(len(X))),
+            ):
+                ratio, details = kernels.total() / (count / rate), {unit: count, "a second": rate}
+                yield Figure(f"kernels' time over {floor}", name, ratio, details=details)
 
 
 def _spy(owner: type, method: str) -> Any:
@@ -88,10 +92,16 @@ def _visits(nodes: np.ndarray) -> float:
 def _copy_rate() -> float:
     """Bytes a second, counting those read and those written."""
     source, target = cupy.zeros((2, COPIED_BYTES), np.uint8)
-    best = float("inf")
-    for _ in range(5):
-        started = time.perf_counter()
-        target.data.copy_from_device(source.data, COPIED_BYTES)
-        cupy.cuda.Device().synchronize()
-        best = min(best, time.perf_counter() - started)
-    return 2 * COPIED_BYTES / best
+    return 2 * COPIED_BYTES / _least_seconds(lambda: cupy.copyto(target, source))
+
+
+def _gather_rate(n_rows: int) -> float:
+    """Rows a second, in random order, from a table with a sector to a row."""
+    table = cupy.ones(n_rows * SECTOR_BYTES, np.uint8)
+    places = cupy.asarray(np.random.default_rng(0).integers(n_rows, size=GATHERS, dtype=np.uint32))
+    places *= SECTOR_BYTES
+    return GATHERS / _least_seconds(lambda: table.take(places))
+
+
+def _least_seconds(work: Callable[[], object]) -> float:
+    return float(benchmark(work, n_repeat=5, n_warmup=1).gpu_times.min())
