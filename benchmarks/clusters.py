@@ -14,13 +14,14 @@ from distributed import Client, LocalCluster, wait
 import distrf
 from benchmarks import projection, workloads
 from benchmarks.measuring import Figure, Options, forest, median_seconds, tables
+from benchmarks.projection import PARTITION_BYTES
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-PARTITION_BYTES = 128 << 20  # Dask's own choice
 ALLOWED_SECONDS, MODEL_RATE = 0.5, 300e6
 WORKERS = 8
 LONE_SECONDS = 60  # the forest gets as many trees of `deep` as one worker grows in this time
 MOVED_BYTES = 256 << 20
+EMPTY_TASKS = 2_000
 
 
 def dask_cuda(options: Options) -> Iterator[Figure]:
@@ -44,7 +45,7 @@ def dask_cuda(options: Options) -> Iterator[Figure]:
             added = seconds["cluster"] - seconds["alone"]
             yield Figure("seconds that dask-cuda adds", name, added, None, allowed, details)
             if name == "tall":
-                steps = projection.Steps.of(model, alone, X.shape, _transfer_rate())
+                steps = projection.Steps.of(model, alone, X.shape, _network())
                 yield from projection.figures(steps)
 
 
@@ -87,11 +88,15 @@ def _persisted(client: Client, X: np.ndarray, y: np.ndarray, least: int = 1) -> 
     return arrays
 
 
-def _transfer_rate() -> float:
-    """Bytes a second that Dask moves between two worker processes of this host."""
-    with LocalCluster(n_workers=2, **LOCAL) as cluster, Client(cluster) as client:
-        sender, receiver = client.nthreads()
+def _network() -> projection.Network:
+    """Between worker processes of this host."""
+    cluster = LocalCluster(n_workers=WORKERS, threads_per_worker=1, **LOCAL)
+    with cluster, Client(cluster) as client:
+        sender, receiver, *_ = client.nthreads()
         wait(made := client.submit(np.ones, MOVED_BYTES, np.uint8, workers=[sender]))
-        started = time.perf_counter()
-        client.submit(len, made, workers=[receiver]).result()
-        return MOVED_BYTES / (time.perf_counter() - started)
+        errands = {
+            "move": lambda: client.submit(len, made, workers=[receiver]).result(),
+            "tasks": lambda: wait(client.map(abs, range(EMPTY_TASKS))),
+        }
+        seconds = median_seconds(errands, 1)
+    return projection.Network(seconds["move"] / MOVED_BYTES, seconds["tasks"] / EMPTY_TASKS)

@@ -218,3 +218,8 @@ def test_batches_shrink_when_memory_runs_out_after_planning(monkeypatch):
     X, y = table(200_000)
     monkeypatch.setattr(DeviceArena, "room", lambda self: 1 << 40)
     assert_devices_agree(RandomForestClassifier, X, y, n_estimators=30, max_memory="60MB")
+
+
+def test_a_wide_sample_is_sorted_within_the_limit():
+    X, y = table(9_000, 2_000)  # whose sample takes 330 MB to sort at once
+    assert_devices_agree(RandomForestClassifier, X, y, n_estimators=2, max_memory="120MB")

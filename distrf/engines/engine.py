@@ -24,6 +24,7 @@ from distrf.table.weights import Sampling
 
 TREE_ADVICE = "Raise max_memory, or give each tree fewer rows with max_samples or row_groups."
 
+SORT_CELLS = 1 << 24  # the most sampled values that are sorted at once
 TURNED_CELLS = 1 << 17  # that stay in cache while they are transposed
 
 Shard: TypeAlias = dict[int, Tree]  # by their numbers in the forest
@@ -76,6 +77,10 @@ class Engine(ABC):
     def each(self) -> Each:
         """Shares work on the host among this engine's threads."""
         return self.handle.each
+
+    def features_at_once(self, n_values: int) -> int:
+        """How many features, with a sample of this size, to lay out and find bins for at once."""
+        return max(1, SORT_CELLS // n_values)
 
     def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]:
         """Join tiles as (n_features, n_values) float64, and count each feature's missing values."""

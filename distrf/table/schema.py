@@ -20,7 +20,6 @@ from distrf.table.levels import order_by_target, worth_ordering
 from distrf.table.survey import Survey
 from distrf.table.targets import MAX_CLASSES, Labels, Scale, TargetCodec, as_numbers, sort_classes
 
-SORT_CELLS = 1 << 24  # the most sampled values that an engine is given to sort at once
 FEW_LEVELS = 20  # so few numbers lose little by being categories
 _SPELT_VALUE = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|\d{4}-\d\d-\d\d.*|\d\d:\d\d.*")
 FLAT_STEPS = 256  # a middle half of y that is narrower than this has lost its detail
@@ -31,6 +30,8 @@ class Binner(Protocol):
 
     @property
     def each(self) -> Each: ...
+
+    def features_at_once(self, n_values: int) -> int: ...
 
     def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]: ...
 
@@ -85,7 +86,7 @@ def infer_schema(
     samples = [survey.sample.features for survey in surveys if survey.sample.n_rows]
     samples = [sample.tocsc() if scipy.sparse.issparse(sample) else sample for sample in samples]
     n_sampled, n_features = sum(sample.shape[0] for sample in samples), len(layout.columns)
-    step = max(1, SORT_CELLS // (n_sampled + len(extremes)))
+    step = binner.features_at_once(n_sampled + len(extremes))
     bins, n_missing = [], -np.isnan(extremes).sum(axis=0)
     for start in range(0, n_features, step):
         chosen = slice(start, min(start + step, n_features))

@@ -76,6 +76,12 @@ class CudaEngine(Engine):
     def extremes(self, values: Array) -> HostArray:
         return tables.extremes(values) if on_device(values) else host_extremes(values, self.handle)
 
+    def features_at_once(self, n_values: int) -> int:
+        assert self.arena is not None
+        # Half of the room, as the pool's blocks may not suit the next run of features.
+        fitting = self.arena.room() // 2 // tables.sorting_bytes(n_values)
+        return max(1, min(fitting, super().features_at_once(n_values)))
+
     def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]:
         sample, n_missing = cupy.empty(shape), cupy.zeros(shape[0], np.uint32)
         for tile in tiles:

@@ -35,6 +35,11 @@ def lay_out(values: DeviceArray, sample: DeviceArray, n_missing: DeviceArray) ->
     _launch("lay_out", grid, BLOCK_THREADS, _matrix(values), sample, stride, n_missing)
 
 
+def sorting_bytes(n_values: int) -> int:
+    """What `find_bins` holds for one feature: its sample, starts, steps and bounds."""
+    return (8 + 4 + 8) * n_values + 2 * 8 * BIN_SLOTS
+
+
 def find_bins(sample: DeviceArray, n_bins: int) -> tuple[DeviceArray, DeviceArray]:
     """Return the lows and highs of `Bins` as one array, and the counts."""
     n_features, n_values = sample.shape
