@@ -37,6 +37,7 @@ MOST_UPLOAD_BYTES = 256 << 20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Use = Callable[[slice, DeviceArray], object]  # takes some rows' places, and the rows
 
 
 class CudaEngine(Engine):
@@ -84,9 +85,10 @@ class CudaEngine(Engine):
 
     def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]:
         sample, n_missing = cupy.empty(shape), cupy.zeros(shape[0], np.uint32)
-        for tile in tiles:
-            place = sample[tile.columns, tile.rows], n_missing[tile.columns]
-            self._by_block(tile.values, functools.partial(_lay_out, *place))
+        self._by_block(
+            (values, functools.partial(_lay_out, sample[columns, rows], n_missing[columns]))
+            for rows, columns, values in tiles
+        )
         return sample, n_missing.get()
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
@@ -97,11 +99,9 @@ class CudaEngine(Engine):
     def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> DeviceArray:
         self._trim_if_limited()
         bins, device_edges = tables.new_bins(n_rows, len(edges)), self.adopt(edges)
-        for tile in tiles:
-            assign = functools.partial(
-                _assign, device_edges[tile.columns], bins[tile.rows, tile.columns]
-            )
-            self._by_block(tile.values, assign)
+        for rows, columns, values in tiles:  # one at a time, as each may be a converted copy
+            assign = functools.partial(_assign, device_edges[columns], bins[rows, columns])
+            self._by_block([(values, assign)])
         return bins
 
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
@@ -120,8 +120,10 @@ class CudaEngine(Engine):
         if len(pieces) > 1 or not laid_out:
             starts = starts_of([piece.bins for piece in pieces])
             cells = tables.new_bins(int(starts[-1]), n_features)
-            for start, piece in zip(starts.tolist(), pieces, strict=False):
-                self._by_block(piece.bins, cells[start : start + piece.n_rows].__setitem__)
+            self._by_block(
+                (piece.bins, cells[start : start + piece.n_rows].__setitem__)
+                for start, piece in zip(starts.tolist(), pieces, strict=False)
+            )
         targets = self._join([piece.targets for piece in pieces])
         weighted = [piece.weights for piece in pieces if piece.weights is not None]
         rates = find_rates(targets, self._join(weighted) if weighted else None, sampling)
@@ -169,27 +171,28 @@ class CudaEngine(Engine):
         launching.wait()
         return self.handle.map(run, items)
 
-    def _by_block(self, values: Array, use: Callable[[slice, DeviceArray], Any]) -> None:
-        """Pass a matrix's rows to `use` on the device, a host matrix's a block at a time."""
-        if on_device(values):
-            use(slice(None), cupy.asarray(values))
+    def _by_block(self, matrices: Iterable[tuple[Array, Use]]) -> None:
+        """Pass each matrix's rows to its use on the device, a host matrix's a block at a time."""
+        on_host = []
+        for values, use in matrices:
+            if on_device(values):
+                use(slice(None), cupy.asarray(values))
+            else:
+                on_host.append((values, use))
+        if not on_host:
             return
-        n_bytes = min(MOST_UPLOAD_BYTES, values.nbytes // self.handle.width)
+        n_bytes, blocks = self._block_bytes(sum(values.nbytes for values, _ in on_host)), []
+        for values, use in on_host:
+            step = -(-n_bytes // (values.shape[1] * values.itemsize))
+            blocks += [(values, slice(at, at + step), use) for at in range(0, len(values), step)]
+        self._on_streams(lambda staging, block: _upload(staging, *block), blocks)
+
+    def _block_bytes(self, total: int) -> int:
+        n_bytes = min(MOST_UPLOAD_BYTES, total // self.handle.width)
         if n_bytes > LEAST_UPLOAD_BYTES:
-            n_bytes = min(
-                n_bytes, self.arena.room() // (4 * self.handle.width) if self.arena else 0
-            )
-        step = -(-max(n_bytes, LEAST_UPLOAD_BYTES) // (values.shape[1] * values.itemsize))
-        by_column = abs(values.strides[0]) < abs(values.strides[1])
-
-        def upload(staging: Staging, start: int) -> None:
-            rows = slice(start, start + step)
-            source = values[rows].T if by_column else values[rows]
-            block = cupy.empty(source.shape, source.dtype)
-            staging.upload([source], block)
-            use(rows, block.T if by_column else block)
-
-        self._on_streams(upload, range(0, len(values), step))
+            room = self.arena.room() if self.arena else 0
+            n_bytes = min(n_bytes, room // (4 * self.handle.width))
+        return max(n_bytes, LEAST_UPLOAD_BYTES)
 
     def _join(self, parts: Sequence[Array]) -> DeviceArray:
         """Concatenate on the device. A lone part that is there already is not copied."""
@@ -204,6 +207,14 @@ class CudaEngine(Engine):
         for start, part in zip(starts, parts, strict=False):
             joined[start : start + len(part)] = self.adopt(part)
         return joined
+
+
+def _upload(staging: Staging, values: HostArray, rows: slice, use: Use) -> None:
+    by_column = abs(values.strides[0]) < abs(values.strides[1])
+    source = values[rows].T if by_column else values[rows]
+    block = cupy.empty(source.shape, source.dtype)
+    staging.upload([source], block)
+    use(rows, block.T if by_column else block)
 
 
 def _lay_out(sample: DeviceArray, n_missing: DeviceArray, rows: slice, values: DeviceArray) -> None:
