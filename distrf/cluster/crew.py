@@ -15,7 +15,7 @@ from distrf.cluster.tasks import Outcome, Probe, Receipt
 CLAIM_SECONDS = 1.0  # long enough to hide a task's cost, short enough to lose or to stop
 LEAST_CLAIM_SECONDS = 0.25  # an even finish is not worth shorter ones
 CLAIM_BYTES = 128 << 20  # of results
-CLAIM_GROWTH = 8  # a claim is at most this many times its worker's last
+CLAIM_GROWTH = 32  # a claim is at most this many times its worker's last
 
 
 @dataclass(eq=False)
