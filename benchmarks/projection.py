@@ -1,8 +1,8 @@
 """A model, not a measurement: `tall` with a billion rows on many GPUs, from one GPU's steps.
 
 Every step is taken to grow in proportion to its rows, and workers to fetch at the rate of two
-processes on one host, however many fetch at once. Reading takes as long as the workers
-or the scheduler need, whichever is more, and no two steps overlap.
+processes on one host, however many fetch at once. Reading takes as long as the workers or the
+scheduler need, whichever is more, and no two steps overlap.
 """
 
 from __future__ import annotations
