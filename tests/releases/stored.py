@@ -1,0 +1,41 @@
+"""The fits whose pickles and checkpoint are kept in tests/fixtures. These must not change."""
+
+import numpy as np
+import pandas as pd
+
+import distrf
+
+N_ROWS = 300
+
+
+def rows():
+    """Made by arithmetic, so that no library's random numbers can change them."""
+    at = np.arange(N_ROWS)
+    X = pd.DataFrame(
+        {
+            "size": np.where(at % 11 == 0, np.nan, at * 37 % 101 / 4),
+            "shop": np.array(["north", "south", "east"])[at * at % 7 % 3],
+            "day": np.datetime64("2024-01-01") + at * 5 % 9,
+        }
+    )
+    return X, at * 37 % 101 // 20 + at * at % 7 % 3
+
+
+def pickled_models():
+    X, y = rows()
+    labels = np.array(list("abc"))[y % 3]
+    small = {"n_estimators": 12, "max_depth": 3, "random_state": 1}
+    return {
+        "classifier": distrf.RandomForestClassifier(**small, oob_score=True).fit(X, labels),
+        "regressor": distrf.RandomForestRegressor(**small, quantiles=True).fit(X, y / 2),
+        "extra classifier": distrf.ExtraTreesClassifier(**small).fit(X, np.c_[y % 2, y % 3]),
+        "extra regressor": distrf.ExtraTreesRegressor(**small).fit(X, np.c_[y, -y]),
+        "compat classifier": distrf.compat.RandomForestClassifier(**small).fit(X, labels),
+        "compat regressor": distrf.compat.RandomForestRegressor(**small).fit(X, y / 2),
+    }
+
+
+def checkpointed_fit(folder):
+    X, y = rows()
+    model = distrf.RandomForestClassifier(6, max_depth=3, random_state=2, checkpoint=folder)
+    return model.fit(X, y % 3)
