@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -20,6 +19,7 @@ from sklearn.model_selection import GridSearchCV
 import distrf
 from distrf.compat import RandomForestClassifier, RandomForestRegressor
 from tests.clusters import in_pieces
+from tests.paths import ROOT
 from tests.problems import fingerprint, table
 
 pytestmark = pytest.mark.filterwarnings("error:.* is ignored", "error:n_bins")
@@ -204,7 +204,7 @@ def test_it_can_be_grid_searched(estimator):
 
 
 def test_the_example_script_runs():
-    script = Path(__file__).parents[1] / "examples" / "cuml_script.py"
+    script = ROOT / "examples" / "cuml_script.py"
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert "with no cluster: True" in done.stdout, done.stderr
     assert float(re.search(r"held-out rows: (.*)", done.stdout)[1]) > 0.85

@@ -6,7 +6,6 @@ import os
 import shlex
 import subprocess
 import urllib.request
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -15,11 +14,11 @@ from distributed import Client
 import distrf
 from distrf.service.jobs import Jobs
 from tests.clusters import free_port, wait_until
+from tests.paths import ROOT
 from tests.problems import fingerprint, table
 
 pytestmark = [pytest.mark.compose, pytest.mark.timeout(1800)]
 
-ROOT = Path(__file__).parents[1]
 X, Y = table(20_000)
 TRAIN = "distrf train rows.parquet --target y --task classification"
 

@@ -18,15 +18,15 @@ from distrf.cli import summaries
 from distrf.cli.cluster import SCHEDULER_VARIABLE, connect
 from distrf.cli.options import JsonOption
 from distrf.cli.writing import require_writable
-from distrf.cluster.tracking import State
+from distrf.cluster.tracking import JobState
 from distrf.errors import ModelFileError
 from distrf.estimators.loading import load
-from distrf.service.history import Job
+from distrf.service.history import JobRecord
 from distrf.service.jobs import Jobs
 from distrf.training.progress import new_bar
 
 # 1 and 2 are taken: the command itself failed, or was mistyped.
-EXIT_CODES = {State.FINISHED: 0, State.STOPPED: 3, State.FAILED: 4, State.CANCELLED: 5}
+EXIT_CODES = {JobState.FINISHED: 0, JobState.STOPPED: 3, JobState.FAILED: 4, JobState.CANCELLED: 5}
 UNKNOWN_JOB = 6
 CANCEL_SECONDS = 30.0  # for a job to hear that it is cancelled
 
@@ -130,15 +130,15 @@ def follow(service: Jobs, job_id: str, as_json: bool) -> int:
         print(summaries.as_json(_as_plain(job)))
     elif job.summary:
         summaries.show(job.summary, wants_json=False)
-    elif job.state != State.FAILED:
+    elif job.state != JobState.FAILED:
         print(f"Job {job.id}: {job.state}, with {job.trees} of {job.n_trees} trees.")
-    if job.state == State.FAILED:
+    if job.state == JobState.FAILED:
         print(f"error: Job {job.id} failed. {job.error}", file=sys.stderr)
-    return EXIT_CODES[State(job.state)]
+    return EXIT_CODES[JobState(job.state)]
 
 
 @contextlib.contextmanager
-def _finding(id_or_name: str, scheduler: str, as_json: bool) -> Iterator[tuple[Jobs, Job]]:
+def _finding(id_or_name: str, scheduler: str, as_json: bool) -> Iterator[tuple[Jobs, JobRecord]]:
     with connect(scheduler) as client:
         service = Jobs(client)
         if (job := service.find(id_or_name)) is None:
@@ -154,15 +154,15 @@ def _unknown(id_or_name: str, as_json: bool) -> int:
     return UNKNOWN_JOB
 
 
-def _as_plain(job: Job) -> dict[str, Any]:
+def _as_plain(job: JobRecord) -> dict[str, Any]:
     return asdict(job) | {"devices": _devices(job), "peak_bytes": job.peak_bytes}
 
 
-def _devices(job: Job) -> list[str]:
+def _devices(job: JobRecord) -> list[str]:
     return sorted({worker["device"] for worker in job.workers})
 
 
-def _as_row(job: Job) -> list[str]:
+def _as_row(job: JobRecord) -> list[str]:
     return [
         job.id,
         job.name or "-",

@@ -17,10 +17,10 @@ from typing import Any, Protocol
 from distributed import Future
 
 from distrf.cluster import tasks
-from distrf.cluster.crew import Claim, Member
 from distrf.cluster.plugin import TableLostError
 from distrf.cluster.session import Call, LostError, Session
 from distrf.cluster.tasks import Action, Order
+from distrf.cluster.worker_state import Claim, Member
 from distrf.engines import devices
 from distrf.engines.devices import NoGpuError
 from distrf.errors import ClusterError, DeviceError, FitCancelledError, MemoryLimitError

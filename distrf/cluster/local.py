@@ -7,10 +7,10 @@ import logging
 import warnings
 from typing import Any
 
-from dask.system import CPU_COUNT
 from distributed import LocalCluster, Security
 
 from distrf.engines import devices
+from distrf.host import cpu_count
 
 
 def local_cluster(n_workers: int, device: str, security: Security | None = None) -> Any:
@@ -25,7 +25,7 @@ def local_cluster(n_workers: int, device: str, security: Security | None = None)
     n_gpus = 0 if device == "cpu" else devices.count_gpus()
     if n_gpus == 0:
         devices.choose(device)  # refuses "cuda" before any process is started
-        threads = max(1, CPU_COUNT // n_workers)
+        threads = max(1, cpu_count() // n_workers)
         return LocalCluster(n_workers=n_workers, threads_per_worker=threads, **options)
     if n_workers > n_gpus:
         warnings.warn(

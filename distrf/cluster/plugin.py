@@ -12,7 +12,7 @@ from distributed import WorkerPlugin
 
 from distrf.engines.arena import Arena, forget_frames
 from distrf.engines.stop import Stop
-from distrf.training.keeping import KeptTable
+from distrf.training.reusable_table import ReusableTable
 
 KEY_PREFIX = "distrf-"
 
@@ -26,7 +26,7 @@ class Site:
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
-        self.table: KeptTable | None = None
+        self.table: ReusableTable | None = None
         self._lock = threading.Condition()
         self._n_holds = 1  # the cache's own
 

@@ -31,8 +31,8 @@ from distrf.table.schema import Schema, infer_schema
 from distrf.table.survey import Survey
 from distrf.table.targets import TargetCodec
 from distrf.training import budget, steps
-from distrf.training.keeping import KeptTable
 from distrf.training.plan import Plan
+from distrf.training.reusable_table import ReusableTable
 from distrf.training.settings import Resources, release
 from distrf.training.source import Result
 from distrf.training.steps import Asked, Block, Expected
@@ -152,7 +152,7 @@ def load_table(resources: Resources, plan: Plan, *pieces: list[Table]) -> Receip
         new_arena(handle.device, resources.max_memory, _process_limit())
     )
     with site.held(), open_engine(handle, site.arena) as engine:
-        site.table = KeptTable([piece for own in pieces for piece in own])
+        site.table = ReusableTable([piece for own in pieces for piece in own])
         return _receipt(key, site, engine, plan)
 
 

@@ -29,7 +29,7 @@ LAST_REPORT_SECONDS = 10.0  # a fit that has ended waits no longer for a silent 
 ERROR_LENGTH = 2_000
 
 
-class State(StrEnum):
+class JobState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     FINISHED = "finished"
@@ -65,11 +65,11 @@ class Tracker:
             return
         if error is None:
             is_short = self._news.get("trees", 0) < self._news.get("n_trees", 0)
-            self.update(state=str(State.STOPPED if is_short else State.FINISHED))
+            self.update(state=str(JobState.STOPPED if is_short else JobState.FINISHED))
         elif isinstance(error, FitCancelledError | KeyboardInterrupt):
-            self.update(state=str(State.CANCELLED))
+            self.update(state=str(JobState.CANCELLED))
         else:
-            self.update(state=str(State.FAILED), error=describe_error(error))
+            self.update(state=str(JobState.FAILED), error=describe_error(error))
         if self._client.status == "running":
             with contextlib.suppress(ClusterError):
                 last = Errand(self._client, lambda: self._client.log_event(TOPIC, self._news))

@@ -11,10 +11,9 @@ from types import TracebackType
 from typing import Generic, Self, TypeVar
 
 import psutil
-from dask.utils import format_bytes
-from distributed.system import MEMORY_LIMIT
 
 from distrf.errors import MemoryLimitError
+from distrf.host import format_bytes, memory_limit
 
 Space = TypeVar("Space")
 
@@ -27,7 +26,7 @@ class Arena:
 
     place = "host"
 
-    def __init__(self, limit: int | None = None, process_limit: int = MEMORY_LIMIT) -> None:
+    def __init__(self, limit: int | None = None, process_limit: int | None = None) -> None:
         """`limit` is the fit's own; `process_limit` is on all that this process holds."""
         self.limit = limit
         self._process_limit = process_limit
@@ -82,9 +81,9 @@ class Arena:
         return free_host_bytes(self._process_limit)
 
 
-def free_host_bytes(process_limit: int = MEMORY_LIMIT) -> int:
+def free_host_bytes(process_limit: int | None = None) -> int:
     """What this process can still take. By default its limit is the host's or its container's."""
-    within_limit = process_limit - psutil.Process().memory_info().rss
+    within_limit = (process_limit or memory_limit()) - psutil.Process().memory_info().rss
     return max(0, min(int(psutil.virtual_memory().available), within_limit))
 
 

@@ -145,6 +145,18 @@ class Engine(ABC):
         of bag a (n_rows, 1) array. The sums are exact, so every device gives the same ones.
         """
 
+    @abstractmethod
+    def prune(self, tree: Tree, number: int, max_leaves: int, rules: Rules) -> Tree:
+        """Keep the best splits of the forest's tree `number`, so that it has `max_leaves`."""
+
+    @abstractmethod
+    def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
+        """Return (n_rows, n_levels) quantiles of the encoded targets in binned rows' leaves."""
+
+    @abstractmethod
+    def importances(self, forest: Forest) -> HostArray:
+        """Return (n_trees, n_features): each feature's share of each tree's fall in impurity."""
+
 
 def _turn(values: HostArray, place: HostArray, rows: slice) -> HostArray:
     place[:, rows] = values[rows].T

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from distributed.system import MEMORY_LIMIT
-
 from distrf.engines.arena import Arena
 from distrf.engines.engine import Engine
 from distrf.engines.handle import Handle
 
 
-def new_arena(device: str, limit: int | None, process_limit: int = MEMORY_LIMIT) -> Arena:
+def new_arena(device: str, limit: int | None, process_limit: int | None = None) -> Arena:
     if device == "cpu":
         return Arena(limit, process_limit)
     from distrf.engines.cuda.arena import DeviceArena

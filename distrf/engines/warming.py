@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import importlib
 
-from dask.system import CPU_COUNT
+from distrf.host import cpu_count
 
 MOST_COMPILERS = 8  # each takes a few hundred megabytes
 
@@ -14,8 +14,7 @@ def warm_cpu() -> int:
     """Return how many kernels are now in the cache."""
     from distrf.engines.cpu.compiling import KERNELS
 
-    for module in ("engine", "pruning", "quantiles"):
-        importlib.import_module(f"distrf.engines.cpu.{module}")
+    importlib.import_module("distrf.engines.cpu.engine")  # which declares them all
     for kernel in KERNELS:
         kernel.compile()
     return len(KERNELS)
@@ -26,5 +25,5 @@ def warm_cuda() -> int:
     from distrf.engines.cuda import launching, sources
 
     device = launching.current_device()
-    with concurrent.futures.ThreadPoolExecutor(min(CPU_COUNT, MOST_COMPILERS)) as pool:
+    with concurrent.futures.ThreadPoolExecutor(min(cpu_count(), MOST_COMPILERS)) as pool:
         return len(list(pool.map(lambda v: launching.kernels(v, device), sources.VARIANTS)))

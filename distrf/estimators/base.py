@@ -6,7 +6,7 @@ import contextlib
 import copy
 import os
 import warnings
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +19,6 @@ from distrf.cluster.predicting import Columns, Method, lazily, paired
 from distrf.cluster.runner import open_runner
 from distrf.cluster.session import Session
 from distrf.cluster.source import DaskSource, is_lazy, template_of
-from distrf.engines.rules import Criterion
 from distrf.engines.stop import Stop
 from distrf.estimators import inputs, storage
 from distrf.estimators.exporting import ExportMixin
@@ -124,18 +123,8 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
     @property
     def feature_importances_(self) -> HostArray:
         """Each feature's share of the fall in impurity, as a mean over the trees."""
-        from distrf.engines.cpu.subtrees import Statistic, importances
-
         check_is_fitted(self)
-        forest, targets = self.forest_, self.forest_.schema.targets
-        criterion = Criterion[forest.origin.criterion.upper()]
-        statistic = Statistic(criterion, targets.n_classes, targets.n_outputs)
-        handle = replace(self._predictor().resources, device="cpu").handle()
-        shares = handle.map(
-            lambda _, tree: importances(tree, statistic, self.n_features_in_), forest.trees
-        )
-        total = np.sum(shares, axis=0)
-        return total / (total.sum() or 1.0)
+        return self._predictor().importances()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a path or an fsspec URL, atomically, for `distrf.load`."""

@@ -7,18 +7,18 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from distrf.cluster.tracking import State
+from distrf.cluster.tracking import JobState
 
-ACTIVE = (State.QUEUED, State.RUNNING)
+ACTIVE = (JobState.QUEUED, JobState.RUNNING)
 
 
 @dataclass
-class Job:
+class JobRecord:
     """One fit on the cluster. The fields are those of `distrf jobs list --json`."""
 
     id: str
     name: str | None = None
-    state: str = State.QUEUED.value
+    state: str = JobState.QUEUED.value
     step: str | None = None
     trees: int = 0
     n_trees: int = 0
@@ -44,24 +44,24 @@ class History:
     """Every active job, the last `length` that ended, and totals since the scheduler started."""
 
     def __init__(self, length: int) -> None:
-        self.jobs: dict[str, Job] = {}  # in the order of their arrival
+        self.jobs: dict[str, JobRecord] = {}  # in the order of their arrival
         self.n_ended: collections.Counter[str] = collections.Counter()
         self.n_trees_grown = 0
         self._length = length
         self._ended: collections.deque[str] = collections.deque()
 
-    def find(self, id_or_name: str) -> Job | None:
+    def find(self, id_or_name: str) -> JobRecord | None:
         """A name means the latest job that had it."""
         named = (job for job in reversed(self.jobs.values()) if job.name == id_or_name)
         return self.jobs.get(id_or_name) or next(named, None)
 
-    def update(self, job: Job, news: dict[str, Any]) -> None:
+    def update(self, job: JobRecord, news: dict[str, Any]) -> None:
         before = _grown(job)
         for name in news.keys() & {"step", "trees", "n_trees", "workers", "summary"}:
             setattr(job, name, news[name])
         self.n_trees_grown += max(0, _grown(job) - before)
 
-    def end(self, job: Job, state: str, error: str | None = None) -> None:
+    def end(self, job: JobRecord, state: str, error: str | None = None) -> None:
         job.state, job.error, job.ended_at = str(state), error, time.time()
         self.n_ended[job.state] += 1
         self._ended.append(job.id)
@@ -69,5 +69,5 @@ class History:
             del self.jobs[self._ended.popleft()]
 
 
-def _grown(job: Job) -> int:
+def _grown(job: JobRecord) -> int:
     return sum(worker["trees"] for worker in job.workers)

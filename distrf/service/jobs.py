@@ -26,7 +26,7 @@ from distrf.cluster.session import Errand, Session
 from distrf.cluster.tracking import Tracker, new_id, tracked
 from distrf.engines.stop import Stop
 from distrf.errors import ClusterError, FitCancelledError
-from distrf.service.history import Job
+from distrf.service.history import JobRecord
 from distrf.service.plugin import JobsPlugin, driver_key
 
 WATCH_SECONDS = 0.2
@@ -50,12 +50,12 @@ class Jobs:
         except ImportError as error:
             raise ClusterError(f"The scheduler lacks this release of distrf: {error}") from error
 
-    def all(self) -> list[Job]:
-        return [Job(**fields) for fields in self._ask("distrf_jobs")]
+    def all(self) -> list[JobRecord]:
+        return [JobRecord(**fields) for fields in self._ask("distrf_jobs")]
 
-    def find(self, id_or_name: str) -> Job | None:
+    def find(self, id_or_name: str) -> JobRecord | None:
         found = self._ask("distrf_jobs", id_or_name=id_or_name)
-        return Job(**found[0]) if found else None
+        return JobRecord(**found[0]) if found else None
 
     def open(self, name: str | None, output: str | None = None) -> tuple[str, bool]:
         """Return a job's id, and whether it is new: an active job of this name is taken instead."""
@@ -77,7 +77,7 @@ class Jobs:
                 raise ClusterError(f"The scheduler cannot take the job: {future.exception()}")
         future.release()
 
-    def follow(self, job_id: str) -> Iterator[Job]:
+    def follow(self, job_id: str) -> Iterator[JobRecord]:
         """Yield the job again and again, until it has ended or the scheduler has forgotten it."""
         while job := self.find(job_id):
             yield job

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from distrf.cluster.tracking import State
+from distrf.cluster.tracking import JobState
 from distrf.service.history import ACTIVE, History
 
 
@@ -23,7 +23,7 @@ class Collector(registry.Collector):
         history, jobs = self._history, list(self._history.jobs.values())
         active = GaugeMetricFamily("distrf_fits", "Fits that have not ended", labels=["state"])
         ended = CounterMetricFamily("distrf_fits_ended", "Fits that have ended", labels=["state"])
-        for state in State:
+        for state in JobState:
             if state in ACTIVE:
                 active.add_metric([state], sum(job.state == state for job in jobs))
             else:

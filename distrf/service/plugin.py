@@ -12,9 +12,9 @@ import prometheus_client
 from distributed import SchedulerPlugin
 
 from distrf.cluster.plugin import KEY_PREFIX
-from distrf.cluster.tracking import CANCELLED, ERROR_LENGTH, TOPIC, State
+from distrf.cluster.tracking import CANCELLED, ERROR_LENGTH, TOPIC, JobState
 from distrf.locations import redact
-from distrf.service.history import History, Job
+from distrf.service.history import History, JobRecord
 from distrf.service.metrics import Collector
 
 HISTORY_LENGTH = "distrf.job-history", 1_000
@@ -57,8 +57,8 @@ class JobsPlugin(SchedulerPlugin):
         if not job.is_active:
             return
         self.history.update(job, news)
-        if news["state"] == State.RUNNING:
-            job.state = State.RUNNING.value
+        if news["state"] == JobState.RUNNING:
+            job.state = JobState.RUNNING.value
         else:
             self._end(job, news["state"], news.get("error"))
 
@@ -74,21 +74,21 @@ class JobsPlugin(SchedulerPlugin):
             job.driver = self._scheduler.tasks[key].processing_on.address
         elif finish == "erred":
             cause = details.get("exception_text") or f"It lost its worker {job.attempts} times."
-            self._end(job, State.FAILED, redact(cause)[:ERROR_LENGTH])
+            self._end(job, JobState.FAILED, redact(cause)[:ERROR_LENGTH])
         elif finish == "forgotten":
-            self._end(job, State.FAILED, "Its task was removed from the scheduler.")
+            self._end(job, JobState.FAILED, "Its task was removed from the scheduler.")
         elif finish != "memory":
-            job.state, job.step, job.driver, job.workers = State.QUEUED.value, None, None, []
+            job.state, job.step, job.driver, job.workers = JobState.QUEUED.value, None, None, []
             if job.id in self._cancelling:  # once Dask has finished with this transition
                 asyncio.get_running_loop().call_soon(self._cancel, job.id)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         for job_id in [job_id for job_id, owner in self._owners.items() if owner == client]:
-            self._end(self.history.jobs[job_id], State.FAILED, "Its client went away.")
+            self._end(self.history.jobs[job_id], JobState.FAILED, "Its client went away.")
 
     def restart(self, scheduler: Any) -> None:
         for job in [job for job in self.history.jobs.values() if job.is_active]:
-            self._end(job, State.FAILED, "The cluster was restarted.")
+            self._end(job, JobState.FAILED, "The cluster was restarted.")
         scheduler.set_metadata([CANCELLED], self._cancelling)
 
     def _open(
@@ -97,7 +97,7 @@ class JobsPlugin(SchedulerPlugin):
         """Record a job and return its id, or return that of the active job with the same name."""
         if name and (twin := self.history.find(name)) and twin.is_active:
             return twin.id
-        self.history.jobs[job_id] = Job(job_id, name, output=output)
+        self.history.jobs[job_id] = JobRecord(job_id, name, output=output)
         self._owners[job_id] = owner
         return job_id
 
@@ -116,10 +116,10 @@ class JobsPlugin(SchedulerPlugin):
         if job_id not in self._cancelling:
             self._cancelling.append(job_id)
         if job.driver is None and self._is_detached(job_id):
-            self._end(job, State.CANCELLED)
+            self._end(job, JobState.CANCELLED)
             self._scheduler.client_releases_keys([driver_key(job_id)], "fire-and-forget")
 
-    def _end(self, job: Job, state: str, error: str | None = None) -> None:
+    def _end(self, job: JobRecord, state: str, error: str | None = None) -> None:
         self._owners.pop(job.id, None)
         if job.id in self._cancelling:
             self._cancelling.remove(job.id)

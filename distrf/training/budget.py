@@ -5,12 +5,11 @@ from __future__ import annotations
 import bisect
 from collections.abc import Callable
 
-from dask.utils import format_bytes
-
 from distrf.engines.arena import Arena, free_host_bytes
 from distrf.engines.engine import Engine, Shard
 from distrf.engines.rules import Shape
 from distrf.errors import MemoryLimitError
+from distrf.host import format_bytes
 from distrf.training.plan import Plan
 
 # A forest is copied once more when it is first laid end to end, to be saved or to predict.

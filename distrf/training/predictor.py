@@ -73,19 +73,19 @@ class Predictor:
         )
 
     def quantiles(self, features: Features, levels: HostArray) -> Array:
-        from distrf.engines.cpu.quantiles import leaf_quantiles
-
-        scale, packed = self.forest.schema.targets, self.forest.packed
+        scale = self.forest.schema.targets
         assert isinstance(scale, Scale)
-        handle = replace(self.resources, device="cpu").handle(self.on_worker)
 
         def find(engine: Engine, bins: Array) -> Array:
-            leaves = engine.export(engine.leaves(bins, self.forest))
-            parts = np.array_split(leaves, max(1, min(handle.width, len(leaves))))
-            found = handle.map(lambda _, part: leaf_quantiles(part, packed, levels), parts)
-            return scale.decode(np.concatenate(found), 1)
+            return scale.decode(engine.quantiles(bins, self.forest, levels), 1)
 
         return self._by_block(features, find, 4)
+
+    def importances(self) -> HostArray:
+        """Each feature's share of the fall in impurity, as a mean over the trees."""
+        with open_engine(replace(self.resources, device="cpu").handle()) as engine:
+            total = engine.importances(self.forest).sum(axis=0)
+        return total / (total.sum() or 1.0)
 
     def _by_block(
         self,

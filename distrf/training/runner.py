@@ -19,9 +19,9 @@ from distrf.table.schema import Schema, infer_schema
 from distrf.table.survey import Survey
 from distrf.table.targets import TargetCodec
 from distrf.training import budget, steps
-from distrf.training.keeping import KeptTable
 from distrf.training.plan import Plan
 from distrf.training.report import WorkerReport
+from distrf.training.reusable_table import ReusableTable
 from distrf.training.settings import Resources
 from distrf.training.source import Result, Source
 from distrf.training.steps import Asked, Block, Expected
@@ -74,7 +74,7 @@ class LocalRunner:
         self._arena = new_arena(handle.device, resources.max_memory)
         self.engine = open_engine(handle, self._arena)
         self._pieces: dict[int, list[Table]] = {}
-        self._loaded: dict[int, KeptTable] = {}  # one group at a time
+        self._loaded: dict[int, ReusableTable] = {}  # one group at a time
         self._binned_for: Plan | None = None
         self._checksums: dict[int, int] = {}
         self._grown: set[int] = set()
@@ -161,7 +161,7 @@ class LocalRunner:
             self.stop.check()
             self._unload()
             pieces = self._pieces.pop(group) if plan.n_groups == 1 else self._pieces[group]
-            self._loaded[group] = KeptTable(pieces)
+            self._loaded[group] = ReusableTable(pieces)
         table = self._loaded[group].load(self.engine, plan)
         if group not in self._checksums:
             self._checksums[group] = self._loaded[group].checksum(self.engine)

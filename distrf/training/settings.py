@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from dask.system import CPU_COUNT
-
 from distrf import _version
 from distrf.engines import devices, rules
 from distrf.engines.handle import MOST_WIDTH, Handle, get_handle
 from distrf.engines.rules import Criterion
+from distrf.host import cpu_count
 
 ClassWeight: TypeAlias = Literal["balanced", "balanced_subsample"] | tuple[Mapping[Any, float], ...]
 
@@ -35,8 +34,8 @@ class Resources:
         device = devices.choose(self.device)
         if device == "cuda":
             return get_handle(device, self.n_streams)
-        n_jobs = min(self.n_jobs or (1 if on_worker else CPU_COUNT), MOST_WIDTH)
-        return get_handle(device, n_jobs if n_jobs > 0 else max(1, CPU_COUNT + 1 + n_jobs))
+        n_jobs = min(self.n_jobs or (1 if on_worker else cpu_count()), MOST_WIDTH)
+        return get_handle(device, n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
 
 
 @dataclass(frozen=True)

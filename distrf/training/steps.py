@@ -109,20 +109,12 @@ def grow(
             for number, tree in batch.items():
                 if plan.max_leaves is not None:
                     stop.check()
-                    tree = _prune(tree, number, plan.max_leaves, plan)
+                    tree = engine.prune(tree, number, plan.max_leaves, plan.rules)
                 if plan.quantiles:
                     stop.check()
                     tree = _with_leaf_targets(tree, number, engine, table, plan)
                 batch[number] = tree
             yield batch
-
-
-def _prune(tree: Tree, number: int, max_leaves: int, plan: Plan) -> Tree:
-    from distrf.engines.cpu import pruning, subtrees
-
-    rules = plan.rules
-    statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
-    return pruning.prune(tree, max_leaves, rules.root_keys(number)[0], statistic)
 
 
 def _with_leaf_targets(

@@ -38,7 +38,7 @@ from distrf.training.source import Source
 from distrf.tuning.proposing import Proposer, require_optuna
 from distrf.tuning.scoring import Scoring, UnsuitedScoringError
 from distrf.tuning.space import Space, Values
-from distrf.tuning.trials import State, Trial, as_table
+from distrf.tuning.trials import Trial, TrialState, as_table
 from distrf.tuning.validation import BadValidationError, Validation, require_alike
 
 
@@ -111,7 +111,7 @@ class Search:
                 self._try(trial, runner, validation)
             finally:
                 trial.seconds = time.perf_counter() - started
-            proposer.tell(trial.score if trial.state == State.FINISHED else None)
+            proposer.tell(trial.score if trial.state == TrialState.FINISHED else None)
             runner.announce(trees=self._n_trees, n_trees=self._n_trees)
             if self._base["verbose"]:
                 print(f"Trial {len(self._trials) - 1}: {trial}", file=sys.stderr)
@@ -121,7 +121,7 @@ class Search:
         try:
             settings = self._settings(trial.values)
         except ValueError as error:
-            trial.state, trial.error = State.FAILED, str(error)
+            trial.state, trial.error = TrialState.FAILED, str(error)
             return
         try:
             trained = self._fit(trial, settings, runner)
@@ -135,10 +135,12 @@ class Search:
             if (is_general and self._best is None) or not self._findings.surveys:
                 raise
             forget_frames(error)
-            trial.state = State.FAILED if isinstance(error, ValueError) else State.OVER_MEMORY
+            trial.state = (
+                TrialState.FAILED if isinstance(error, ValueError) else TrialState.OVER_MEMORY
+            )
             trial.error = str(error)
             return
-        trial.state = State.FINISHED
+        trial.state = TrialState.FINISHED
         self._n_trees += settings.n_trees
         if self._best is None or trial.score > self._best[0]:
             self._best = trial.score, self._as_estimator(trial.values, trained)
@@ -195,17 +197,17 @@ class Search:
     def _require_best(self) -> BaseForest:
         errors = {trial.state: trial.error for trial in reversed(self._trials)}  # the first of each
         if self._best is not None:
-            if State.FAILED in errors:
+            if TrialState.FAILED in errors:
                 message = (
-                    f"Some trials failed, and were left out. The first: {errors[State.FAILED]}"
+                    f"Some trials failed, and were left out. The first: {errors[TrialState.FAILED]}"
                 )
                 warnings.warn(message, stacklevel=4)
             return self._best[1]
-        if State.OVER_TIME in errors or not errors:
+        if TrialState.OVER_TIME in errors or not errors:
             raise TimeLimitError(
                 f"max_time={self._max_time:g} ran out before a trial was finished. Raise it, or "
                 "make trials cheaper with n_estimators, max_samples or max_depth."
             )
-        if State.OVER_MEMORY in errors:
-            raise MemoryLimitError(f"No trial finished. {errors[State.OVER_MEMORY]}")
-        raise ValueError(f"Every trial failed. {errors[State.FAILED]}")
+        if TrialState.OVER_MEMORY in errors:
+            raise MemoryLimitError(f"No trial finished. {errors[TrialState.OVER_MEMORY]}")
+        raise ValueError(f"Every trial failed. {errors[TrialState.FAILED]}")

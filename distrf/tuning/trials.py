@@ -12,7 +12,7 @@ import pandas as pd
 from distrf.tuning.space import Values
 
 
-class State(StrEnum):
+class TrialState(StrEnum):
     FINISHED = "finished"
     OVER_MEMORY = "over max_memory"
     OVER_TIME = "over max_time"
@@ -28,11 +28,11 @@ class Trial:
     seconds: float = 0.0
     peak_bytes: int = 0  # the greater of the forest, and the most that any one device held
     forest_bytes: int = 0
-    state: State = State.OVER_TIME  # until it comes to an end of its own
+    state: TrialState = TrialState.OVER_TIME  # until it comes to an end of its own
     error: str = ""
 
     def __str__(self) -> str:
-        outcome = f"{self.score:.5g}" if self.state == State.FINISHED else self.state
+        outcome = f"{self.score:.5g}" if self.state == TrialState.FINISHED else self.state
         values = ", ".join(f"{name}={value!r}" for name, value in self.values.items())
         return f"{outcome} in {self.seconds:.1f} s with {values}"
 

@@ -1,13 +1,13 @@
 """A program written against a release keeps working: its names, arguments and flags all stay."""
 
 import json
-from pathlib import Path
 
 import pytest
 
+from tests.paths import FIXTURES
 from tests.releases import interface
 
-RECORDS = sorted((Path(__file__).parents[1] / "fixtures").glob("interface-*.json"))
+RECORDS = sorted((FIXTURES).glob("interface-*.json"))
 
 
 @pytest.fixture(params=RECORDS, ids=lambda path: path.stem)

@@ -3,13 +3,12 @@
 import json
 import pickle
 import shutil
-from pathlib import Path
 
 import pytest
 
+from tests.paths import FIXTURES
 from tests.releases import stored
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORDED = json.loads((FIXTURES / "format-1-stored.json").read_text())
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Generator, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 
 from distrf.engines.arena import Arena
-from distrf.engines.cpu import binning, drawing, growing, predicting, walking
+from distrf.engines.cpu import (
+    binning,
+    drawing,
+    growing,
+    predicting,
+    pruning,
+    quantiles,
+    subtrees,
+    walking,
+)
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
 from distrf.engines.handle import Handle
-from distrf.engines.rules import LoadedTable, Rules, Shape
+from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
 from distrf.forest.trees import Packed, Tree
@@ -26,6 +36,7 @@ from distrf.table.weights import Sampling, find_rates
 TASK_CELLS = 1 << 20  # of binning or hashing: a few milliseconds
 NARROW_ROWS = 1024  # with fewer, widening float32 values costs less than narrowing the edges
 TASK_VISITS = 1 << 15  # rows times trees below which another thread is not worth waking
+QUANTILE_ROWS = 256  # for a thread at a time: a few milliseconds
 PREDICT_ROWS = 1 << 16  # go through one tree while it is in cache
 
 
@@ -152,6 +163,27 @@ class CpuEngine(Engine):
 
         self.handle.map(add, self._row_runs(len(bins), forest.n_trees))
         return sums, votes if out_of_bag else forest.n_trees
+
+    def prune(self, tree: Tree, number: int, max_leaves: int, rules: Rules) -> Tree:
+        statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
+        return pruning.prune(tree, max_leaves, rules.root_keys(number)[0], statistic)
+
+    def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
+        return self.quantiles_of_leaves(self.leaves(bins, forest), forest, levels)
+
+    def quantiles_of_leaves(
+        self, leaves: HostArray, forest: Forest, levels: HostArray
+    ) -> HostArray:
+        find = functools.partial(quantiles.leaf_quantiles, packed=forest.packed, levels=levels)
+        parts = np.array_split(leaves, -(-len(leaves) // QUANTILE_ROWS) or 1)
+        return np.concatenate(self.each(find, parts))
+
+    def importances(self, forest: Forest) -> HostArray:
+        targets, n_features = forest.schema.targets, len(forest.schema.layout.columns)
+        criterion = Criterion[forest.origin.criterion.upper()]
+        statistic = subtrees.Statistic(criterion, targets.n_classes, targets.n_outputs)
+        find = functools.partial(subtrees.importances, statistic=statistic, n_features=n_features)
+        return np.array(self.each(find, forest.trees))
 
     def _row_runs(self, n_rows: int, n_trees: int) -> list[slice]:
         share = max(-(-n_rows // self.handle.width), TASK_VISITS // n_trees)

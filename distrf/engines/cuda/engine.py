@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import cupy
 import numpy as np
@@ -30,6 +30,9 @@ from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.layout import Tile
 from distrf.table.weights import BALANCING_BYTES, Sampling, find_rates
+
+if TYPE_CHECKING:
+    from distrf.engines.cpu.engine import CpuEngine
 
 # A host matrix goes up in blocks. Large ones keep the copying threads busy, if there is room.
 LEAST_UPLOAD_BYTES = 16 << 20
@@ -155,6 +158,22 @@ class CudaEngine(Engine):
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[DeviceArray, DeviceArray | int]:
         return predicting.leaf_sums(bins, predicting.cached_trees(forest, self._join), out_of_bag)
+
+    def prune(self, tree: Tree, number: int, max_leaves: int, rules: Rules) -> Tree:
+        return self._on_host().prune(tree, number, max_leaves, rules)
+
+    def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
+        leaves = self.export(self.leaves(bins, forest))
+        return self._on_host().quantiles_of_leaves(leaves, forest, levels)
+
+    def importances(self, forest: Forest) -> HostArray:
+        return self._on_host().importances(forest)
+
+    def _on_host(self) -> CpuEngine:
+        """An engine for the work that has no kernel here, on this handle's host threads."""
+        from distrf.engines.cpu.engine import CpuEngine
+
+        return CpuEngine(self.handle, Arena())
 
     def _trim_if_limited(self) -> None:
         """A lasting array that the pool cuts from a large idle block would hold all of it."""

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import cupy
 import numpy as np
-from dask.system import CPU_COUNT
 
 from distrf.engines.cuda.launching import reporting_failure
+from distrf.host import cpu_count
 from distrf.table.arrays import DeviceArray, HostArray
 
 SLICE_BYTES = 4 << 20  # that a thread copies at a time; with less, threads queue for the GIL
@@ -110,5 +110,5 @@ def make_stagings(n_streams: int) -> tuple[Staging, ...]:
     # Pinned directly, because CuPy's pool of pinned memory would never give it back.
     memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(n_streams * BUFFER_BYTES), 0)
     buffers = np.frombuffer(memory, np.uint8, n_streams * BUFFER_BYTES).reshape(n_streams, -1)
-    copiers = concurrent.futures.ThreadPoolExecutor(min(MOST_COPIERS, CPU_COUNT), "distrf-copy")
+    copiers = concurrent.futures.ThreadPoolExecutor(min(MOST_COPIERS, cpu_count()), "distrf-copy")
     return tuple(Staging(buffer, copiers) for buffer in buffers)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import dask.array as da
 import fsspec
@@ -12,6 +11,7 @@ from distrf import RandomForestClassifier
 from distrf.training import checkpoint
 from distrf.training.progress import Progress
 from tests.clusters import wait_until
+from tests.paths import ROOT
 from tests.problems import fingerprint, table
 
 X, Y = table(3_000)
@@ -66,7 +66,7 @@ def test_after_kill_9_only_what_is_missing_is_grown(tmp_path, request, on_cluste
         tmp_path,
         *([client.scheduler.address] if client else []),
     ]
-    with subprocess.Popen(command, cwd=Path(__file__).parents[1]) as process:
+    with subprocess.Popen(command, cwd=ROOT) as process:
         wait_until(lambda: len(list(tmp_path.glob("*/*.shard"))) >= 2, seconds=120)
         process.kill()
     X, y = table(40_000)

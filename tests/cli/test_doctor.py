@@ -10,8 +10,8 @@ from distrf import ClusterError, RandomForestClassifier
 from distrf.cli.app import app
 from distrf.cluster import checkup
 from distrf.engines import devices, rules
+from tests.cluster.test_faults import break_growth, show_a_broken_gpu
 from tests.problems import table
-from tests.test_faults import break_growth, show_a_broken_gpu
 
 
 def doctor(*arguments):

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -13,8 +12,9 @@ from distrf import FitCancelledError, tune
 from distrf.service.jobs import Jobs
 from distrf.service.plugin import JobsPlugin
 from tests.clusters import assert_nothing_is_left, in_background, wait_until
+from tests.paths import ROOT
 from tests.problems import table
-from tests.test_tuning import (
+from tests.tuning.test_search import (
     HELD,
     SPACE,
     TABLE_CHANGES,
@@ -154,7 +154,7 @@ def test_an_interrupt_leaves_nothing_on_the_cluster(client):
 
 
 def test_the_example_marks_its_large_trials():
-    script = Path(__file__).parents[1] / "examples" / "tuning.py"
+    script = ROOT / "examples" / "tuning.py"
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert "over max_memory" in done.stdout, done.stderr
     assert "The best forest has 30 trees" in done.stdout

@@ -20,9 +20,9 @@ from distrf.engines import devices
 from distrf.service import preload
 from distrf.service.starting import scheduler_command, worker_command
 from tests.clusters import free_port, wait_until
+from tests.paths import ROOT
 from tests.problems import FEATURES, customers, fingerprint
 
-ROOT = Path(__file__).parents[1]
 ROWS = customers()[[*FEATURES, "label"]]
 
 

@@ -24,9 +24,8 @@ from distrf import (
 )
 from distrf.forest import file
 from distrf.forest.trees import LEAF, MIXED
+from tests.paths import FIXTURES
 from tests.problems import table
-
-FIXTURES = Path(__file__).with_name("fixtures")
 
 
 def mixed_frame():
@@ -123,7 +122,7 @@ def test_a_file_is_safetensors_of_version_1(saved):
 
 def test_loading_and_predicting_need_no_cupy(saved):
     script = (
-        "import sys; sys.modules['cupy'] = None; import distrf, tests.test_model_file as t; "
+        "import sys; sys.modules['cupy'] = None; import distrf, tests.forest.test_model_file as t; "
         "print(distrf.load(sys.argv[1]).predict(t.mixed_frame()[0]).tolist())"
     )
     done = subprocess.run(

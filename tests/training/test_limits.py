@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -17,9 +16,8 @@ import pytest
 from distrf import MemoryLimitError, RandomForestClassifier, RandomForestRegressor, TimeLimitError
 from distrf.training import budget
 from tests.clusters import assert_nothing_is_left, in_background, wait_until
+from tests.paths import ROOT
 from tests.problems import fingerprint, table
-
-ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture(params=["here", "cluster"])
@@ -179,7 +177,7 @@ def test_stopping_one_fit_does_not_touch_another_threads():
 CLIENT = """
 import sys, distributed, distrf
 from distrf.engines.cpu import builder
-from tests.test_limits import endless_table
+from tests.training.test_limits import endless_table
 
 grow_tree = builder.grow_tree
 grow_tree.compile()

@@ -13,6 +13,7 @@ from sklearn import metrics
 import distrf
 from distrf.estimators.base import BaseForest
 from tests.commands import start
+from tests.paths import FIXTURES
 from tests.problems import FEATURES, customers, fingerprint
 
 ROWS = customers()
@@ -223,9 +224,7 @@ def test_info_gives_what_the_model_was_made_of(run):
     assert forest.origin.checksum in run("info model")
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parent.glob("fixtures/*.distrf")), ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.distrf")), ids=lambda p: p.stem)
 def test_info_reads_every_kept_format(run, path):
     assert distrf.load(path).forest_.fingerprint() in run(f"info {path}")
 

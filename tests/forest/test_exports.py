@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -16,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 import distrf
 from tests import exported
 from tests.exported import ESTIMATORS, assert_same_values, fit, onnx_outputs, rows_at_edges
+from tests.paths import ROOT
 from tests.problems import CLASS_CRITERIA, VALUE_CRITERIA, make_problem, table
 
 # nvForest may be built with an earlier Treelite, and scikit-learn sums rows to look for NaN.
@@ -233,7 +233,7 @@ def test_the_example_in_the_manual_runs(tmp_path, monkeypatch):
     for library in ("onnxruntime", "shap"):
         pytest.importorskip(library)
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[1] / "docs" / "exports.md").read_text()
+    page = (ROOT / "docs" / "exports.md").read_text()
     X, y = mixed_table(n_rows=100)
     model = fit(distrf.RandomForestClassifier, X.drop(columns="shop"), y > 0)
     names = {"model": model, "X": X.drop(columns="shop")}

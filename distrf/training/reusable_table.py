@@ -12,7 +12,7 @@ from distrf.table.binned import Table
 from distrf.training.plan import Plan
 
 
-class KeptTable:
+class ReusableTable:
     """Joins its pieces once. A plan that draws rows in another way changes only their rates."""
 
     def __init__(self, pieces: Sequence[Table]) -> None:

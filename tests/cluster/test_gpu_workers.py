@@ -15,7 +15,7 @@ import distrf
 from distrf import MemoryLimitError, RandomForestClassifier, RandomForestRegressor, TimeLimitError
 from tests.clusters import assert_nothing_is_left, in_background
 from tests.problems import fingerprint, split, table
-from tests.test_limits import endless_table
+from tests.training.test_limits import endless_table
 
 pytestmark = pytest.mark.gpu
 
