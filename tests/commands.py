@@ -13,24 +13,36 @@ from distrf.cli import main
 
 
 class Commands:
-    """Calling it returns a command's output, or its error message or exit code if it fails."""
+    """Runs commands in this process. `out` and `err` hold what the last one printed."""
 
     def __init__(self, monkeypatch, capsys):
         self._monkeypatch, self._capsys = monkeypatch, capsys
 
     def __call__(self, line):
+        """Assert that a command succeeds, and return its output."""
+        status, message = self._run(line)
+        assert status == 0, f"distrf {line} exited with {status}: {message}"
+        return self.out
+
+    def fails(self, line, code=1):
+        """Assert that a command exits with `code`, and return its message."""
+        status, message = self._run(line)
+        assert status == code, f"distrf {line} exited with {status}: {message}{self.out}"
+        return message
+
+    def json(self, line):
+        return json.loads(self(f"{line} --json"))
+
+    def _run(self, line):
         self._monkeypatch.setattr(sys, "argv", ["distrf", *shlex.split(line)])
         self._capsys.readouterr()
         shown = warnings.catch_warnings(action="always", category=UserWarning)
         with shown, pytest.raises(SystemExit) as ended:
             main()
         self.out, self.err = self._capsys.readouterr()
-        return ended.value.code or self.out
-
-    def json(self, line):
-        said = self(f"{line} --json")
-        assert said == self.out, (said, self.err)
-        return json.loads(said)
+        if isinstance(code := ended.value.code, str):  # which Python prints, and exits with 1
+            return 1, code
+        return code or 0, self.err
 
 
 def start(line, environment=None, **options):

@@ -13,6 +13,8 @@ from distrf.engines import devices, rules
 from tests.cluster.test_faults import break_growth, show_a_broken_gpu
 from tests.problems import table
 
+OTHER_VERSION = rules.FOREST_VERSION + 1
+
 
 def doctor(*arguments):
     done = CliRunner().invoke(app, ["doctor", *arguments], catch_exceptions=False)
@@ -27,14 +29,14 @@ def test_a_sound_cluster_has_no_problems(client, device):
 
 
 def change_the_forest_version():
-    rules.FOREST_VERSION += 1
+    rules.FOREST_VERSION = OTHER_VERSION
 
 
 def test_each_workers_fault_is_explained(processes):
     assert "has no workers" in doctor("--scheduler", processes.address)[1]
     processes.grow_to(3, environment={"CUDA_VISIBLE_DEVICES": ""})
     faults = {
-        change_the_forest_version: "(forest version 2) and the client has",
+        change_the_forest_version: f"(forest version {OTHER_VERSION}) and the client has",
         show_a_broken_gpu: "GPU that cannot be used, because CuPy cannot be imported",
         break_growth: "tiny fit fails with DeviceError",
     }
@@ -62,5 +64,6 @@ def test_a_fit_refuses_a_worker_that_could_grow_other_trees(processes, lazy):
     processes.grow_to(1)
     processes.client.run(change_the_forest_version)
     X, y = table()
-    with pytest.raises(ClusterError, match=r"Worker tcp.*forest version 2.*other trees"):
+    message = f"Worker tcp.*forest version {OTHER_VERSION}.*other trees"
+    with pytest.raises(ClusterError, match=message):
         RandomForestClassifier(client=processes.client).fit(da.from_array(X) if lazy else X, y)

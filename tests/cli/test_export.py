@@ -12,11 +12,6 @@ from tests.problems import table
 
 
 @pytest.fixture
-def command(run):
-    return lambda arguments: run(f"export {arguments}")
-
-
-@pytest.fixture
 def saved(tmp_path):
     X, y = table(missing=0.1)
     X = pd.DataFrame(X, columns=list("abcdef")).assign(colour=np.array(["red", "blue"])[y % 2])
@@ -29,9 +24,9 @@ def saved(tmp_path):
     ("options", "dtype"),
     [("out.onnx", "float32"), ("out --format onnx --dtype float64", "float64")],
 )
-def test_it_writes_onnx_and_names_the_columns_to_encode(command, saved, options, dtype):
+def test_it_writes_onnx_and_names_the_columns_to_encode(run, saved, options, dtype):
     model, X = saved
-    said = command(f"model.distrf --output {options}")
+    said = run(f"export model.distrf --output {options}")
     assert "Wrote 5 trees" in said
     assert said.endswith("describes: 'colour'\n")
     outputs = onnx_outputs(options.split()[0], model.encode_for_export(X, dtype=dtype))
@@ -39,9 +34,9 @@ def test_it_writes_onnx_and_names_the_columns_to_encode(command, saved, options,
 
 
 @pytest.mark.parametrize("options", ["out.tl", "out.TREELITE", "out.bin --format treelite"])
-def test_it_writes_a_treelite_checkpoint(command, saved, options):
+def test_it_writes_a_treelite_checkpoint(run, saved, options):
     treelite, (model, X) = pytest.importorskip("treelite"), saved
-    command(f"model.distrf --output {options}")
+    run(f"export model.distrf --output {options}")
     loaded = treelite.Model.deserialize(options.split()[0])
     found = treelite.gtil.predict(loaded, model.encode_for_export(X).to_numpy())
     np.testing.assert_allclose(found[:, 0], model.predict_proba(X), atol=1e-6)
@@ -60,9 +55,9 @@ def test_it_writes_a_treelite_checkpoint(command, saved, options):
     ],
 )
 @pytest.mark.usefixtures("saved")
-def test_a_mistake_gets_a_message_and_writes_nothing(command, monkeypatch, arguments, message):
+def test_a_mistake_gets_a_message_and_writes_nothing(run, monkeypatch, arguments, message):
     hide(monkeypatch, "treelite")
-    said = command(arguments)
+    said = run.fails(f"export {arguments}")
     assert said.startswith("error: ")
     assert message in said
     assert [path.name for path in Path().iterdir()] == ["model.distrf"]

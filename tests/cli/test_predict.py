@@ -128,7 +128,7 @@ def test_a_model_without_names_takes_the_columns_in_order(run):
     model = distrf.RandomForestRegressor(3).fit(X.to_numpy(), ROWS[["amount", "count"]].to_numpy())
     model.save("model")
     X.assign(id=1).to_parquet("rows.parquet")
-    assert "3 columns without names" in run("predict model rows.parquet --output out.parquet")
+    assert "3 columns without names" in run.fails("predict model rows.parquet --output out.parquet")
     run("predict model rows.parquet --output out.parquet --keep id")
     found = pd.read_parquet("out.parquet")[["prediction_0", "prediction_1"]]
     np.testing.assert_array_equal(found, model.predict(X.to_numpy()))
@@ -178,7 +178,7 @@ def test_a_fault_half_way_leaves_yesterdays_output(run, model, tmp_path, output)
     data[start : start + 50] = bytes(50)
     Path("rows.parquet").write_bytes(data)
     before = contents()
-    assert "rows.parquet cannot be read as Parquet" in run(
+    assert "rows.parquet cannot be read as Parquet" in run.fails(
         f"predict model rows.parquet --output {output}"
     )
     assert contents() == before
@@ -209,5 +209,5 @@ def test_a_mistake_is_one_message_and_writes_nothing(run, model, tmp_path, argum
     Path("lake").mkdir()
     Path("lake/part-0.parquet").touch()
     before = sorted(tmp_path.rglob("*"))
-    assert message in run(f"predict model {arguments}")
+    assert message in run.fails(f"predict model {arguments}")
     assert sorted(tmp_path.rglob("*")) == before

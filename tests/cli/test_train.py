@@ -191,8 +191,11 @@ def test_a_class_that_training_did_not_see_is_wrong_and_one_class_has_no_auc(run
 )
 def test_the_task_is_inferred_or_asked_for(run, values, task):
     ROWS[FEATURES].assign(y=values * 300).to_parquet("rows.parquet")
-    said = run("train rows.parquet --target y --output model --n-estimators 2")
-    assert (f"trees for {task}" if task else "--task classification or --task regression") in said
+    line = "train rows.parquet --target y --output model --n-estimators 2"
+    if task:
+        assert f"trees for {task}" in run(line)
+    else:
+        assert "--task classification or --task regression" in run.fails(line)
 
 
 @pytest.mark.parametrize(("line", "title"), [(LABELS, "Confusion"), (AMOUNTS, "Residuals")])
@@ -235,7 +238,7 @@ def test_the_checkpoint_outlives_a_model_that_could_not_be_saved(run, monkeypatc
 
     with monkeypatch.context() as patched:
         patched.setattr(BaseForest, "save", fail)
-        assert "No space" in run(f"{LABELS} --checkpoint kept")
+        assert "No space" in run.fails(f"{LABELS} --checkpoint kept")
     summary = run.json(f"{LABELS} --checkpoint kept")
     assert (summary["workers"][0]["trees"], summary["fingerprint"]) == (0, classifier())
     assert list(Path("kept").iterdir()) == []
@@ -280,7 +283,7 @@ def test_the_checkpoint_outlives_a_model_that_could_not_be_saved(run, monkeypatc
 def test_a_mistake_is_one_message_and_writes_nothing(run, tmp_path, line, message):
     distrf.RandomForestClassifier(1).fit(ROWS[FEATURES], ROWS.label.to_numpy()).save("unnamed")
     before = sorted(tmp_path.rglob("*"))
-    said = run(line)
+    said = run.fails(line)
     assert said.startswith("error: ")
     assert message in said
     assert sorted(tmp_path.rglob("*")) == before

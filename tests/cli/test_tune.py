@@ -13,9 +13,13 @@ X, Y = table(n_classes=2)
 FEATURES = pd.DataFrame(X, columns=list("abcdef"))
 
 
-@pytest.fixture
-def tune(run, tmp_path):
+@pytest.fixture(autouse=True)
+def _rows(tmp_path):
     FEATURES.assign(label=Y).to_parquet(tmp_path / "rows.parquet")
+
+
+@pytest.fixture
+def tune(run):
     return lambda flags: run(f"{TUNE} {flags}")
 
 
@@ -63,8 +67,8 @@ def test_a_cluster_finds_what_one_process_does_on_a_holdout(tune, client):
         ("--output rows.parquet", "rows.parquet"),
     ],
 )
-def test_a_mistake_is_named_and_writes_no_model(tune, tmp_path, flags, message):
-    said = tune(flags)
+def test_a_mistake_is_named_and_writes_no_model(run, tmp_path, flags, message):
+    said = run.fails(f"{TUNE} {flags}")
     assert said.startswith("error: ")
     assert message in said
     assert not (tmp_path / "best").exists()

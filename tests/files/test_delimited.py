@@ -135,14 +135,14 @@ def test_an_ordinary_way_of_saving_gives_the_clean_forest(run, way):
 )
 def test_an_ambiguous_file_names_the_flag_that_gives_the_clean_forest(run, data, message, flags):
     Path("rows.csv").write_bytes(data)
-    assert message in run(TRAIN.format("rows.csv"))
+    assert message in run.fails(TRAIN.format("rows.csv"))
     assert run.json(TRAIN.format(f"rows.csv {flags}"))["fingerprint"] == expected()
 
 
 @pytest.mark.parametrize("columns", [list(CLEAN), ["amount", "y"], ["the city", "y"]], ids=str)
 def test_a_file_without_a_header_names_its_flag(run, columns):
     Path("rows.csv").write_text(saved(CLEAN[columns], header=False))
-    assert "Pass --no-header" in run(TRAIN.format("rows.csv"))
+    assert "Pass --no-header" in run.fails(TRAIN.format("rows.csv"))
     line = TRAIN.replace(" y ", f" column{len(columns)} ").format("rows.csv --no-header")
     assert run.json(line)["fingerprint"] == expected(CLEAN[columns])
 
@@ -183,14 +183,14 @@ def test_a_file_without_a_header_names_its_flag(run, columns):
 )
 def test_a_faulty_file_is_refused_with_its_cause(run, text, message):
     Path("rows.csv").write_text(text)
-    said = run(TRAIN.format("rows.csv"))
+    said = run.fails(TRAIN.format("rows.csv"))
     assert message in said or re.search(message, said), said
 
 
 def test_numbers_among_labels_are_taken_once_the_user_says_so(run):
     rows = CLEAN.assign(stock=[str(n % 9) if n % 20 else "3+" for n in range(60)])
     Path("rows.csv").write_text(saved(rows))
-    assert "--categorical 'stock'" in run(TRAIN.format("rows.csv"))
+    assert "--categorical 'stock'" in run.fails(TRAIN.format("rows.csv"))
     assert run.json(TRAIN.format("rows.csv --categorical stock"))["fingerprint"] == expected(rows)
     assert run.json(TRAIN.format("rows.csv --drop stock"))["features"] == 5
 
@@ -198,7 +198,7 @@ def test_numbers_among_labels_are_taken_once_the_user_says_so(run):
 def test_stray_quotes_swallow_no_rows(run):
     rows = CLEAN.assign(**{"the city": ['"big', "a", "b", '12"', "c"] * 12})
     Path("rows.tsv").write_text(saved(rows, sep="\t", quoting=csv.QUOTE_NONE))
-    assert "pass --quote none" in run(TRAIN.format("rows.tsv"))
+    assert "pass --quote none" in run.fails(TRAIN.format("rows.tsv"))
     assert run.json(TRAIN.format("rows.tsv --quote none"))["fingerprint"] == expected(rows)
 
 
@@ -232,7 +232,7 @@ def test_an_archive_of_several_files_is_refused(run):
     with zipfile.ZipFile("rows.zip", "w") as archive:
         for month in ("jan", "feb"):
             archive.writestr(f"{month}.csv", saved())
-    assert "holds 2 entries" in run(TRAIN.format("rows.zip"))
+    assert "holds 2 entries" in run.fails(TRAIN.format("rows.zip"))
 
 
 def test_odd_column_names_stay_text(run):
@@ -271,7 +271,7 @@ def test_published_files_train_as_they_are(run, raw_file):
     bank = pd.read_csv(raw_file("bank.csv"), sep=";")
     assert run.json(TRAIN.format(raw_file("bank.csv")))["fingerprint"] == expected(bank)
     path = raw_file("adult-no-header.csv")
-    assert "--no-header" in run(TRAIN.format(path))
+    assert "--no-header" in run.fails(TRAIN.format(path))
     adult = pd.read_csv(path, names=[*"abcdefghijklmn", "y"], skipinitialspace=True, na_values="?")
     line = TRAIN.replace(" y ", " column15 ").format(f"{path} --no-header")
     assert run.json(line)["fingerprint"] == expected(adult)

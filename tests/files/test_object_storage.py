@@ -102,8 +102,12 @@ def test_a_detached_job_uses_the_workers_keys_and_keeps_none(run, bucket, schedu
 
 def test_a_bucket_that_is_not_there_is_one_message(run, bucket):
     customers().to_parquet("rows.parquet")
-    assert "no file or folder" in run(f"train {bucket}-not/data --target label --output model")
-    assert "cannot be written" in run(f"train rows.parquet --target label --output {bucket}-not/m")
+    assert "no file or folder" in run.fails(
+        f"train {bucket}-not/data --target label --output model"
+    )
+    assert "cannot be written" in run.fails(
+        f"train rows.parquet --target label --output {bucket}-not/m"
+    )
 
 
 @pytest.mark.parametrize(

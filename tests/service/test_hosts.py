@@ -122,7 +122,7 @@ def test_the_starters_serve_a_detached_job_on_loopback(run, request, device, tls
             )
             impatient = without | {"timeouts.connect": "2s"}
             with dask.config.set({f"distributed.comm.{key}": impatient[key] for key in impatient}):
-                assert "or it asks for TLS" in run(f"jobs list {where}")
+                assert "or it asks for TLS" in run.fails(f"jobs list {where}")
 
 
 def test_dasks_own_commands_take_the_preloads_and_slurms_job_joins(run):
@@ -197,11 +197,11 @@ def test_half_given_tls_settings_are_an_error(run, certificates, monkeypatch, li
     name = f"distributed.comm.tls.{lacking.format(role)}"
     with settings(certificates, role):
         with dask.config.set({name: None}):
-            assert f"configuration lacks {name}." in run(line)
+            assert f"configuration lacks {name}." in run.fails(line)
         with dask.config.set({name: "/no/such/file"}):
-            assert "/no/such/file, which is not a file" in run(line)
+            assert "/no/such/file, which is not a file" in run.fails(line)
         with dask.config.set({name: str(certificates / "ca.key")}):
-            assert "TLS files cannot be used" in run(line)
+            assert "TLS files cannot be used" in run.fails(line)
 
 
 def test_an_address_must_agree_with_the_tls_settings(certificates):

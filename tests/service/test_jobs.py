@@ -65,22 +65,22 @@ def test_fetch_refuses_a_model_that_a_later_job_has_overwritten(run, detach):
     first = detach(2)
     run(f"jobs watch {first}")
     run(f"jobs watch {detach(3)}")
-    assert "has been overwritten" in run(f"jobs fetch {first} --output copy")
+    assert "has been overwritten" in run.fails(f"jobs fetch {first} --output copy")
     assert not Path("copy").exists()
 
 
 def test_watch_exits_with_a_code_for_each_outcome(run, detach, jobs):
     assert "Grew 2 trees" in run(f"jobs watch {detach(2)}")
-    assert run(f"jobs watch {detach(ENDLESS, '--max-time 8')}") == 3
+    run.fails(f"jobs watch {detach(ENDLESS, '--max-time 8')}", code=3)
     assert "stopped early" in run.out
     failed = detach(2, "--drop nothing")
-    assert run(f"jobs watch {failed}") == 4
+    run.fails(f"jobs watch {failed}", code=4)
     assert "no column 'nothing'" in run.err
-    assert "no column 'nothing'" in run(f"jobs fetch {failed} --output copy")
+    assert "no column 'nothing'" in run.fails(f"jobs fetch {failed} --output copy")
     cancelled = detach(ENDLESS)
     assert run.json(f"jobs cancel {cancelled}")["state"] == "cancelled"
-    assert run(f"jobs watch {cancelled}") == 5
-    assert run("jobs watch nobody --json") == 6
+    run.fails(f"jobs watch {cancelled}", code=5)
+    run.fails("jobs watch nobody --json", code=6)
     assert json.loads(run.out)["state"] == "unknown"
 
 
@@ -120,7 +120,7 @@ def test_a_job_that_keeps_losing_its_worker_fails(run, detach, jobs, processes):
     job = detach(ENDLESS)
     wait_until(lambda: jobs.find(job).trees)
     processes.kill("worker-0")
-    assert run(f"jobs watch {job}") == 4
+    run.fails(f"jobs watch {job}", code=4)
     assert "lost its worker" in run.err
 
 
@@ -132,7 +132,7 @@ def test_a_job_that_is_cancelled_while_its_driver_is_frozen_ends_with_it(
     os.kill(processes.workers["worker-0"].pid, SIGSTOP)
     jobs.cancel(job)
     processes.kill("worker-0")
-    assert run(f"jobs watch {job}") == 5
+    run.fails(f"jobs watch {job}", code=5)
     assert_nothing_is_left(processes.client)
 
 
@@ -210,6 +210,6 @@ def test_tasks_have_readable_names(run, detach, processes):
 
 
 def test_credentials_in_a_url_never_reach_the_scheduler(run, jobs):
-    said = run("train ftp://me:hunter2@127.0.0.1/rows.csv --target y --output model --detach")
+    said = run.fails("train ftp://me:hunter2@127.0.0.1/rows.csv --target y --output model --detach")
     assert "ftp://***@127.0.0.1/rows.csv holds credentials" in said
     assert jobs.all() == []
