@@ -88,7 +88,7 @@ def free_host_bytes(process_limit: int | None = None) -> int:
 
 
 class Spaces(Generic[Space]):
-    """At most `limit` workspaces, made on demand and shared by the calls of one `deal`."""
+    """A pool of at most `limit` workspaces, made on demand, which threads borrow in turn."""
 
     def __init__(self, make: Callable[[], Space], limit: int) -> None:
         self._make = make
@@ -112,7 +112,7 @@ class Spaces(Generic[Space]):
 
 
 def forget_frames(error: BaseException | None) -> None:
-    """Drop the arrays that an exception's finished frames would keep alive as long as it lives."""
+    """Clear the local variables in an exception's traceback, so that their arrays are freed."""
     while error is not None:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__

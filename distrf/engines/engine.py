@@ -1,4 +1,4 @@
-"""The interface of both engines. Nothing above it asks which one it has."""
+"""The interface that the CPU and CUDA engines both implement, and all that other layers see."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class OutOfBag:
 
 
 class Engine(ABC):
-    """Does the heavy steps on a handle's threads and streams, in an arena's memory.
+    """Bins rows, grows trees and predicts, on a handle's threads and in an arena's memory.
 
     Arguments may be host or device arrays unless they are said to be the engine's own. An engine is
     a context manager, and its methods and its arrays' operations belong inside it.
@@ -75,7 +75,7 @@ class Engine(ABC):
 
     @property
     def each(self) -> Each:
-        """Shares work on the host among this engine's threads."""
+        """A `map` that runs on this engine's host threads."""
         return self.handle.each
 
     def features_at_once(self, n_values: int) -> int:
@@ -89,13 +89,13 @@ class Engine(ABC):
             place, values = sample[tile.columns, tile.rows], to_host(tile.values)
             step = max(1, TURNED_CELLS // values.shape[1])
             blocks = [slice(start, start + step) for start in range(0, len(values), step)]
-            counts = self.each(functools.partial(_turn, values, place), blocks)
+            counts = self.each(functools.partial(_transpose, values, place), blocks)
             n_missing[tile.columns] += sum(counts)
         return sample, n_missing
 
     @abstractmethod
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
-        """Bin a (n_features, n_values) float64 sample, which may be overwritten."""
+        """Choose each feature's bins from a (n_features, n_values) float64 sample, spoiling it."""
 
     @abstractmethod
     def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> Array:
@@ -115,7 +115,7 @@ class Engine(ABC):
 
     @abstractmethod
     def unload(self, table: LoadedTable) -> None:
-        """Stop counting a table that its holder is about to drop."""
+        """Take a table's bytes off the arena's count, before the caller drops it."""
 
     @abstractmethod
     def checksum(self, table: LoadedTable) -> int:
@@ -158,6 +158,7 @@ class Engine(ABC):
         """Return (n_trees, n_features): each feature's share of each tree's fall in impurity."""
 
 
-def _turn(values: HostArray, place: HostArray, rows: slice) -> HostArray:
+def _transpose(values: HostArray, place: HostArray, rows: slice) -> HostArray:
+    """Copy some rows of `values` to columns of `place`; return each feature's count of NaN."""
     place[:, rows] = values[rows].T
     return np.isnan(place[:, rows]).sum(axis=1)

@@ -16,7 +16,10 @@ RUN_CELLS = 4096  # short rows are folded to about this length, so that NumPy's 
 
 
 def host_extremes(values: HostArray, handle: Handle) -> HostArray:
-    """Two threads take each block, so that what one has read is in cache for the other."""
+    """Return (2, n_columns) float64: each column's least and greatest value, ignoring NaN.
+
+    Two threads take each block of rows, so that what one has read is in cache for the other.
+    """
     n_rows, n_columns = values.shape
     fold = max(1, RUN_CELLS // n_columns) if values.flags.c_contiguous else 1
     n_folded = n_rows - n_rows % fold

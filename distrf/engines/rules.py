@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distrf.forest.trees import value_width
+from distrf.lazy import cached_property
 from distrf.table.arrays import Array, HostArray
 from distrf.table.bins import Bins
 from distrf.table.rows import mix
@@ -42,7 +42,10 @@ class Criterion(IntEnum):
 
 @dataclass(frozen=True)
 class Rules:
-    """With the table, these settle every bit of every tree."""
+    """The settings that decide the trees: one table and one `Rules` give one forest.
+
+    A checkpoint's folder is named by a digest of these fields, so they must not change.
+    """
 
     seed: int
     criterion: Criterion
@@ -97,7 +100,7 @@ class LoadedTable:
     rates: Rates
     feature_bins: Bins
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> Shape:
         rates, most_bins = self.rates, int(self.feature_bins.counts.max())
         units = -(-int(rates.values.max()) // RATE_ONE)

@@ -1,4 +1,4 @@
-"""Stopping one fit's work."""
+"""The signal that cancels a fit, or ends it at its time limit."""
 
 from __future__ import annotations
 

@@ -61,7 +61,10 @@ def from_bytes(data: bytes, name: str) -> tuple[dict[str, Any], dict[str, HostAr
 def _seal(
     document: dict[str, Any], arrays: dict[str, HostArray]
 ) -> tuple[dict[str, HostArray], dict[str, str]]:
-    """The document travels as an array, since levels can outgrow safetensors' header."""
+    """Return the arrays and the metadata to write.
+
+    The document becomes one of the arrays, since levels can outgrow safetensors' header.
+    """
     text = np.frombuffer(json.dumps(document, default=_as_json).encode(), np.uint8)
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     arrays["document"] = text

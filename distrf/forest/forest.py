@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 import uuid
@@ -14,6 +13,7 @@ import numpy as np
 
 from distrf.forest import encoding
 from distrf.forest.trees import LEAF, Packed, Tree, value_width
+from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
 from distrf.table.schema import Schema
 from distrf.table.targets import Scale
@@ -53,7 +53,7 @@ class Forest:
     def width(self) -> int:
         return value_width(self.schema.targets.n_classes, self.schema.targets.n_outputs)
 
-    @functools.cached_property
+    @cached_property
     def packed(self) -> Packed:
         """The trees end to end. Until this is needed they stay in the buffers they arrived in."""
         packed = Packed.of(self.trees)

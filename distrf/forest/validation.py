@@ -1,4 +1,4 @@
-"""Check a forest from a file, so that no kernel is led outside its arrays or round a loop."""
+"""Check a loaded forest, so that no kernel reads outside its arrays or loops for ever."""
 
 from __future__ import annotations
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
 
 MAX_BINS = 255
@@ -44,7 +44,7 @@ class Bins:
             np.concatenate([part.counts for part in parts]),
         )
 
-    @functools.cached_property
+    @cached_property
     def edges(self) -> HostArray:
         """(n_features, BIN_SLOTS): edge i is the greatest value that takes bin i or lower.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import graphlib
 import itertools
 import numbers
@@ -14,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
 
 # "empty" is a column with no value at all, which agrees with every other kind.
@@ -30,7 +30,7 @@ class Column:
     levels: tuple[Level, ...] | None = None  # of a category, in the order of their codes
     ordered: bool = False  # that order is the user's
 
-    @functools.cached_property
+    @cached_property
     def _codes(self) -> dict[Level, int]:
         return {level: code for code, level in enumerate(self.levels or ())}
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import csv
-import functools
 import io
 import itertools
 import re
@@ -21,6 +20,7 @@ import pyarrow as pa
 from distrf.cli.reading import cells, database
 from distrf.cli.reading.listing import File
 from distrf.cli.reading.options import TextOptions
+from distrf.lazy import cached_property
 
 HEAD_CHARACTERS = 1 << 18
 HEAD_ROWS = 500
@@ -40,7 +40,7 @@ class Dialect:
             bool(self.quote) and self.quote in text and self._closed.match(text).end() < len(text)
         )
 
-    @functools.cached_property
+    @cached_property
     def _closed(self) -> Any:
         quote, escape = re.escape(self.quote), re.escape(self.escape)
         before = rf"{re.escape(self.delimiter[-1])}\n"

@@ -9,7 +9,7 @@ from numba import types
 
 from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.intrinsics import count_bits
-from distrf.engines.cpu.lanes import as_bits, load
+from distrf.engines.cpu.vectors import as_bits, load
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, CAP_UNITS, MISSING_BIN, MOST_CAPS, WIDTH_UNITS
 
@@ -61,7 +61,10 @@ def place_bins(
 
 @inline
 def _keep_distinct(values: HostArray, starts: HostArray) -> int:
-    """`starts` gets where each value's run began, and then where the last one ended."""
+    """Move the distinct values to the front, and return their number.
+
+    `starts` gets where each value's run began, and then where the last one ended.
+    """
     n_values, kept, previous = len(values), 0, math.nan
     while n_values and math.isnan(values[n_values - 1]):
         n_values -= 1
@@ -85,7 +88,7 @@ def _measure_gaps(values: HostArray, widths: HostArray) -> None:
 
 @inline
 def _find_cap(gaps: HostArray, n_edges: int) -> int:
-    """Return the length at which the gaps, each cut down to it, make `n_edges` such lengths."""
+    """Return the cap at which the sum of `min(gap, cap)` is about `n_edges * cap`."""
     cap, n_capped = 2**62, -1
     while True:
         rest, over = 0, 0

@@ -21,15 +21,15 @@ from distrf.engines.cpu.records import (
     LIMITS,
     LOW_HALF,
     REPACK_BELOW,
-    SEARCH,
+    SCAN_SPACE,
     WORK,
     Data,
     Limits,
     Node,
-    Search,
+    ScanSpace,
     Work,
 )
-from distrf.engines.cpu.splitting import Place, centre_cut, find_split, partition, sum_node
+from distrf.engines.cpu.splitting import NodeLocation, centre_cut, find_split, partition, sum_node
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, MIXED
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
@@ -39,8 +39,13 @@ WHOLE_TABLE = -1
 
 
 @kernel((reads(types.uint32), reads(types.int32, 2), types.int64, types.int64, WORK))
-def plant(counts: HostArray, targets: HostArray, first: int, n_in_bag: int, work: Work) -> int:
-    """Add the drawn rows, from `first` on, to the root's `n_in_bag`; return the new number."""
+def add_root_rows(
+    counts: HostArray, targets: HostArray, first: int, n_in_bag: int, work: Work
+) -> int:
+    """Append to the root's `n_in_bag` rows those whose count is not 0; return the new number.
+
+    `counts[0]` belongs to row `first`.
+    """
     for index in range(len(counts)):
         row = first + index
         target = row if targets.shape[1] > 1 else targets[at(row), 0]
@@ -50,11 +55,11 @@ def plant(counts: HostArray, targets: HostArray, first: int, n_in_bag: int, work
     return n_in_bag
 
 
-@kernel((DATA, LIMITS, SEARCH, WORK, types.int64, types.uint64, reads(types.uint8)))
+@kernel((DATA, LIMITS, SCAN_SPACE, WORK, types.int64, types.uint64, reads(types.uint8)))
 def grow_tree(
     data: Data,
     limits: Limits,
-    search: Search,
+    scan: ScanSpace,
     work: Work,
     n_in_bag: int,
     root_key: int,
@@ -76,19 +81,19 @@ def grow_tree(
             n_ranked += 1
         half, other = at(depth & 1), at(~depth & 1)
         rows, tags = work.rows[half][at(start) : at(end)], work.tags[half][at(start) : at(end)]
-        node = sum_node(rows, tags, data, limits, search)
+        node = sum_node(rows, tags, data, limits, scan)
 
         if _may_split(node, depth, limits):
             new_rows = work.rows[other][at(start) : at(end)]
             new_tags = work.tags[other][at(start) : at(end)]
-            place = _place(offset, height, key, end, new_tags, data, work)
+            location = _locate_node(offset, height, key, end, new_tags, data, work)
             if _worth_repacking(len(rows), height, limits, work):
-                offset, height = _repack(rows, place, offset, work), len(rows)
-                place = _place(offset, height, key, end, new_tags, data, work)
-            split = find_split(node, place, data, limits, search, work, stop)
+                offset, height = _repack(rows, location, offset, work), len(rows)
+                location = _locate_node(offset, height, key, end, new_tags, data, work)
+            split = find_split(node, location, data, limits, scan, work, stop)
             enough = limits.min_gain == 0 or split.gain >= limits.min_gain * float(node.weight)
             if split.gain > NO_GAIN and enough:
-                column = place.cells[at(split.feature * height) :]
+                column = location.cells[at(split.feature * height) :]
                 partition(column, node, split, new_rows, new_tags)
                 left_is_larger = 2 * split.left_weight >= node.weight
                 missing_left = split.missing_left if split.saw_missing else left_is_larger
@@ -103,7 +108,7 @@ def grow_tree(
                 n_frames, n_nodes = n_frames + 2, n_nodes + 2
                 continue
 
-        payload = _payload(node, data, limits, search)
+        payload = _payload(node, data, limits, scan)
         if payload == MIXED and limits.width:
             for position in range(len(tags)):
                 work.tags[0, at(start + position)] = tags[position]
@@ -131,11 +136,11 @@ def _may_split(node: Node, depth: int, limits: Limits) -> bool:
 
 
 @inline
-def _place(
+def _locate_node(
     offset: int, height: int, key: int, end: int, spare_tags: HostArray, data: Data, work: Work
-) -> Place:
+) -> NodeLocation:
     cells = data.cells if offset == WHOLE_TABLE else work.packed_cells[at(offset) :]
-    return Place(cells, height, key, end, spare_tags)
+    return NodeLocation(cells, height, key, end, spare_tags)
 
 
 @inline
@@ -145,14 +150,16 @@ def _worth_repacking(n_rows: int, height: int, limits: Limits, work: Work) -> bo
 
 
 @inline
-def _repack(rows: HostArray, place: Place, offset: int, work: Work) -> int:
+def _repack(rows: HostArray, location: NodeLocation, offset: int, work: Work) -> int:
     """Copy the rows' bins to just above their table, and return the copy's offset."""
-    height, n_features = place.height, len(work.constant_until)
+    height, n_features = location.height, len(work.constant_until)
     packed_offset = 0 if offset == WHOLE_TABLE else offset + height * n_features
     for feature in range(0, n_features, 4):
         last = n_features - 1
         features = feature, min(feature + 1, last), min(feature + 2, last), min(feature + 3, last)
-        _copy_columns(rows, features, place.cells, height, work.packed_cells[at(packed_offset) :])
+        _copy_columns(
+            rows, features, location.cells, height, work.packed_cells[at(packed_offset) :]
+        )
     for index in range(len(rows)):
         rows[index] = index
     return packed_offset
@@ -162,7 +169,7 @@ def _repack(rows: HostArray, place: Place, offset: int, work: Work) -> int:
 def _copy_columns(
     rows: HostArray, features: tuple[int, ...], cells: HostArray, height: int, packed: HostArray
 ) -> None:
-    """Several at a time, since reading a row's index costs as much as reading its bin."""
+    """Copy the rows' bins of several features at once, so that each row's index is read once."""
     for index in range(len(rows)):
         row = i64(rows[index])
         for feature in features:
@@ -175,20 +182,21 @@ def rounded_mean(total: int, weight: int) -> int:
 
 
 @inline
-def _payload(node: Node, data: Data, limits: Limits, search: Search) -> int:
+def _payload(node: Node, data: Data, limits: Limits, scan: ScanSpace) -> int:
+    """Return a leaf's value or class, or MIXED if it needs a row of `values`."""
     if limits.n_outputs > 1:
         return MIXED
     if node.n_present == 1:
         return (node.tags[0] & LOW_HALF) * limits.share_unit
     if limits.width:
         return MIXED
-    total = search.class_totals[1] if data.n_classes[0] else node.total
+    total = scan.class_totals[1] if data.n_classes[0] else node.total
     return rounded_mean(total * limits.share_unit, node.weight)
 
 
 @kernel((WORK, writes(types.uint32, 2)))
 def number_nodes(work: Work, nodes: HostArray) -> None:
-    """Copy the grown nodes to their places by split position."""
+    """Copy `work.nodes`, which are in the order grown, to `nodes` in the order of trees.py."""
     for grown in range(len(nodes)):
         index = 2 * i64(work.ranks[(grown - 1) // 2]) + 2 - grown % 2 if grown else 0
         link = i64(work.nodes[grown, 1])

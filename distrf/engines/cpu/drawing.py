@@ -1,4 +1,4 @@
-"""Everything random, as hashes: rows' counts, nodes' candidates, and the table's checksum."""
+"""Random draws, made by hashing a key: bootstrap counts and nodes' features. Also the checksum."""
 
 from __future__ import annotations
 
@@ -42,7 +42,10 @@ def _unit_draw(hashed: int) -> int:
 
 @inline
 def poisson_count(key: int, row: int, rate: int) -> int:
-    """A unit draw for each whole unit of the rate, and one more, thinned, for its fraction."""
+    """Return how often a row is drawn: a Poisson count whose mean is `rate / RATE_ONE`.
+
+    It adds a Poisson(1) draw for each whole unit of the rate, and a thinned one for its fraction.
+    """
     hashed, count = mix(key, row), 0
     for _ in range(upper_half(rate)):
         count += _unit_draw(hashed)

@@ -41,7 +41,7 @@ PREDICT_ROWS = 1 << 16  # go through one tree while it is in cache
 
 
 class CpuEngine(Engine):
-    """Its tables are column-major."""
+    """The engine on this host's threads, with column-major tables."""
 
     arena: Arena
 
@@ -205,7 +205,7 @@ def _join(parts: Sequence[Array], order: Literal["C", "F"]) -> HostArray:
 
 
 def _column_major(bins: HostArray) -> HostArray:
-    """A run of a column-major table's rows will do, and is not copied."""
+    """Return bins whose columns are each contiguous, copying only if they are not."""
     return bins if bins.strides[0] == 1 else np.asfortranarray(bins)
 
 

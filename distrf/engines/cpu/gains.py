@@ -50,7 +50,7 @@ def _large_count_log_count(count: int) -> int:
 
 @inline
 def concentration(criterion: int, count: int) -> int:
-    """A class's part in a node's purity. Being an integer, it can be summed in any order."""
+    """Return count² for Gini, or count * log(count) for entropy, as an exactly summable integer."""
     if criterion == GINI:
         return count * count
     return _COUNT_LOG_COUNT[at(count)] if count < _TABLED_COUNTS else _large_count_log_count(count)

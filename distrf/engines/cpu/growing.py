@@ -1,4 +1,4 @@
-"""Drive the builder: scratch space, a tree's draw, and its finished arrays."""
+"""Grow trees on CPU threads: allocate scratch, draw each tree's rows, and call the builder."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from distrf.engines.cpu.records import (
     Arrays,
     Data,
     Limits,
-    Search,
+    ScanSpace,
     Work,
     allocate,
-    search_arrays,
+    scan_arrays,
     work_arrays,
 )
 from distrf.engines.engine import TREE_ADVICE, Shard
@@ -35,7 +35,7 @@ WIDE = 16  # with more features than this to a candidate, repacking copies more 
 
 
 class Scratch(NamedTuple):
-    search: Search
+    scan: ScanSpace
     work: Work
 
 
@@ -71,22 +71,22 @@ def grow(
 
 
 def scratch_bytes(shape: Shape, rules: Rules) -> int:
-    search, work = _scratch_arrays(shape, rules)
+    scan, work = _scratch_arrays(shape, rules)
     del work["frames"]  # sized for a tree as deep as it has rows, and so hardly touched
-    arrays = (search | work).values()
+    arrays = (scan | work).values()
     total = sum(int(np.prod(size)) * np.dtype(dtype).itemsize for size, dtype in arrays)
     return total + BALANCING_BYTES * shape.n_rows * rules.balance_draws
 
 
 def _new_scratch(shape: Shape, rules: Rules) -> Scratch:
-    search, work = _scratch_arrays(shape, rules)
-    return Scratch(Search(**allocate(search, np.zeros)), Work(**allocate(work, np.empty)))
+    scan, work = _scratch_arrays(shape, rules)
+    return Scratch(ScanSpace(**allocate(scan, np.zeros)), Work(**allocate(work, np.empty)))
 
 
 def _scratch_arrays(shape: Shape, rules: Rules) -> tuple[Arrays, Arrays]:
     packed_rows = min(shape.n_rows, shape.most_rows * REPACK_BELOW) * _repacks(shape, rules)
     return (
-        search_arrays(shape.most_rows, max((2, *rules.n_classes))),
+        scan_arrays(shape.most_rows, max((2, *rules.n_classes))),
         work_arrays(shape.most_rows, shape.n_features, rules.max_depth, packed_rows),
     )
 
@@ -112,14 +112,14 @@ class Grower:
         self.data = Data(*frozen(cells, table.targets, planes, *bounds))
 
     def grow(self, seed: Seed, scratch: Scratch, stop: Stop) -> Tree:
-        search, work = scratch
+        scan, work = scratch
         draw_key, redraws = seed.draw_key, 0
-        while not (drawn := self._plant(draw_key, work, stop))[0]:
+        while not (drawn := self._fill_root(draw_key, work, stop))[0]:
             redraws += 1
             draw_key = self.rules.draw_keys(seed.tree, redraws)[0]
         n_in_bag, weight = drawn
         n_nodes, n_mixed = builder.grow_tree(
-            self.data, self._limits(weight), search, work, n_in_bag, seed.root_key, stop.flag
+            self.data, self._limits(weight), scan, work, n_in_bag, seed.root_key, stop.flag
         )
         stop.check()
         nodes = np.empty((n_nodes, 2), np.uint32)
@@ -129,13 +129,13 @@ class Grower:
             builder.fill_values(self.data, work, np.empty(self.rules.width, np.int64), values)
         return Tree(nodes, values, redraws)
 
-    def _plant(self, key: int, work: Work, stop: Stop) -> tuple[int, int]:
+    def _fill_root(self, key: int, work: Work, stop: Stop) -> tuple[int, int]:
         """Draw the root's rows, and return their number and weight."""
         n_in_bag, weight = 0, 0
         for first, counts in self._draw(key):
             stop.check()
             self.table.rates.check_in_bag(n_in_bag + int(np.count_nonzero(counts)))
-            n_in_bag = builder.plant(counts, self.table.targets, first, n_in_bag, work)
+            n_in_bag = builder.add_root_rows(counts, self.table.targets, first, n_in_bag, work)
             weight += int(counts.sum())
         return n_in_bag, weight
 

@@ -1,4 +1,4 @@
-"""What the builder's functions pass to one another.
+"""The named tuples that the tree builder's functions pass to one another, and their Numba types.
 
 An in-bag row is an index into its node's table, and a *tag*: count << 32 | target. With several
 outputs the tag holds the row's number in place of a target.
@@ -19,7 +19,7 @@ import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import reads
-from distrf.engines.cpu.lanes import LANES
+from distrf.engines.cpu.vectors import LANES
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS
 
@@ -58,7 +58,7 @@ class Limits(NamedTuple):
     repack: bool
 
 
-class Search(NamedTuple):
+class ScanSpace(NamedTuple):
     """Scratch for scanning one candidate. The first four are all zero between candidates."""
 
     seen: HostArray  # nonzero for an occupied bin
@@ -103,7 +103,7 @@ class Node(NamedTuple):
 Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  # shapes and dtypes
 
 
-def search_arrays(n_rows: int, n_classes: int) -> Arrays:
+def scan_arrays(n_rows: int, n_classes: int) -> Arrays:
     n_classes += -n_classes % LANES  # padded with classes that never occur
     return {
         "seen": (BIN_SLOTS, np.uint8),
@@ -141,7 +141,7 @@ def allocate(arrays: Arrays, make: Callable[..., HostArray]) -> dict[str, HostAr
     return {name: make(size, dtype) for name, (size, dtype) in arrays.items()}
 
 
-SEARCH = numba.typeof(Search(**allocate(search_arrays(2, 2), np.empty)))
+SCAN_SPACE = numba.typeof(ScanSpace(**allocate(scan_arrays(2, 2), np.empty)))
 WORK = numba.typeof(Work(**allocate(work_arrays(2, 2, 2, 2), np.empty)))
 DATA = types.NamedTuple(
     [

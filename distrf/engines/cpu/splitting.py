@@ -9,8 +9,8 @@ from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import candidate
 from distrf.engines.cpu.gains import ENTROPY, NO_GAIN
 from distrf.engines.cpu.intrinsics import choose
-from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, Search, Work
-from distrf.engines.cpu.search import MISSING_GO_LEFT, Candidate, Cuts, locate, search_cuts, unpack
+from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Work
+from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, locate, scan_cuts, unpack
 from distrf.engines.cpu.sums import pack_values, sum_classes, sum_values
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
@@ -18,13 +18,13 @@ from distrf.table.bins import MISSING_BIN
 EXACT_WEIGHT = 4096  # below this, a Gini gain is exact up to its division
 
 
-class Place(NamedTuple):
-    """Where a node is: its table, which has `height` rows to a feature, its key and its end."""
+class NodeLocation(NamedTuple):
+    """Where a node is, in its table and in its tree."""
 
-    cells: HostArray
-    height: int
-    key: int
-    end: int
+    cells: HostArray  # the bins of the table that it reads, a feature after another
+    height: int  # that table's rows
+    key: int  # seeds the node's random draws
+    end: int  # of its positions in `work.rows`
     spare_tags: HostArray  # as many as it has rows
 
 
@@ -40,24 +40,24 @@ class Split(NamedTuple):
 
 
 @inline
-def sum_node(rows: HostArray, tags: HostArray, data: Data, limits: Limits, search: Search) -> Node:
+def sum_node(rows: HostArray, tags: HostArray, data: Data, limits: Limits, scan: ScanSpace) -> Node:
     if limits.n_outputs > 1:
         return _sum_outputs(rows, tags, data.targets)
-    return _sum_output(rows, tags, data.n_classes[0], limits, search)
+    return _sum_output(rows, tags, data.n_classes[0], limits, scan)
 
 
 @inline
 def _sum_output(
-    rows: HostArray, tags: HostArray, n_classes: int, limits: Limits, search: Search
+    rows: HostArray, tags: HostArray, n_classes: int, limits: Limits, scan: ScanSpace
 ) -> Node:
     if n_classes:
-        return sum_classes(rows, tags, limits.criterion, search)
+        return sum_classes(rows, tags, limits.criterion, scan)
     return sum_values(rows, tags)
 
 
 @helper
 def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
-    """Give only the weight and the purity; `_search` sums each output in turn."""
+    """Give only the weight and the purity; `_scan_outputs` sums each output in turn."""
     weight, differences = 0, 0
     first = targets[at(tags[0] & LOW_HALF)]
     for index in range(len(tags)):
@@ -70,20 +70,23 @@ def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
 @inline
 def find_split(
     node: Node,
-    place: Place,
+    location: NodeLocation,
     data: Data,
     limits: Limits,
-    search: Search,
+    scan: ScanSpace,
     work: Work,
     stop: HostArray,
 ) -> Split:
-    """Try `max_features` candidates at a time until one has a valid split."""
+    """Return the best split among `max_features` random features, drawing more until one is valid.
+
+    Its gain is NO_GAIN if no feature has one.
+    """
     best = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0)
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, data, limits)
     round_end, bits = limits.max_features, limits.shuffle_bits
     if limits.n_outputs == 1 and not data.n_classes[0]:
-        node = pack_values(node, place.spare_tags)
-    following = candidate(place.key, 0, n_features, bits)
+        node = pack_values(node, location.spare_tags)
+    following = candidate(location.key, 0, n_features, bits)
     for index in range(n_features):
         if stop[0]:
             break
@@ -92,17 +95,17 @@ def find_split(
                 break
             round_end += limits.max_features
         feature = following
-        following = candidate(place.key, min(index + 1, n_features - 1), n_features, bits)
-        if place.end <= work.constant_until[at(feature)]:
+        following = candidate(location.key, min(index + 1, n_features - 1), n_features, bits)
+        if location.end <= work.constant_until[at(feature)]:
             continue
-        column = place.cells[at(feature * place.height) :]
-        next_column = place.cells[at(following * place.height) :]
-        tried = Candidate(column, next_column, feature, data.bin_counts[at(feature)], place.key)
-        gain, cuts = _search(tried, node, data, limits, search, place.spare_tags)
+        column = location.cells[at(feature * location.height) :]
+        next_column = location.cells[at(following * location.height) :]
+        tried = Candidate(column, next_column, feature, data.bin_counts[at(feature)], location.key)
+        gain, cuts = _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
         if cuts.n_occupied == 1:
-            work.constant_until[at(feature)] = place.end
+            work.constant_until[at(feature)] = location.end
         if gain > best.gain:
-            best = _describe(gain, feature, cuts, limits.random_cuts, search)
+            best = _describe(gain, feature, cuts, limits.random_cuts, scan)
             if gain >= unbeatable:
                 break
     return best
@@ -110,7 +113,7 @@ def find_split(
 
 @inline
 def _unbeatable_gain(node: Node, data: Data, limits: Limits) -> float:
-    """A gain that no later candidate can pass, since ties go to the earlier one."""
+    """Return a gain at which `find_split` may stop, as no later candidate could do better."""
     if len(node.rows) == 2:
         return NO_GAIN
     if node.weight < EXACT_WEIGHT and limits.n_outputs == 1 and limits.criterion != ENTROPY:
@@ -122,12 +125,12 @@ def _unbeatable_gain(node: Node, data: Data, limits: Limits) -> float:
 
 
 @inline
-def _search(
+def _scan_outputs(
     tried: Candidate,
     node: Node,
     data: Data,
     limits: Limits,
-    search: Search,
+    scan: ScanSpace,
     spare_tags: HostArray,
 ) -> tuple[float, Cuts]:
     found = NO_GAIN, Cuts(0, 0, 0, False, 0, 0)
@@ -138,20 +141,20 @@ def _search(
             for index in range(len(tags)):
                 row = node.tags[index] & LOW_HALF
                 tags[index] = node.tags[index] - row + data.targets[at(row), output]
-            summed = _sum_output(node.rows, tags, data.n_classes[output], limits, search)
+            summed = _sum_output(node.rows, tags, data.n_classes[output], limits, scan)
             if not data.n_classes[output]:
                 summed = pack_values(summed, tags)
-        found = search_cuts(tried, summed, data.n_classes[output], limits, search, output > 0)
+        found = scan_cuts(tried, summed, data.n_classes[output], limits, scan, output > 0)
     return found
 
 
 @inline
-def _describe(gain: float, feature: int, cuts: Cuts, random_cuts: bool, search: Search) -> Split:
-    cut, side = locate(search, cuts, gain)
-    last_left, first_right = i64(search.occupied[at(cut - 1)]), i64(search.occupied[at(cut)])
+def _describe(gain: float, feature: int, cuts: Cuts, random_cuts: bool, scan: ScanSpace) -> Split:
+    cut, side = locate(scan, cuts, gain)
+    last_left, first_right = i64(scan.occupied[at(cut - 1)]), i64(scan.occupied[at(cut)])
     if random_cuts and first_right != MISSING_BIN:
         last_left, first_right = cuts.drawn, cuts.drawn + 1
-    n_rows, weight = unpack(search.left_tallies[at(side), at(cut)], cuts.field_bits)
+    n_rows, weight = unpack(scan.left_tallies[at(side), at(cut)], cuts.field_bits)
     missing_left = side == MISSING_GO_LEFT
     return Split(
         gain, feature, last_left, first_right, missing_left, cuts.has_missing, n_rows, weight

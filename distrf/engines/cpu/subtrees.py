@@ -1,4 +1,4 @@
-"""Rebuild what a finished tree's splits saw, by adding up its leaves.
+"""Recover each split's sums and fall in impurity from a finished tree, by adding up its leaves.
 
 Importances and pruning start from here, on the host, whichever engine grew the tree.
 """
@@ -39,7 +39,7 @@ class Subtrees(NamedTuple):
 
 
 def sum_subtrees(tree: Tree, statistic: Statistic, wanted: HostArray | None = None) -> Subtrees:
-    """`wanted` lists the nodes whose sums are kept."""
+    """Return every node's fall in impurity, and the sums of the nodes listed in `wanted`."""
     n_nodes, planes = len(tree.nodes), statistic.planes
     order, pending = np.empty((2, n_nodes), np.uint32)
     height = _preorder(tree.nodes, order, pending)

@@ -3,7 +3,7 @@
 There are three ways to gather rows by bin. Values have a histogram. Classes have a histogram of
 each, or, where most of that would be empty, a chain of each bin's rows.
 
-Each `sum_left_` function fills `tallies` and `search.lefts` by cut, and for classes `rights`.
+Each `sum_left_` function fills `tallies` and `scan.lefts` by cut, and for classes `rights`.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from __future__ import annotations
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
 from distrf.engines.cpu.intrinsics import bit_length, prefetch
-from distrf.engines.cpu.lanes import LANES, Lanes, lanes_of, load, pair, store, total_of
-from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Node, Search
+from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Node, ScanSpace
+from distrf.engines.cpu.vectors import LANES, Lanes, lanes_of, load, pair, store, total_of
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
@@ -42,20 +42,20 @@ def pack_values(node: Node, packed: HostArray) -> Node:
 
 
 @inline
-def sum_classes(rows: HostArray, tags: HostArray, criterion: int, search: Search) -> Node:
-    """Also fills `class_totals` and `present`."""
-    totals, n_present = search.class_totals, 0
+def sum_classes(rows: HostArray, tags: HostArray, criterion: int, scan: ScanSpace) -> Node:
+    """Return the node with its weight and purity, and fill `scan.class_totals` and `present`."""
+    totals, n_present = scan.class_totals, 0
     for label in range(len(totals)):
         totals[label] = 0
     for index in range(len(tags)):
         totals[at(tags[index] & LOW_HALF)] += tags[index] >> 32
     for label in range(len(totals)):
-        search.present[at(n_present)] = label
+        scan.present[at(n_present)] = label
         n_present += totals[label] != 0
     weight, total = 0, 0
     for index in range(n_present):
-        weight += totals[search.present[index]]
-        total += concentration(criterion, totals[search.present[index]])
+        weight += totals[scan.present[index]]
+        total += concentration(criterion, totals[scan.present[index]])
     return Node(rows, tags, weight, total, n_present, UNPACKED)
 
 
@@ -80,26 +80,26 @@ def _add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
 
 
 @inline
-def add_values(column: HostArray, next_column: HostArray, node: Node, search: Search) -> None:
-    rows, tags, histogram = node.rows, node.tags, search.histogram
+def add_values(column: HostArray, next_column: HostArray, node: Node, scan: ScanSpace) -> None:
+    rows, tags, histogram = node.rows, node.tags, scan.histogram
     if node.field_bits == UNPACKED:
-        _add_unpacked(column, rows, tags, histogram, search.seen)
+        _add_unpacked(column, rows, tags, histogram, scan.seen)
     elif len(rows) > FEW_ROWS:
-        _add_many_packed(column, rows, tags, histogram, search.seen)
+        _add_many_packed(column, rows, tags, histogram, scan.seen)
     else:
         for index in range(len(rows)):
             row = rows[index]
             prefetch(next_column, row)
             bin_ = column[row]
             histogram[bin_] += tags[index]
-            search.seen[bin_] = 1
+            scan.seen[bin_] = 1
 
 
 @helper
 def _add_many_packed(
     column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
 ) -> None:
-    """Each lane has a histogram of its own, so that rows of one bin do not wait for each other."""
+    """Add rows to LANES histograms and merge them, so that rows of one bin do not wait in turn."""
     n_whole = len(rows) - len(rows) % LANES
     for group in range(n_whole // LANES):
         for offset in range(LANES):
@@ -148,30 +148,30 @@ def _merge_lanes(histogram: HostArray, bin_words: int, seen: HostArray) -> None:
 
 @inline
 def sum_left_values(
-    n_occupied: int, missing_left: bool, node: Node, search: Search, tallies: HostArray
+    n_occupied: int, missing_left: bool, node: Node, scan: ScanSpace, tallies: HostArray
 ) -> None:
-    """Packed tallies need no `lefts`."""
-    histogram = search.histogram
+    """Fill `tallies` by cut, and `scan.lefts` too unless the tallies are packed."""
+    histogram = scan.histogram
     if node.field_bits != UNPACKED:
         tally = histogram[MISSING_BIN] * missing_left
         for index in range(n_occupied - 1):
-            tally += histogram[search.occupied[index]]
+            tally += histogram[scan.occupied[index]]
             tallies[index + 1] = tally
         return
     tally = histogram[2 * MISSING_BIN] * missing_left
     left = histogram[2 * MISSING_BIN + 1] * missing_left
     for index in range(n_occupied - 1):
-        bin_ = search.occupied[index]
+        bin_ = scan.occupied[index]
         tally, left = tally + histogram[2 * bin_], left + histogram[2 * bin_ + 1]
-        tallies[index + 1], search.lefts[index + 1] = tally, left
+        tallies[index + 1], scan.lefts[index + 1] = tally, left
 
 
 @inline
-def clear_values(node: Node, search: Search) -> None:
-    """Clearing every bin, in lanes, costs less than a loop of varying length."""
+def clear_values(node: Node, scan: ScanSpace) -> None:
+    """Zero the whole histogram, which costs less than a loop over the occupied bins."""
     for start in range(0, (2 if node.field_bits == UNPACKED else 1) * BIN_SLOTS, BIN_SLOTS):
         for offset in range(0, BIN_SLOTS, LANES):
-            store(search.histogram, start + offset, lanes_of((0, 0, 0, 0)))
+            store(scan.histogram, start + offset, lanes_of((0, 0, 0, 0)))
 
 
 @helper
@@ -190,14 +190,14 @@ def sum_left_classes(
     missing_left: bool,
     node: Node,
     criterion: int,
-    search: Search,
+    scan: ScanSpace,
     tallies: HostArray,
 ) -> None:
-    lefts, totals = search.class_lefts, search.class_totals
+    lefts, totals = scan.class_lefts, scan.class_totals
     for label in range(len(lefts)):
-        lefts[label] = search.class_tallies[MISSING_BIN, label] * missing_left
+        lefts[label] = scan.class_tallies[MISSING_BIN, label] * missing_left
     for cut in range(1, n_occupied):
-        in_bin = search.class_tallies[search.occupied[at(cut - 1)]]
+        in_bin = scan.class_tallies[scan.occupied[at(cut - 1)]]
         tally = squares = products = lanes_of((0, 0, 0, 0))
         for start in range(0, len(lefts), LANES):
             now = load(lefts, start, LANES) + load(in_bin, start, LANES)
@@ -209,44 +209,47 @@ def sum_left_classes(
         if criterion != GINI:
             left, right = 0, 0
             for position in range(node.n_present):
-                label = search.present[position]
+                label = scan.present[position]
                 left += concentration(criterion, lefts[label] >> 32)
                 right += concentration(criterion, totals[label] - (lefts[label] >> 32))
         tallies[at(cut)] = total_of(tally)
-        search.lefts[at(cut)], search.rights[at(cut)] = left, right
+        scan.lefts[at(cut)], scan.rights[at(cut)] = left, right
 
 
 @inline
-def clear_classes(n_occupied: int, search: Search) -> None:
+def clear_classes(n_occupied: int, scan: ScanSpace) -> None:
     for index in range(n_occupied):
-        in_bin = search.class_tallies[search.occupied[index]]
+        in_bin = scan.class_tallies[scan.occupied[index]]
         for start in range(0, len(in_bin), LANES):
             store(in_bin, start, lanes_of((0, 0, 0, 0)))
 
 
 @inline
-def chain_rows(column: HostArray, node: Node, search: Search) -> None:
+def chain_rows(column: HostArray, node: Node, scan: ScanSpace) -> None:
     for index in range(len(node.rows)):
         bin_ = column[node.rows[index]]
-        search.earlier_rows[index], search.last_rows[bin_] = search.last_rows[bin_], index + 1
-        search.seen[bin_] = 1
+        scan.earlier_rows[index], scan.last_rows[bin_] = scan.last_rows[bin_], index + 1
+        scan.seen[bin_] = 1
 
 
 @inline
 def sum_left_chains(
-    missing_left: bool, node: Node, criterion: int, search: Search, tallies: HostArray
+    missing_left: bool, node: Node, criterion: int, scan: ScanSpace, tallies: HostArray
 ) -> None:
-    """One loop follows all the chains, since a branch at each one's end would be mispredicted."""
+    """Fill `tallies`, `scan.lefts` and `scan.rights` by cut, from the chains of `chain_rows`.
+
+    One loop follows all the chains, since a branch at each one's end would be mispredicted.
+    """
     for position in range(node.n_present):
-        search.class_lefts[search.present[position]] = 0
+        scan.class_lefts[scan.present[position]] = 0
     cut = 0 if missing_left else 1  # that follows the bin being moved
-    link = i64(search.last_rows[MISSING_BIN if missing_left else search.occupied[0]])
+    link = i64(scan.last_rows[MISSING_BIN if missing_left else scan.occupied[0]])
     tally, left, right = 0, 0, node.total
     for _ in range(len(node.rows)):
-        tag, earlier = node.tags[at(link - 1)], i64(search.earlier_rows[at(link - 1)])
+        tag, earlier = node.tags[at(link - 1)], i64(scan.earlier_rows[at(link - 1)])
         label, count = at(tag & LOW_HALF), tag >> 32
-        before, total = search.class_lefts[label], search.class_totals[label]
-        now = search.class_lefts[label] = before + count
+        before, total = scan.class_lefts[label], scan.class_totals[label]
+        now = scan.class_lefts[label] = before + count
         tally += _tally(tag)
         if criterion == GINI:  # the same differences, with half the multiplications
             moved = count * (before + now)
@@ -255,7 +258,7 @@ def sum_left_chains(
             left += concentration(criterion, now) - concentration(criterion, before)
             right += concentration(criterion, total - now)
             right -= concentration(criterion, total - before)
-        tallies[at(cut)], search.lefts[at(cut)], search.rights[at(cut)] = tally, left, right
+        tallies[at(cut)], scan.lefts[at(cut)], scan.rights[at(cut)] = tally, left, right
         ended = (earlier - 1) >> 63
-        link = earlier | i64(search.last_rows[search.occupied[at(cut)]]) & ended
+        link = earlier | i64(scan.last_rows[scan.occupied[at(cut)]]) & ended
         cut -= ended

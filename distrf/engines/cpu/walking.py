@@ -12,8 +12,8 @@ import numba
 import numpy as np
 
 from distrf.engines.cpu.compiling import at, helper, inline
-from distrf.engines.cpu.lanes import LANES, lane, load, store, where
 from distrf.engines.cpu.records import LOW_HALF
+from distrf.engines.cpu.vectors import LANES, lane, load, store, where
 from distrf.forest.trees import FEATURE_SHIFT
 from distrf.table.arrays import HostArray
 

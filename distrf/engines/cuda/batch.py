@@ -28,7 +28,7 @@ LATER_ROUND_STEPS = 6  # few nodes are left by then, and most steps of a long ro
 
 
 class Launch(NamedTuple):
-    """A kernel of every step, for as long as the list `tier` or an earlier one has nodes."""
+    """A kernel that runs in each step while `tier` (0 large, 1 block) or one above has nodes."""
 
     tier: int
     name: str
@@ -37,12 +37,12 @@ class Launch(NamedTuple):
     shared: int
 
 
-def plan_here(shape: Shape, rules: Rules) -> geometry.Plan:
-    return geometry.plan(shape, rules, launching.shared_limit(), launching.l2_bytes())
+def config_here(shape: Shape, rules: Rules) -> geometry.KernelConfig:
+    return geometry.configure(shape, rules, launching.shared_limit(), launching.l2_bytes())
 
 
 class Grower:
-    """What all batches of one table and one set of rules have in common."""
+    """Grows batches of trees on one table under one set of rules. Threads may share it."""
 
     def __init__(
         self, table: LoadedTable, rules: Rules, columns: DeviceArray | None, upload: Upload
@@ -53,7 +53,7 @@ class Grower:
             self.kernels.launch(
                 "tabulate_counts", blocks_for(sources.TABULATED_COUNTS), BLOCK_THREADS
             )
-        self.plan = plan_here(table.shape, rules)
+        self.config = config_here(table.shape, rules)
         bins = table.feature_bins
         bounds = upload([bins.lows[None], bins.highs[None], bins.edges[None]])
         self._bounds = dict(zip(("lows", "highs", "edges"), bounds, strict=True))
@@ -74,9 +74,9 @@ class Grower:
             "min_leaf_rows": rules.min_leaf_rows,
             "random_cuts": rules.random_cuts,
             "width": rules.width,
-            **vars(self.plan.geometry),
+            **vars(self.config.geometry),
         }
-        self._launches = self._plan_launches()
+        self._launches = self._list_launches()
         # Every launch lets go of the GIL. Threads that launch at once spend their time passing it.
         self._launching = threading.Lock()
 
@@ -100,9 +100,9 @@ class Grower:
         return {tree: Tree(*parts) for tree, parts in zip(trees, by_tree, strict=True)}
 
     def _draw(self, batch: Any, trees: Sequence[int], space: Workspace) -> tuple[Any, list[int]]:
-        """Fill the roots, drawing again for as long as any is empty."""
+        """Draw each tree's rows, again if it got none. Return the trees' states and redraws."""
         numbers, redraws = np.array(trees), np.zeros(len(trees), np.int64)
-        grid = blocks_for(len(self.table.bins), sources.PLANT_ROWS), len(trees)
+        grid = blocks_for(len(self.table.bins), sources.DRAWN_ROWS), len(trees)
         rates = launching.rates_struct(self.table.rates)
         while True:
             states = np.zeros(len(trees), sources.struct_type("TreeState"))
@@ -129,7 +129,7 @@ class Grower:
 
     def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:
         """Split nodes until none needs a block or more. An emptied tier stays empty."""
-        shape = self.plan.geometry
+        shape = self.config.geometry
         occupied = [root_rows > shape.block_rows, root_rows > shape.warp_rows]
         gathers = space.sizes.n_positions * self.rules.max_features
         n_steps = min(ROUND_STEPS, self.rules.max_depth + 2, ROUND_GATHERS // gathers + 2) // 2 * 2
@@ -148,16 +148,16 @@ class Grower:
             n_steps = min(n_steps, LATER_ROUND_STEPS)
 
     def _finish_subtrees(self, batch: Any) -> None:
-        kernels, shared = self.kernels, self.plan.warp_bytes
-        if self.plan.geometry.warp_rows > sources.TINY_ROWS:
+        kernels, shared = self.kernels, self.config.warp_bytes
+        if self.config.geometry.warp_rows > sources.TINY_ROWS:
             blocks = kernels.resident_blocks("grow_warps", 32, shared)
             kernels.launch("grow_warps", blocks, 32, batch, shared=shared)
         blocks = kernels.resident_blocks("grow_tiny", TINY_THREADS)
         kernels.launch("grow_tiny", blocks, TINY_THREADS, batch)
 
-    def _plan_launches(self) -> list[Launch]:
-        shape, histogram_bytes = self.plan.geometry, self.plan.histogram_bytes
-        if self.plan.spilled:
+    def _list_launches(self) -> list[Launch]:
+        shape, histogram_bytes = self.config.geometry, self.config.histogram_bytes
+        if self.config.spilled:
             return [Launch(1, "grow_spilled_blocks", SPILLED_BLOCKS, BLOCK_THREADS, 0)]
 
         def filling(tier: int, name: str, threads: int, group: int = 0) -> Launch:
@@ -176,8 +176,8 @@ class Grower:
         ]
 
     def _rank_marks(self, space: Workspace, n_trees: int) -> tuple[HostArray, HostArray]:
-        """Rank the marks, and return where each tree's nodes and values start."""
-        n_words, tree_words = space.sizes.n_marks // 32, self.plan.geometry.span // 32
+        """Count splits and mixed leaves, and return where each tree's nodes and values start."""
+        n_words, tree_words = space.sizes.n_marks // 32, self.config.geometry.span // 32
         names = "marks", "bits", "block_counts", "ranks", "tree_ranks"
         arrays = {name: space.arrays[name] for name in names}
         tally = struct("Tally", n_words=n_words, tree_words=tree_words, **arrays)

@@ -44,8 +44,11 @@ Use = Callable[[slice, DeviceArray], object]  # takes some rows' places, and the
 
 
 class CudaEngine(Engine):
-    """Its tables are row-major. Small steps run on the caller's stream, so they follow the work
-    that made the caller's arrays; copies and batches run on the handle's."""
+    """The engine on one GPU, with row-major tables.
+
+    Small steps run on the caller's stream, so they follow the work that made the caller's arrays.
+    Copies and batches run on the handle's streams.
+    """
 
     arena: DeviceArena | None
 
@@ -133,7 +136,7 @@ class CudaEngine(Engine):
         return LoadedTable(cells, targets, rates, bins)
 
     def unload(self, table: LoadedTable) -> None:
-        """The arena's pool sees for itself what is in use."""
+        """Do nothing: the arena's pool counts the table until its arrays are dropped."""
 
     def checksum(self, table: LoadedTable) -> int:
         return tables.checksum(table)
@@ -176,7 +179,7 @@ class CudaEngine(Engine):
         return CpuEngine(self.handle, Arena())
 
     def _trim_if_limited(self) -> None:
-        """A lasting array that the pool cuts from a large idle block would hold all of it."""
+        """Free the pool's idle blocks, as a lasting array cut from one would hold all of it."""
         if self.arena and self.arena.limit is not None:
             self.arena.trim()
 

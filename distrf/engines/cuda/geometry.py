@@ -52,7 +52,9 @@ class Geometry:
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelConfig:
+    """The geometry, and the memory that the growth kernels need with it."""
+
     geometry: Geometry
     histogram_bytes: int  # of one candidate
     warp_bytes: int  # of shared memory
@@ -60,7 +62,8 @@ class Plan:
     stash_bytes: int  # for each position
 
 
-def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
+def configure(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> KernelConfig:
+    """Choose the layout for a GPU with this much shared memory to a block, and this L2 cache."""
     n_rows, row_bytes = shape.n_rows, padded_row_bytes(shape.n_features)
     row_bits = n_rows.bit_length()
     count_bits = 31 if rules.balance_draws else min(31, shape.most_count.bit_length())
@@ -108,7 +111,7 @@ def plan(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> Plan:
         span=-(-shape.most_rows // 32) * 32,
     )
     stashed = k <= STASHED_CANDIDATES and n_rows * row_bytes > 0.4 * l2_bytes
-    return Plan(geometry, histogram_bytes, warp_bytes, spilled, k * stashed)
+    return KernelConfig(geometry, histogram_bytes, warp_bytes, spilled, k * stashed)
 
 
 def padded_row_bytes(n_features: int) -> int:

@@ -13,7 +13,7 @@ import cupy
 from distrf.engines.arena import Spaces, forget_frames
 from distrf.engines.cuda import launching
 from distrf.engines.cuda.arena import DeviceArena
-from distrf.engines.cuda.batch import Grower, plan_here
+from distrf.engines.cuda.batch import Grower, config_here
 from distrf.engines.cuda.table import transposed
 from distrf.engines.cuda.workspace import Sizes, Workspace
 from distrf.engines.engine import TREE_ADVICE, Shard
@@ -54,8 +54,8 @@ def grow(
 
 
 def columns(table: LoadedTable, rules: Rules, arena: DeviceArena) -> DeviceArray | None:
-    """A second copy of a wide table, if some nodes would read it and there is ample room."""
-    is_read = plan_here(table.shape, rules).geometry.column_rows <= table.shape.most_rows
+    """Return a column-major copy of a wide table, or None if it is unneeded or room is short."""
+    is_read = config_here(table.shape, rules).geometry.column_rows <= table.shape.most_rows
     if is_read and arena.room() >= 2 * (table.bins.size + batch_bytes(table.shape, rules, 1)):
         return transposed(table)
     return None
@@ -70,7 +70,7 @@ def _deal(
     handle: Handle,
     arena: DeviceArena,
 ) -> Generator[Shard, None, None]:
-    sizes = Sizes(grower.plan, grower.rules, batch_size)
+    sizes = Sizes(grower.config, grower.rules, batch_size)
     spaces = Spaces(lambda: Workspace(sizes), at_once)
 
     def grow_batch(lane: int, own: Sequence[int], stop: Stop) -> Shard:
@@ -90,7 +90,7 @@ def _deal(
 
 
 def batch_bytes(shape: Shape, rules: Rules, n_trees: int) -> int:
-    sizes = Sizes(plan_here(shape, rules), rules, n_trees)
+    sizes = Sizes(config_here(shape, rules), rules, n_trees)
     n_mixed = sizes.n_leaves * (1 if rules.n_outputs > 1 else MIXED_SHARE)
     balancing = (4 * n_trees + BALANCING_BYTES) * shape.n_rows * rules.balance_draws
     return int((sizes.total + n_mixed * 4 * rules.width + balancing) / MEMORY_SHARE)
@@ -104,7 +104,7 @@ def _fit_batches(
     arena.trim()
     arena.require(need(1), "one tree's workspace", TREE_ADVICE)
     room = int(min(arena.room(), most_bytes))
-    geometry = grower.plan.geometry
+    geometry = grower.config.geometry
     worthwhile = n_trees * geometry.span // LEAST_POSITIONS
     at_once = max(1, min(n_streams, n_trees, worthwhile, room // need(1)))
 

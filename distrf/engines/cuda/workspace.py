@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike
 
-from distrf.engines.cuda.geometry import Plan
+from distrf.engines.cuda.geometry import KernelConfig
 from distrf.engines.cuda.sources import ROW_WINDOWS, TINY_ROWS, WIDE_THREADS, struct_type
 from distrf.engines.rules import Rules
 from distrf.table.arrays import DeviceArray
@@ -21,8 +21,8 @@ ALIGNMENT = 256
 class Sizes:
     """Every array's bytes for a batch of `n_trees`."""
 
-    def __init__(self, plan: Plan, rules: Rules, n_trees: int) -> None:
-        geometry = plan.geometry
+    def __init__(self, config: KernelConfig, rules: Rules, n_trees: int) -> None:
+        geometry = config.geometry
         positions = self.n_positions = n_trees * geometry.span
         self.n_leaves = min(positions, n_trees << min(rules.max_depth, 31))
         self.n_marks = positions * (2 if rules.width else 1)
@@ -39,13 +39,13 @@ class Sizes:
             "chunk_capacity": n_chunks,
         }
         item, chunk = struct_type("Item").itemsize, struct_type("Chunk").itemsize
-        group_bytes = geometry.block_group * plan.histogram_bytes
+        group_bytes = geometry.block_group * config.histogram_bytes
         self.bytes = {
             "trees": n_trees * struct_type("TreeState").itemsize,
             "steps": (ROUND_STEPS + 1) * struct_type("Step").itemsize,
             "subtrees": struct_type("Subtrees").itemsize,
             "entries": 2 * positions * (8 if geometry.wide_entries else 4),
-            "stash": positions * plan.stash_bytes,
+            "stash": positions * config.stash_bytes,
             "large_nodes": 2 * large * struct_type("LargeNode").itemsize,
             "block_items": 2 * block * item,
             "warp_items": warp * item,
@@ -53,8 +53,8 @@ class Sizes:
             "queued_chunks": 2 * n_chunks * chunk,
             "ordered_chunks": n_chunks * chunk,
             "windows": ROUND_STEPS * 2 * ROW_WINDOWS * 4,
-            "large_histograms": large * rules.max_features * plan.histogram_bytes,
-            "spilled_histograms": SPILLED_BLOCKS * group_bytes * plan.spilled,
+            "large_histograms": large * rules.max_features * config.histogram_bytes,
+            "spilled_histograms": SPILLED_BLOCKS * group_bytes * config.spilled,
             "slots": 2 * positions * 8,
             "marks": self.n_marks,
             "bits": self.n_marks // 8,

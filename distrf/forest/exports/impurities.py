@@ -18,13 +18,13 @@ _LOSSES = {
 
 
 def class_impurities(shares: HostArray, criterion: str) -> HostArray:
-    """`shares` is (n_nodes, n_outputs, n_classes)."""
+    """Return (n_nodes,) impurities, given (n_nodes, n_outputs, n_classes) shares."""
     parts = shares * (1 - shares) if criterion == "gini" else entr(shares) / np.log(2)
     return parts.sum(axis=2).mean(axis=1)
 
 
 def value_impurities(tree: Unpacked, means: HostArray, criterion: str) -> HostArray:
-    """`means` is (n_nodes, n_outputs).
+    """Return (n_nodes,) impurities, given (n_nodes, n_outputs) means.
 
     A forest does not keep the spread inside a leaf, so that counts as 0. It would add the same to
     a split as to its children, and so every fall in impurity is still the true one.

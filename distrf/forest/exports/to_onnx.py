@@ -52,7 +52,7 @@ def to_onnx(forest: Forest, dtype: np.dtype[np.floating]) -> onnx.ModelProto:
 
 
 def _add_means(graph: Any, scale: Scale, n_trees: int) -> None:
-    """The sums are float32 whatever the rows are, so y's size and shift are applied after them."""
+    """Add the nodes that turn sums into predictions. Sums are float32, so y's scale comes last."""
     _add(graph, "Cast", ["sums"], "steps", to=TensorProto.DOUBLE)
     _add(graph, "Mul", ["steps", np.array(scale.step / n_trees)], "from_baseline")
     _add(graph, "Add", ["from_baseline", baselines(scale)], "means")
@@ -81,7 +81,7 @@ def _add_labels(graph: Any, labels: Labels, n_trees: int) -> None:
 def _add(
     graph: Any, operator: str, operands: list[str | HostArray], result: str, **attributes: Any
 ) -> None:
-    """An operand is the name of an earlier result, or a constant."""
+    """Append one operator to the graph. An operand is an earlier result's name, or a constant."""
     names = []
     for place, operand in enumerate(operands):
         names.append(operand if isinstance(operand, str) else f"{result}_operand_{place}")
@@ -96,9 +96,10 @@ def _port(name: str, dtype: np.dtype[Any], *columns: int) -> onnx.ValueInfoProto
 
 
 def _fill_ensemble(node: Any, forest: Forest, thresholds: HostArray, room: int) -> None:
-    """Protobuf reads messages laid end to end as one, and joins their lists.
+    """Write the trees into the ensemble's attributes, or raise ValueError past `room` bytes.
 
-    So each tree is encoded alone, which keeps memory low and tells the size as it grows.
+    Protobuf reads messages laid end to end as one, and joins their lists. So each tree is encoded
+    alone, which keeps memory low and tells the size as it grows.
     """
     encoded: dict[str, list[bytes]] = collections.defaultdict(list)
     for index, tree in enumerate(forest.trees):
@@ -139,7 +140,7 @@ def _fields(tree: Unpacked, index: int, targets: TargetCodec) -> Iterator[tuple[
 
 
 def _as_attribute(name: str, field: HostArray) -> AttributeProto:
-    """`helper.make_attribute` would look at every element in Python."""
+    """As `helper.make_attribute`, but without a look at every element in Python."""
     items = field.tolist()
     if field.dtype == object:
         return AttributeProto(name=name, type=AttributeProto.STRINGS, strings=items)

@@ -48,7 +48,7 @@ def to_treelite(forest: Forest, dtype: np.dtype[np.floating]) -> Any:
 
 
 def _check_range(scale: Scale, n_trees: int, dtype: np.dtype[np.floating]) -> None:
-    """Treelite adds the leaves up, and gives its results, in the type of the thresholds."""
+    """Warn if `dtype`, in which Treelite adds up the leaves, cannot hold y's range well."""
     limits = np.finfo(dtype)
     for low, high in zip(scale.lows, scale.highs, strict=True):
         size = max(-low, high)
@@ -117,7 +117,7 @@ def _node_fields(tree: Unpacked) -> dict[str, HostArray]:
 
 
 def _leaf_fields(tree: Unpacked, values: HostArray) -> dict[str, HostArray]:
-    """`values` is (n_leaves, width). One column goes in the nodes, and more in leaf vectors."""
+    """Return Treelite's fields for (n_leaves, width) values: scalars, or else leaf vectors."""
     scalars, vectors = np.zeros(len(tree.is_leaf), values.dtype), values
     if values.shape[1] == 1:
         scalars[tree.is_leaf], vectors = values[:, 0], values[:, :0]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, MIXED, Tree
+from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE, Scale, TargetCodec
 
@@ -31,7 +31,7 @@ class Unpacked:
         threshold = np.where(is_leaf, 0, thresholds[feature, tests & 0xFF])
         return cls(tree, is_leaf, left, feature, threshold, tests & MISSING_LEFT > 0)
 
-    @functools.cached_property
+    @cached_property
     def levels(self) -> list[HostArray]:
         """The splits at each depth, from the root down."""
         levels, nodes = [], np.zeros(1, np.int64)
@@ -40,7 +40,7 @@ class Unpacked:
             nodes = (self.left[splits, None] + np.arange(2)).ravel()
         return levels
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> HostArray:
         return self.add_up(np.where(self.is_leaf, self.tree.nodes[:, 0], 0).astype(np.float64))
 

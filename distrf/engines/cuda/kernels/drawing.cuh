@@ -1,4 +1,4 @@
-// Everything random, as hashes. cpu/drawing.py has the same functions.
+// Random draws, made by hashing a key. cpu/drawing.py has the same functions.
 #pragma once
 #include "common.cuh"
 
@@ -35,7 +35,8 @@ INLINE u32 unit_draw(u64 hashed) {
   return count;
 }
 
-// A unit draw for each whole unit of the row's rate, and one more, thinned, for its fraction.
+// How often a row is drawn: a Poisson(1) draw for each whole unit of its rate, and a thinned one
+// for the fraction. Without bootstrap, the rate itself.
 INLINE u32 draw_count(const Rates& rates, u64 key, u32 row) {
   u64 rate = rates.values[row * rates.stride];
   if (!rates.poisson) return upper_half(rate);

@@ -40,7 +40,7 @@ extern "C" __global__ void tabulate_counts() {
 }
 #endif
 
-// A class's part in a node's purity. Being an integer, it can be summed in any order.
+// count^2 for Gini, or count * log(count) for entropy, as an exactly summable integer.
 INLINE u64 concentration(u32 count) {
 #if CRITERION == ENTROPY
   return count < TABULATED_COUNTS ? __ldg(small_counts + count) : count_log_count(count);

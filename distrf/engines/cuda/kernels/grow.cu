@@ -2,8 +2,8 @@
 //
 // Nodes are tiered by their rows. Each step takes every node that needs a block, or several, one
 // level down. Warps then finish the subtrees that are left. batch.cuh explains positions and slots.
-#include "large.cuh"
-#include "medium.cuh"
+#include "large_nodes.cuh"
+#include "medium_nodes.cuh"
 #include "numbering.cuh"
-#include "planting.cuh"
-#include "tiny.cuh"
+#include "roots.cuh"
+#include "tiny_nodes.cuh"

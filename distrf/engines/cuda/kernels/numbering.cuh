@@ -1,4 +1,4 @@
-// From slots to the arrays of forest/trees.py.
+// Turning a finished batch's `slots` into the node and value arrays of forest/trees.py.
 #pragma once
 #include "batch.cuh"
 

@@ -1,4 +1,4 @@
-// Parting a node's rows.
+// Moving a split node's rows into the ranges of its two children.
 #pragma once
 #include "choice.cuh"
 #include "histogram.cuh"

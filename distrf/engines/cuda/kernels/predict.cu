@@ -52,7 +52,7 @@ INLINE uint2 descend(const Walk& walk, u32 tree, const u8* bins) {
   return {index, node.y};
 }
 
-// Writes `leaves`, which is [row][tree].
+// A grid of (blocks of rows, any number). Writes `leaves`, which is [row][tree].
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void find_leaves(Walk walk, u32* leaves) {
   const u8* bins = stage_row(walk);
   if (own_row() >= walk.n_rows) return;
@@ -74,7 +74,8 @@ INLINE void add_mixed(const Walk& walk, u32 tree, u32 payload, bool is_mixed, u6
   }
 }
 
-// Adds to `sums`, which is [row][max(width, 1)], and out of bag to `votes`.
+// The same grid. Adds each row's leaves to `sums`, which is [row][max(width, 1)], and out of bag
+// counts them in `votes`.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void add_leaves(Walk walk, Bag bag,
                                                                        u64* sums) {
   const u8* bins = stage_row(walk);

@@ -11,8 +11,8 @@ struct Candidate {
   const u32* histogram;
 };
 
-// What a warp knows while it tries a node's candidates.
-struct Search {
+// The best cut that a warp has found so far among a node's candidates.
+struct WarpSearch {
   u32 min_leaf_weight;
   float floor;  // 0, or at most the best gain of any lane
   Choice best;  // this lane's
@@ -34,7 +34,7 @@ INLINE u32 draw_cut(const Batch& batch, const u32* histogram, u64 key, u32 featu
   return random_cut(key, feature, lowest, highest, rows[batch.n_bins] != 0);
 }
 
-INLINE void raise_floor(Search& search) {
+INLINE void raise_floor(WarpSearch& search) {
   float own = __double2float_rd(search.best.gain);
   search.floor = __uint_as_float(warp_max(own > 0 ? __float_as_uint(own) : 0u));
 }
@@ -42,7 +42,7 @@ INLINE void raise_floor(Search& search) {
 // Each lane takes its cuts in the order of their bounds, until none in the warp can be the best.
 // An empty bin has the gain of the one before it, and would lose the tie.
 INLINE void scan_pass(const Batch& batch, const Pass& pass, u32 index, u32 drawn, u32 missing,
-                      Search& search) {
+                      WarpSearch& search) {
   auto scores = score_cuts(batch, pass);
   const Running<u32>& weights = scores.weights;
   Running<u32> rows = weights;  // unless rows are counted, any side with weight will do
@@ -78,7 +78,7 @@ INLINE void scan_pass(const Batch& batch, const Pass& pass, u32 index, u32 drawn
 }
 
 // Two bins with no missing value have one cut, so the lanes can take a class each.
-INLINE void scan_indicator(const Batch& batch, const Candidate& tried, Search& search) {
+INLINE void scan_indicator(const Batch& batch, const Candidate& tried, WarpSearch& search) {
   auto pair_in = [&](u32 plane) { return *(uint2*)(tried.histogram + plane * plane_cells(batch)); };
   uint2 weights{0, 0};
   u64 left = 0;
@@ -105,7 +105,7 @@ INLINE void scan_indicator(const Batch& batch, const Candidate& tried, Search& s
 
 // Improves each lane's best with its cuts of one candidate.
 INLINE void scan_candidate(const Batch& batch, const Item& item, const Candidate& tried,
-                           Search& search) {
+                           WarpSearch& search) {
   u32 missing = missing_weight(batch, tried.histogram);
   if (ONE_SET_OF_CLASSES && tried.bin_count <= 2 && !missing) {
     scan_indicator(batch, tried, search);

@@ -3,7 +3,7 @@
 // An exact gain is dear, and most cuts are far from the best. So each kind of score also gives a
 // `bound`: a float32, not negative, that the gain cannot pass. Both need weight on either side.
 #pragma once
-#include "planes.cuh"
+#include "running_sums.cuh"
 
 constexpr float SLACK = 0x1p-19f;  // 32 roundings of float32, where a bound makes about 10
 

@@ -2,7 +2,7 @@
 //
 // Every exchange puts the lesser key first, so the padding up to a power of two need not exist.
 #pragma once
-#include "values.cuh"
+#include "floats.cuh"
 
 // The first step of a merge compares mirror images; the others compare at a fixed distance.
 INLINE void exchange(u64* keys, u32 n_keys, u32 pair, u32 distance, bool mirrored) {

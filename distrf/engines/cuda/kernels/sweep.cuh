@@ -85,7 +85,7 @@ struct Moves {
 // Each row adds to the concentration on the left, and takes from that on the right, by amounts that
 // depend only on the weight of its own class before it. The last row of a bin proposes a cut.
 INLINE void move_rows(const Batch& batch, const Item& item, const Sweep& sweep, const Moves& moves,
-                      Search& search) {
+                      WarpSearch& search) {
   auto key_at = [&](u32 rank) {
     u32 place = min(rank, item.n_rows - 1) + (moves.missing_left ? moves.n_present : 0);
     return sweep.sorted[place < item.n_rows ? place : place - item.n_rows];
@@ -129,7 +129,7 @@ INLINE void move_rows(const Batch& batch, const Item& item, const Sweep& sweep, 
 INLINE Choice sweep_for_split(const Batch& batch, const Item& item, const TreeState& tree,
                               u32* shared) {
   Sweep sweep = begin_sweep(batch, item, shared);
-  Search search{tree.min_leaf_weight, 0, no_choice()};
+  WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
   for (u32 index = 0; index < batch.n_features; index++) {
     if (index % batch.max_features == 0 && any_lane(is_valid(search.best))) break;
     u32 feature = candidate(batch, item.key, index);

@@ -1,6 +1,6 @@
 // Making the table: extremes, bins, their column-major copy, counts and the checksum.
+#include "binning.cuh"
 #include "drawing.cuh"
-#include "placing.cuh"
 #include "sorting.cuh"
 
 constexpr u32 RUN_ROWS = 16;  // read together, so that column-major input uses whole sectors too
@@ -50,7 +50,8 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void lay_out(Matrix matri
   if (missing) atomicAdd(n_missing + column, missing);
 }
 
-// A grid of (tiles of BIN_COLUMNS columns, any number). `edges` is [column][BIN_SLOTS].
+// A grid of (tiles of BIN_COLUMNS columns, any number). Writes each value's bin to the row-major
+// `bins`. `edges` is [column][BIN_SLOTS].
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void assign_bins(Matrix matrix,
                                                                         const double* edges,
                                                                         u8* bins, u64 row_bytes) {
@@ -116,7 +117,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void transpose_bins(Rows 
   }
 }
 
-// A thread for each row.
+// A thread for each row. Writes how often the draw with this key counts it.
 extern "C" __global__ void draw_counts(Rates rates, u64 key, u32 n_rows, u32* counts) {
   u32 row = blockIdx.x * blockDim.x + threadIdx.x;
   if (row < n_rows) counts[row] = draw_count(rates, key, row);

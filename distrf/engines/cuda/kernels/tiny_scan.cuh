@@ -1,12 +1,12 @@
-// Trying a candidate with a row in each lane and no histogram: each lane's bin is a cut of its
-// node.
+// Finding a tiny node's best cut of one candidate, with no histogram. Each lane holds one row, and
+// scores the cut after that row's bin.
 #pragma once
 #include "choice.cuh"
 #include "lanes.cuh"
 
 constexpr u32 PACKABLE_BITS = 11;  // 32 counts this long have a sum whose square fits 32 bits
 
-// What a lane keeps while it descends.
+// A lane's row.
 struct Row {
   Entry entry;
   Weigher weigh;
@@ -16,8 +16,8 @@ struct Row {
   u64* sorted;
 };
 
-// The node that a lane is in.
-struct Place {
+// The node that a lane's row is in.
+struct LaneNode {
   Lanes lanes;
   u64 key;
   u32 start;
@@ -78,7 +78,7 @@ INLINE double ranked_gain(const Batch& batch, const Row& row, const Lanes& node,
   return gain;
 }
 
-INLINE void try_candidate(const Batch& batch, const Row& row, const Place& place, u32 index,
+INLINE void try_candidate(const Batch& batch, const Row& row, const LaneNode& place, u32 index,
                           u32 feature, NodeSearch& search) {
   u32 mask = place.lanes.mask;
   u32 bin = search.active ? bin_of(batch, row.entry, feature) : 0;

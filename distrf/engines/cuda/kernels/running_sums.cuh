@@ -88,7 +88,7 @@ INLINE u32 missing_weight(const Batch& batch, const u32* histogram) {
   return warp_sum(weight);
 }
 
-// Indexes with no local memory.
+// Returns values[own] by selects, as an index would put the array in local memory.
 template <class Value>
 INLINE Value pick(const Value (&values)[LANE_BINS], u32 own) {
   Value lower = own % 2 ? values[1] : values[0];

@@ -4,7 +4,7 @@
 // form a closed node of their own until one fits.
 #pragma once
 #include "leaves.cuh"
-#include "ranked.cuh"
+#include "tiny_scan.cuh"
 
 // A warp's share of the list: a subtree for each lane.
 struct Offers {
@@ -24,7 +24,8 @@ INLINE bool renew(const Batch& batch, Offers& offers) {
 }
 
 // Gives idle lanes the largest subtrees that fit. Returns the lanes that stay idle.
-INLINE u32 take_subtrees(const Batch& batch, u32 idle, Offers& offers, Place& place, Entry& entry) {
+INLINE u32 take_subtrees(const Batch& batch, u32 idle, Offers& offers, LaneNode& place,
+                         Entry& entry) {
   u32 index = ~0u;
   while (renew(batch, offers)) {
     u32 best = warp_max(offers.n_rows <= __popc(idle) ? offers.n_rows * WARP + lane() : 0);
@@ -59,14 +60,14 @@ INLINE Row read_row(const Batch& batch, Entry entry, u64* sorted) {
   return {entry, Weigher(count_of(batch, entry)), target, alike, ones, sorted};
 }
 
-INLINE bool is_open(const Batch& batch, const Row& row, const Place& place) {
+INLINE bool is_open(const Batch& batch, const Row& row, const LaneNode& place) {
   u32 mask = place.lanes.mask;
   return mask & ~row.alike && may_split(batch, __popc(mask), place.depth);
 }
 
 // Tries the next `max_features` candidates of every `open` node, and returns this lane's best. Such
 // a node has two lanes at least, which draw a candidate each.
-INLINE Choice try_round(const Batch& batch, const Row& row, const Place& place, bool open) {
+INLINE Choice try_round(const Batch& batch, const Row& row, const LaneNode& place, bool open) {
   u32 mask = place.lanes.mask;
   NodeSearch search{open, row.weigh(mask), TWO_CLASS_GINI ? row.weigh(row.ones & mask) : 0,
                     batch.trees[place.tree].min_leaf_weight, no_choice()};
@@ -85,7 +86,7 @@ INLINE Choice try_round(const Batch& batch, const Row& row, const Place& place, 
 }
 
 // Gives every `open` node a round. It is split, or is closed, or stays to try further candidates.
-INLINE void descend(const Batch& batch, const Row& row, Place& place, bool& open) {
+INLINE void descend(const Batch& batch, const Row& row, LaneNode& place, bool& open) {
   u32 mask = place.lanes.mask;
   u32 largest_node = warp_max(open ? u32(__popc(mask)) : 0u);
   Choice choice = best_in_node(try_round(batch, row, place, open), mask, largest_node, beats);
@@ -115,7 +116,8 @@ INLINE void descend(const Batch& batch, const Row& row, Place& place, bool& open
   open = is_open(batch, row, place);
 }
 
-INLINE void make_tiny_leaves(const Batch& batch, const Row& row, const Place& place, bool is_leaf) {
+INLINE void make_tiny_leaves(const Batch& batch, const Row& row, const LaneNode& place,
+                             bool is_leaf) {
   const Lanes& node = place.lanes;
   u32 weight = row.weigh(node.mask);
   u64 total;
@@ -139,7 +141,7 @@ INLINE void make_tiny_leaves(const Batch& batch, const Row& row, const Place& pl
 extern "C" __global__ __launch_bounds__(TINY_THREADS) void grow_tiny(BATCH) {
   __shared__ u64 sorted[TINY_THREADS / WARP][WARP];
   Offers offers{batch.subtrees->n_tiny, 0, 0};
-  Place place{};
+  LaneNode place{};
   Entry entry = 0;
   bool open = false;
   for (u32 idle; (idle = take_subtrees(batch, vote(!open), offers, place, entry)) != ALL_LANES;) {

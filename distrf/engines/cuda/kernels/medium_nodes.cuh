@@ -1,7 +1,7 @@
 // Medium nodes: one block or one warp takes a node through all its stages.
 #pragma once
-#include "classes.cuh"
 #include "leaves.cuh"
+#include "many_classes.cuh"
 #include "partition.cuh"
 #include "sweep.cuh"
 
@@ -11,7 +11,7 @@ INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& 
                          u32* histograms) {
   Range positions{item.start, item.start + item.n_rows};
   u32 group = group_size<THREADS>(batch, item);
-  Search search{tree.min_leaf_weight, 0, no_choice()};
+  WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
   for (u32 tried = 0; tried < batch.n_features && !is_valid(search.best);
        tried += batch.max_features) {
     u32 end = min(tried + batch.max_features, batch.n_features);
@@ -75,6 +75,7 @@ INLINE void grow_block_nodes(const Batch& batch, u32 step, u32* histograms) {
 }
 
 // Any number of blocks, which take nodes in turn, with shared memory for `block_group` histograms.
+// Makes each of this step's `block_items` a leaf, or splits it and queues its children.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 3) void grow_blocks(BATCH, u32 step) {
   grow_block_nodes(batch, step, shared_histograms);
 }

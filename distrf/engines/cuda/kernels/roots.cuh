@@ -2,14 +2,14 @@
 #pragma once
 #include "batch.cuh"
 
-// A grid of (tiles of PLANT_ROWS rows, trees). Counts are drawn, or read from `given`, which is
+// A grid of (tiles of DRAWN_ROWS rows, trees). Counts are drawn, or read from `given`, which is
 // [tree][row]. Adds to each tree's `n_rows` and `weight`; rows past its span are counted only.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void draw_rows(BATCH, Rates rates,
                                                                       const u32* given) {
-  constexpr u32 LANE_ROWS = PLANT_ROWS / BLOCK_THREADS;
+  constexpr u32 LANE_ROWS = DRAWN_ROWS / BLOCK_THREADS;
   __shared__ u32 block_start;
   TreeState& tree = batch.trees[blockIdx.y];
-  u32 first_row = blockIdx.x * PLANT_ROWS + warp_index() * WARP * LANE_ROWS + lane();
+  u32 first_row = blockIdx.x * DRAWN_ROWS + warp_index() * WARP * LANE_ROWS + lane();
   u32 counts[LANE_ROWS];
   u64 tally = 0;  // weight << 32 | rows
 #pragma unroll
@@ -43,7 +43,8 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void draw_rows(BATCH, Rat
   }
 }
 
-// A one-thread block for each tree. A root is the right half of a pair at its tree's start.
+// A one-thread block for each tree. Puts its root on a work list, in the slot of a right child at
+// the tree's first position.
 extern "C" __global__ void queue_roots(BATCH) {
   const TreeState& tree = batch.trees[blockIdx.x];
   u32 start = blockIdx.x * batch.span;

@@ -1,6 +1,6 @@
 // Placing a feature's bins on its sorted sample, with the arithmetic of cpu/binning.py.
 #pragma once
-#include "values.cuh"
+#include "floats.cuh"
 
 // Writes where each distinct key first stands, and then where the last one ends.
 INLINE u32 find_distinct(const u64* keys, u32 n_values, u32* starts) {
@@ -17,7 +17,7 @@ INLINE u32 find_distinct(const u64* keys, u32 n_values, u32* starts) {
   return n_starts - 1;
 }
 
-// The length at which the gaps, each cut down to it, make `n_edges` such lengths.
+// The cap at which the sum of min(gap, cap) is about `n_edges * cap`.
 template <class Gap>
 INLINE u64 find_cap(Gap gap_at, u32 n_gaps, u32 n_edges) {
   u64 cap = 1ull << 62;
@@ -52,7 +52,7 @@ struct Placing {
   u32 n_bins;
 };
 
-// A block for each feature.
+// A block for each feature. Reads its sorted `keys`, and writes its `lows`, `highs` and count.
 extern "C" __global__ __launch_bounds__(WIDE_THREADS) void place_bins(Placing placing) {
   u64 feature = blockIdx.x;
   const u64* keys = placing.keys + feature * placing.n_values;

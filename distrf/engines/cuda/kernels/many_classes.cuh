@@ -32,7 +32,7 @@ INLINE void run_up_plane(const Batch& batch, u32* plane) {
 // A warp takes neighbouring cuts of one candidate, and returns whether it has missing values. An
 // empty bin has the gain of the one before it, and loses the tie.
 INLINE bool try_cut(const Batch& batch, const Candidate& tried, u32 bin, bool missing_left,
-                    Search& search) {
+                    WarpSearch& search) {
   u64 left = 0;
   u64 right = 0;
   u64 whole = 0;
@@ -75,7 +75,7 @@ INLINE bool try_cut(const Batch& batch, const Candidate& tried, u32 bin, bool mi
 
 // Improves each thread's best with its cuts of the `candidates`, and spoils their histograms.
 INLINE void scan_together(const Batch& batch, const Item& item, Range candidates, u32* histograms,
-                          Search& search) {
+                          WarpSearch& search) {
   for (u32 index = candidates.begin; index < candidates.end; index++) {
     u32* histogram = histograms + (index - candidates.begin) * histogram_cells(batch);
     for (u32 plane = warp_index(); plane < batch.n_planes; plane += BLOCK_THREADS / WARP) {

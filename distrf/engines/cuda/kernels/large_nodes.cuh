@@ -27,9 +27,11 @@ INLINE u32 row_window(const Batch& batch, u32 step, const Chunk& chunk) {
   return row_of(batch, middle) / (batch.n_rows / ROW_WINDOWS + 1);
 }
 
-// Parting keeps rows roughly in order. If chunks are sorted by the rows that they hold, the blocks
-// in flight, across all nodes and trees, gather from one window of the table, which fits the L2
-// cache. This and `order_chunks` do so, each with any number of blocks.
+// Any number of blocks. Counts this step's chunks by the window of the table that their rows are
+// in.
+//
+// Parting keeps rows roughly in order. So if chunks are sorted by window, the blocks in flight,
+// across all nodes and trees, gather from one window, which fits the L2 cache.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void count_windows(BATCH, u32 step) {
   u32* counted = batch.windows + 2 * step * ROW_WINDOWS;
   for (u32 index = blockIdx.x * BLOCK_THREADS + threadIdx.x; index < batch.steps[step].n_chunks;
@@ -38,6 +40,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void count_windows(BATCH,
   }
 }
 
+// Any number of blocks, after `count_windows`. Writes `ordered_chunks`, sorted by window.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void order_chunks(BATCH, u32 step) {
   __shared__ u32 starts[ROW_WINDOWS];
   u32* counted = batch.windows + 2 * step * ROW_WINDOWS;
@@ -54,6 +57,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void order_chunks(BATCH, 
 }
 
 // Any number of blocks, which take chunks in turn, with shared memory for `block_group` histograms.
+// Adds each chunk's rows to its node's `large_histograms`, and notes whether its targets differ.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 4) void sum_chunks(BATCH, u32 step) {
   Step& lengths = batch.steps[step];
   for (u32 index; (index = take_ticket(&lengths.next_histogram)) < lengths.n_chunks;) {
@@ -84,7 +88,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void choose_splits(BATCH,
     Item item = node.item;
     const TreeState& tree = tree_of(batch, item);
     u32 n_candidates = round_size(batch, node);
-    Search search{tree.min_leaf_weight, 0, no_choice()};
+    WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
     for (u32 member = warp_index(); member < n_candidates; member += BLOCK_THREADS / WARP) {
       u32* histogram = large_histograms(batch, index) + u64(member) * histogram_cells(batch);
       u32 tried = node.n_tried + member;
@@ -109,7 +113,8 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void choose_splits(BATCH,
   }
 }
 
-// Any number of blocks, which take chunks in turn. A node's last chunk queues its children.
+// Any number of blocks, which take chunks in turn and move their rows to the chosen split's sides.
+// A node's last chunk records the split and queues the children.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void part_chunks(BATCH, u32 step) {
   Step& lengths = batch.steps[step];
   for (u32 index; (index = take_ticket(&lengths.next_partition)) < lengths.n_chunks;) {

@@ -1,6 +1,6 @@
 """Score every cut of one candidate in one node.
 
-A search lists the occupied bins, and sums the rows to the left of each cut: once or, if the node
+A scan lists the occupied bins, and sums the rows to the left of each cut: once or, if the node
 has missing values, twice. Cut k is the one before `occupied[k]`::
 
     occupied     3   4   9   255
@@ -27,18 +27,7 @@ from distrf.engines.cpu.gains import (
     value_gain,
 )
 from distrf.engines.cpu.intrinsics import count_bits, lowest_bit, take_flags
-from distrf.engines.cpu.lanes import (
-    LANES,
-    as_bits,
-    as_floats,
-    lane,
-    lanes_of,
-    load,
-    store,
-    view_as_floats,
-    where,
-)
-from distrf.engines.cpu.records import UNPACKED, Limits, Node, Search
+from distrf.engines.cpu.records import UNPACKED, Limits, Node, ScanSpace
 from distrf.engines.cpu.sums import (
     add_classes,
     add_values,
@@ -48,6 +37,17 @@ from distrf.engines.cpu.sums import (
     sum_left_chains,
     sum_left_classes,
     sum_left_values,
+)
+from distrf.engines.cpu.vectors import (
+    LANES,
+    as_bits,
+    as_floats,
+    lane,
+    lanes_of,
+    load,
+    store,
+    view_as_floats,
+    where,
 )
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
@@ -82,53 +82,53 @@ class Cuts(NamedTuple):
 
 
 @inline
-def search_cuts(
-    candidate: Candidate, node: Node, n_classes: int, limits: Limits, search: Search, add: bool
+def scan_cuts(
+    candidate: Candidate, node: Node, n_classes: int, limits: Limits, scan: ScanSpace, add: bool
 ) -> tuple[float, Cuts]:
     """Return the best gain. `add` keeps the gains of earlier outputs."""
-    bin_steps = len(search.class_totals) // LANES + (limits.criterion != GINI) * node.n_present
+    bin_steps = len(scan.class_totals) // LANES + (limits.criterion != GINI) * node.n_present
     dense = len(node.rows) * DENSE_STEPS_PER_ROW > candidate.n_bins * bin_steps
     if not n_classes:
-        add_values(candidate.column, candidate.next_column, node, search)
+        add_values(candidate.column, candidate.next_column, node, scan)
     elif dense:
-        add_classes(candidate.column, node.rows, node.tags, search.class_tallies, search.seen)
+        add_classes(candidate.column, node.rows, node.tags, scan.class_tallies, scan.seen)
     else:
-        chain_rows(candidate.column, node, search)
-    cuts, best = _list_cuts(candidate, node, limits.random_cuts, search), NO_GAIN
+        chain_rows(candidate.column, node, scan)
+    cuts, best = _list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
 
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
     for side in range(first_side if cuts.n_occupied > 1 else 2, 2):
-        missing_left, tallies = side == MISSING_GO_LEFT, search.left_tallies[side]
+        missing_left, tallies = side == MISSING_GO_LEFT, scan.left_tallies[side]
         if not n_classes:
-            sum_left_values(cuts.n_occupied, missing_left, node, search, tallies)
+            sum_left_values(cuts.n_occupied, missing_left, node, scan, tallies)
         elif dense:
-            sum_left_classes(cuts.n_occupied, missing_left, node, limits.criterion, search, tallies)
+            sum_left_classes(cuts.n_occupied, missing_left, node, limits.criterion, scan, tallies)
         else:
-            sum_left_chains(missing_left, node, limits.criterion, search, tallies)
-        gains = search.gains[side]
+            sum_left_chains(missing_left, node, limits.criterion, scan, tallies)
+        gains = scan.gains[side]
         first, stop = _allowed_cuts(cuts, node, limits, tallies, gains)
         if limits.criterion in (GINI, SQUARED_ERROR):
-            gain = _score_in_lanes(first, stop, node, n_classes, search, side, add)
+            gain = _score_in_lanes(first, stop, node, n_classes, scan, side, add)
         else:
-            gain = _score_in_turn(first, stop, node, limits.criterion, n_classes, search, side, add)
+            gain = _score_in_turn(first, stop, node, limits.criterion, n_classes, scan, side, add)
         best = max(best, gain)
 
     if not n_classes:
-        clear_values(node, search)
+        clear_values(node, scan)
     elif dense:
-        clear_classes(cuts.n_occupied, search)
+        clear_classes(cuts.n_occupied, scan)
     else:
         for bin_ in range(BIN_SLOTS):
-            search.last_rows[bin_] = 0
+            scan.last_rows[bin_] = 0
     return best, cuts
 
 
 @inline
-def _list_cuts(candidate: Candidate, node: Node, random_cuts: bool, search: Search) -> Cuts:
-    occupied, n_occupied = search.occupied, 0
-    has_missing = search.seen[MISSING_BIN] != 0
+def _list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSpace) -> Cuts:
+    occupied, n_occupied = scan.occupied, 0
+    has_missing = scan.seen[MISSING_BIN] != 0
     for start in range(0, max(candidate.n_bins, has_missing * BIN_SLOTS, 1), 64):
-        flags = take_flags(search.seen, start)
+        flags = take_flags(scan.seen, start)
         for offset in range(0, 64, 8):
             byte = flags >> offset & 0xFF
             store(occupied, n_occupied, load(_SET_BITS, 8 * byte, 8) + (start + offset))
@@ -184,10 +184,10 @@ def _small_floats(lanes: Any) -> Any:
 
 @inline
 def _score_in_lanes(
-    first: int, stop: int, node: Node, n_classes: int, search: Search, side: int, add: bool
+    first: int, stop: int, node: Node, n_classes: int, scan: ScanSpace, side: int, add: bool
 ) -> float:
-    """For Gini and the squared error, whose gains have no branch."""
-    tallies, gains = search.left_tallies[side], search.gains[side]
+    """Write the Gini or squared-error gains of cuts `first` to `stop`, and return the best."""
+    tallies, gains = scan.left_tallies[side], scan.gains[side]
     weight, whole, bits = float(node.weight), float(node.total), node.field_bits
     best, offsets = lanes_of((NO_GAIN, NO_GAIN, NO_GAIN, NO_GAIN)), lanes_of(_OFFSETS)
     for cut in range(first, stop, LANES):
@@ -198,11 +198,11 @@ def _score_in_lanes(
             left = _small_floats(tally >> 2 * bits)
             gain = squared_error_gain(left, whole - left, left_weight, right_weight)
         elif n_classes:
-            left = as_floats(load(search.lefts, cut, LANES))
-            right = as_floats(load(search.rights, cut, LANES))
+            left = as_floats(load(scan.lefts, cut, LANES))
+            right = as_floats(load(scan.rights, cut, LANES))
             gain = gini_gain(left, right, whole, left_weight, right_weight)
         else:
-            sums = load(search.lefts, cut, LANES)
+            sums = load(scan.lefts, cut, LANES)
             left, right = as_floats(sums), as_floats(node.total - sums)
             gain = squared_error_gain(left, right, left_weight, right_weight)
         if add:
@@ -220,18 +220,18 @@ def _score_in_turn(
     node: Node,
     criterion: int,
     n_classes: int,
-    search: Search,
+    scan: ScanSpace,
     side: int,
     add: bool,
 ) -> float:
-    tallies, gains, best = search.left_tallies[side], search.gains[side], NO_GAIN
+    tallies, gains, best = scan.left_tallies[side], scan.gains[side], NO_GAIN
     for cut in range(first, stop):
         tally, bits = tallies[at(cut)], node.field_bits
-        left = search.lefts[at(cut)] if bits == UNPACKED else tally >> 2 * bits
+        left = scan.lefts[at(cut)] if bits == UNPACKED else tally >> 2 * bits
         left_weight = unpack(tally, bits)[1]
         right_weight = node.weight - left_weight
         if n_classes:
-            right = search.rights[at(cut)]
+            right = scan.rights[at(cut)]
             gain = class_gain(criterion, left, right, node.total, left_weight, right_weight)
         else:
             gain = value_gain(criterion, left, node.total - left, left_weight, right_weight)
@@ -243,12 +243,12 @@ def _score_in_turn(
 
 
 @inline
-def locate(search: Search, cuts: Cuts, best: float) -> tuple[int, int]:
+def locate(scan: ScanSpace, cuts: Cuts, best: float) -> tuple[int, int]:
     """Return the first cut that has the best gain, and its side."""
     cut = cuts.first
     while True:
-        go_right = as_bits(load(search.gains[MISSING_GO_RIGHT], cut, LANES) >= best)
-        go_left = as_bits(load(search.gains[MISSING_GO_LEFT], cut, LANES) >= best)
+        go_right = as_bits(load(scan.gains[MISSING_GO_RIGHT], cut, LANES) >= best)
+        go_left = as_bits(load(scan.gains[MISSING_GO_LEFT], cut, LANES) >= best)
         go_left *= cuts.has_missing
         if go_left | go_right:
             offset = lowest_bit(go_left | go_right)
