@@ -1,8 +1,9 @@
 """Random forests on GPUs, CPUs and Dask clusters. Only the names below are public."""
 
-from distrf import compat
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from distrf._version import __version__
-from distrf.engines.handle import Handle, get_handle
 from distrf.errors import (
     ClusterError,
     DeviceError,
@@ -12,10 +13,16 @@ from distrf.errors import (
     ModelFileError,
     TimeLimitError,
 )
-from distrf.estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
-from distrf.estimators.loading import load
-from distrf.estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
-from distrf.tuning.api import tune
+
+if TYPE_CHECKING:
+    from distrf import compat
+    from distrf.engines.handle import Handle, get_handle
+    from distrf.estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
+    from distrf.estimators.evaluation import evaluate
+    from distrf.estimators.loading import load
+    from distrf.estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
+    from distrf.files.dask_frame import read_table
+    from distrf.tuning.api import tune
 
 __all__ = [
     "ClusterError",
@@ -32,7 +39,37 @@ __all__ = [
     "TimeLimitError",
     "__version__",
     "compat",
+    "evaluate",
     "get_handle",
     "load",
+    "read_table",
     "tune",
 ]
+
+# Each is imported on first use, since scikit-learn and Dask take seconds to import.
+_MODULES = {
+    "ExtraTreesClassifier": "estimators.classifiers",
+    "ExtraTreesRegressor": "estimators.regressors",
+    "Handle": "engines.handle",
+    "RandomForestClassifier": "estimators.classifiers",
+    "RandomForestRegressor": "estimators.regressors",
+    "compat": "compat",
+    "evaluate": "estimators.evaluation",
+    "get_handle": "engines.handle",
+    "load": "estimators.loading",
+    "read_table": "files.dask_frame",
+    "tune": "tuning.api",
+}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a mistyped name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'distrf' has no attribute {name!r}")
+        module = importlib.import_module(f"distrf.{_MODULES[name]}")
+        globals()[name] = module if name == "compat" else getattr(module, name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

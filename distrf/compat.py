@@ -10,22 +10,22 @@ import functools
 import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from distributed import Client
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from distrf.cluster.predicting import Columns
-from distrf.cluster.source import is_lazy
 from distrf.estimators import classifiers, regressors
 from distrf.estimators.base import BaseForest
 from distrf.estimators.parameters import Parameters
-from distrf.table.adapters import Features
+from distrf.table.adapters import Features, is_lazy
 from distrf.table.arrays import Array, HostArray, namespace, to_host
 from distrf.table.bins import MAX_BINS
-from distrf.training.predictor import Predictor
+from distrf.training.predictor import Predictor, ResultShape
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 __all__ = ["RandomForestClassifier", "RandomForestRegressor"]
 
@@ -208,7 +208,7 @@ class RandomForestClassifier(_Forest):
         if model.n_classes_ != 2:
             raise ValueError(f"threshold needs two classes, and y had {model.n_classes_}.")
         method = functools.partial(_by_threshold, classes=model.classes_, threshold=threshold)
-        return self._deliver(model._predict(X, method, Columns(model.classes_.dtype)), delayed)
+        return self._deliver(model._predict(X, method, ResultShape(model.classes_.dtype)), delayed)
 
     def predict_proba(self, X: Any, delayed: bool = True, **options: Any) -> Any:
         """Return (n_rows, n_classes), in the order of `classes_`."""

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
+
+LOOPBACK = "127.0.0.1"
 
 
 @functools.cache
@@ -11,6 +15,14 @@ def cpu_count() -> int:
     import joblib
 
     return int(joblib.cpu_count())
+
+
+def on_worker() -> bool:
+    """Whether this thread runs a Dask worker's task, and so shares the cores with others."""
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):
+            return distributed.get_worker() is not None
+    return False
 
 
 def memory_limit() -> int:

@@ -1,4 +1,7 @@
-"""The `distrf` command, and reading and writing users' files."""
+"""The `distrf` command: flags in, text out.
+
+A command imports its workflow only when it runs, so that `--help` is quick.
+"""
 
 from distrf.cli.app import main
 

@@ -11,9 +11,8 @@ import typer
 
 from distrf._version import __version__
 from distrf.cli import cache, doctor, evaluate, export, hosts, info, jobs, predict, train, tune
-from distrf.cli.options import grouped
+from distrf.cli.flags import grouped
 from distrf.errors import DistrfError
-from distrf.locations import redact
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (
@@ -47,8 +46,14 @@ def _about(
     """Train random forests on GPUs, CPUs and Dask clusters, and predict with them."""
 
 
+def _redact(text: str) -> str:
+    from distrf.locations import redact
+
+    return redact(text)
+
+
 def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
-    print(f"warning: {redact(str(message))}", file=sys.stderr)
+    print(f"warning: {_redact(str(message))}", file=sys.stderr)
 
 
 def main() -> None:
@@ -60,4 +65,4 @@ def main() -> None:
             raise
         is_worded = isinstance(error, DistrfError | ImportError | OSError | TypeError | ValueError)
         kind = "" if is_worded else f"{type(error).__name__}: "
-        sys.exit(redact(f"error: {kind}{str(error).strip()}"))
+        sys.exit(_redact(f"error: {kind}{str(error).strip()}"))

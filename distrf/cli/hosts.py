@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from distrf.cli.cluster import SCHEDULER_VARIABLE, Device
-from distrf.service.starting import LOOPBACK, scheduler_command, worker_command
+from distrf.cli.cluster_flags import SCHEDULER_VARIABLE, Device
+from distrf.host import LOOPBACK
 
 MoreArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[-- OPTION...]", help="Passed on to Dask.")
@@ -27,6 +27,8 @@ def scheduler(
     ] = f"{LOOPBACK}:8787",
 ) -> None:
     """Run a Dask scheduler that keeps track of jobs."""
+    from distrf.service.starting import scheduler_command
+
     command = scheduler_command(host, port, dashboard_address, more or [])
     os.execv(command[0], command)
 
@@ -43,6 +45,8 @@ def worker(
     device: Annotated[Device, typer.Option(help="auto uses GPUs if there are any.")] = Device.AUTO,
 ) -> None:
     """Run a worker for each GPU, or one for the CPU's cores. It joins when kernels are ready."""
+    from distrf.service.starting import worker_command
+
     if address.startswith("-"):
         raise ValueError("Give the scheduler's address first, and then the options for Dask.")
     command = worker_command(address, host, device.value, more or [])

@@ -7,28 +7,22 @@ import datetime
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from dask.utils import format_bytes, format_time
 
-from distrf import locations
-from distrf.cli import summaries
-from distrf.cli.cluster import SCHEDULER_VARIABLE, connect
-from distrf.cli.options import JsonOption
-from distrf.cli.writing import require_writable
-from distrf.cluster.tracking import JobState
-from distrf.errors import ModelFileError
-from distrf.estimators.loading import load
-from distrf.service.history import JobRecord
-from distrf.service.jobs import Jobs
-from distrf.training.progress import new_bar
+from distrf.cli import printing
+from distrf.cli.cluster_flags import SCHEDULER_VARIABLE
+from distrf.cli.flags import JsonOption
+from distrf.host import format_bytes
+
+if TYPE_CHECKING:
+    from distrf.service.history import JobRecord
+    from distrf.service.jobs import Jobs
 
 # 1 and 2 are taken: the command itself failed, or was mistyped.
-EXIT_CODES = {JobState.FINISHED: 0, JobState.STOPPED: 3, JobState.FAILED: 4, JobState.CANCELLED: 5}
+EXIT_CODES = {"finished": 0, "stopped": 3, "failed": 4, "cancelled": 5}
 UNKNOWN_JOB = 6
-CANCEL_SECONDS = 30.0  # for a job to hear that it is cancelled
 
 app = typer.Typer(help="List, watch, cancel and fetch a cluster's fits.", no_args_is_help=True)
 
@@ -40,10 +34,10 @@ LOCAL = "127.0.0.1:8786"
 @app.command("list")
 def list_jobs(scheduler: SchedulerOption = LOCAL, as_json: JsonOption = False) -> None:
     """List the running jobs and the latest that have ended, oldest first."""
-    with connect(scheduler) as client:
-        jobs = Jobs(client).all()
+    with _connected(scheduler) as service:
+        jobs = service.all()
     if as_json:
-        print(summaries.as_json([_as_plain(job) for job in jobs]))
+        print(printing.as_json([job.as_plain() for job in jobs]))
         return
     header = [
         "ID",
@@ -78,13 +72,9 @@ def cancel(
 ) -> None:
     """Cancel a job, or another client's fit."""
     with _finding(job, scheduler, as_json) as (service, found):
-        had_ended, deadline = not found.is_active, time.monotonic() + CANCEL_SECONDS
-        service.cancel(found.id)
-        for found in service.follow(found.id):  # noqa: B007, B020
-            if time.monotonic() > deadline:
-                break
+        had_ended, found = not found.is_active, service.cancel_and_wait(found)
     if as_json:
-        print(summaries.as_json(_as_plain(found)))
+        print(printing.as_json(found.as_plain()))
     elif found.is_active:
         print(f"Job {found.id} has not answered yet, and will stop when it does.")
     else:
@@ -99,25 +89,18 @@ def fetch(
     as_json: JsonOption = False,
 ) -> None:
     """Copy a detached job's model here, by way of a worker."""
+    from distrf.files.writing import require_writable
+
     require_writable(output)
     with _finding(job, scheduler, as_json) as (service, found):
-        if found.output is None:
-            raise ValueError(f"Job {found.id} was not detached, so its model is with its client.")
-        if found.summary is None:
-            cause = found.error or "To wait for it, use distrf jobs watch." * found.is_active
-            raise ValueError(f"Job {found.id} is {found.state}, and has no model. {cause}")
-        with locations.replacing(output) as partial:
-            with partial.open("wb") as file:
-                file.writelines(service.read(found.output))
-            if load(partial).forest_.fingerprint() != found.summary["fingerprint"]:
-                raise ModelFileError(f"{found.output} has been overwritten since job {found.id}.")
-    result = {"id": found.id, "model": locations.shown(output)}
-    result["fingerprint"] = found.summary["fingerprint"]
-    print(summaries.as_json(result) if as_json else f"Wrote {result['model']}")
+        result = service.fetch(found, output)
+    print(printing.as_json(result) if as_json else f"Wrote {result['model']}")
 
 
 def follow(service: Jobs, job_id: str, as_json: bool) -> int:
     """Show a job's progress and then its outcome, and return the code to exit with."""
+    from distrf.training.progress import new_bar
+
     job = None
     with new_bar() as bar:
         line = bar.add_task("", total=None)
@@ -127,20 +110,28 @@ def follow(service: Jobs, job_id: str, as_json: bool) -> int:
     if job is None or job.is_active:
         return _unknown(job_id, as_json)
     if as_json:
-        print(summaries.as_json(_as_plain(job)))
+        print(printing.as_json(job.as_plain()))
     elif job.summary:
-        summaries.show(job.summary, wants_json=False)
-    elif job.state != JobState.FAILED:
+        printing.show(job.summary, wants_json=False)
+    elif job.state != "failed":
         print(f"Job {job.id}: {job.state}, with {job.trees} of {job.n_trees} trees.")
-    if job.state == JobState.FAILED:
+    if job.state == "failed":
         print(f"error: Job {job.id} failed. {job.error}", file=sys.stderr)
-    return EXIT_CODES[JobState(job.state)]
+    return EXIT_CODES[job.state]
+
+
+@contextlib.contextmanager
+def _connected(scheduler: str) -> Iterator[Jobs]:
+    from distrf.service.connecting import connect
+    from distrf.service.jobs import Jobs
+
+    with connect(scheduler) as client:
+        yield Jobs(client)
 
 
 @contextlib.contextmanager
 def _finding(id_or_name: str, scheduler: str, as_json: bool) -> Iterator[tuple[Jobs, JobRecord]]:
-    with connect(scheduler) as client:
-        service = Jobs(client)
+    with _connected(scheduler) as service:
         if (job := service.find(id_or_name)) is None:
             raise typer.Exit(_unknown(id_or_name, as_json))
         yield service, job
@@ -148,28 +139,22 @@ def _finding(id_or_name: str, scheduler: str, as_json: bool) -> Iterator[tuple[J
 
 def _unknown(id_or_name: str, as_json: bool) -> int:
     if as_json:
-        print(summaries.as_json({"id": id_or_name, "state": "unknown"}))
+        print(printing.as_json({"id": id_or_name, "state": "unknown"}))
     cause = "It forgets old jobs, and all of them when it restarts."
     print(f"error: The scheduler knows no job {id_or_name!r}. {cause}", file=sys.stderr)
     return UNKNOWN_JOB
 
 
-def _as_plain(job: JobRecord) -> dict[str, Any]:
-    return asdict(job) | {"devices": _devices(job), "peak_bytes": job.peak_bytes}
-
-
-def _devices(job: JobRecord) -> list[str]:
-    return sorted({worker["device"] for worker in job.workers})
-
-
 def _as_row(job: JobRecord) -> list[str]:
+    from dask.utils import format_time
+
     return [
         job.id,
         job.name or "-",
         job.state,
         f"{job.trees}/{job.n_trees or '?'}",
         str(len(job.workers)),
-        ", ".join(_devices(job)) or "-",
+        ", ".join(job.devices) or "-",
         format_bytes(job.peak_bytes),
         f"{datetime.datetime.fromtimestamp(job.submitted_at):%Y-%m-%d %H:%M:%S}",
         format_time(max(0.0, (job.ended_at or time.time()) - job.submitted_at)),

@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import pandas as pd
 import typer
-from dask.utils import format_bytes
-from sklearn.base import is_classifier
 
-from distrf.cli import summaries
-from distrf.cli.cluster import Place
-from distrf.cli.options import JsonOption
-from distrf.cli.parameters import ForestOptions, number_or_word
-from distrf.cli.reading.options import TextOptions
-from distrf.cli.train import DataOptions
-from distrf.cli.training import Problem, Training, prepare
-from distrf.cluster.mapping import Mapper
-from distrf.cluster.tracking import Tracker, tracked
-from distrf.tuning.proposing import require_optuna
-from distrf.tuning.search import Request, Search
-
-DEFAULT_SPACE = {
-    "max_features": (0.05, 1.0, "log"),
-    "max_samples": (0.3, 1.0),
-    "min_samples_leaf": (1, 50, "log"),
-}
+from distrf.cli import printing
+from distrf.cli.cluster_flags import ClusterFlags
+from distrf.cli.data_flags import DataFlags
+from distrf.cli.flags import (
+    JsonOption,
+)
+from distrf.cli.forest_flags import ForestFlags, number_or_word
+from distrf.cli.text_flags import TextFlags
+from distrf.host import format_bytes
+from distrf.workflows.specs import (
+    DEFAULT_SPACE,
+    TuneSpec,
+)
 
 
 def _search(text: str, metavar: str, **more: Any) -> Any:
@@ -36,7 +27,7 @@ def _search(text: str, metavar: str, **more: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class SearchOptions:
+class SearchFlags:
     space: Annotated[
         list[str] | None,
         _search(
@@ -52,12 +43,12 @@ class SearchOptions:
 
 
 def tune(
-    rows: DataOptions,
+    rows: DataFlags,
     output: Annotated[str, typer.Option(metavar="MODEL", help="Where to write the best model.")],
-    search: SearchOptions,
-    forest: ForestOptions,
-    text: TextOptions,
-    place: Place,
+    search: SearchFlags,
+    forest: ForestFlags,
+    text: TextFlags,
+    cluster: ClusterFlags,
     as_json: JsonOption = False,
 ) -> None:
     """Search for the best forest on DATA, save it, and print the trials.
@@ -65,65 +56,23 @@ def tune(
     Trials are scored out of bag, or on --holdout or --validation.
     --max-time bounds the whole search, and --max-memory each trial.
     """
-    require_optuna()
-    problem, space = rows.problem(text, forest, place), _parse_space(search.space or [], forest)
-    training = Training(problem, output, None)
-    training.check_outputs()
-    with place.connect() as client, tracked(client) if client else contextlib.nullcontext() as job:
-        mapper = Mapper(client, job.stop) if job else Mapper()
-        summary, trials = _run(training, search, space, mapper, job)
+    from distrf.workflows import tune
+
+    problem, space = rows.problem(text, forest, cluster), _parse_space(search.space or [], forest)
+    spec = TuneSpec(problem, output, space, search.n_trials, search.scoring)
+    tune.check(spec)
+    with cluster.connect() as client:
+        summary, trials = tune.run(spec, client)
     if as_json:
-        print(summaries.as_json(summary | {"trials": trials.reset_index().to_dict("records")}))
+        print(printing.as_json(summary | {"trials": trials.reset_index().to_dict("records")}))
         return
     print(_as_text(trials), end="\n\n")
     values = ", ".join(f"{name}={value}" for name, value in summary["parameters"].items())
     print(f"The best is trial {summary['best_trial']}, with {values}")
-    summaries.show(summary, wants_json=False)
+    printing.show(summary, wants_json=False)
 
 
-def _run(
-    training: Training,
-    search: SearchOptions,
-    space: dict[str, Any],
-    mapper: Mapper,
-    job: Tracker | None,
-) -> tuple[dict[str, Any], pd.DataFrame]:
-    problem, started = training.problem, time.perf_counter()
-    if job:
-        job.update(step="read")
-    prepared = prepare(problem, mapper)
-    model, unseen = prepared.model.set_params(verbose=1), prepared.unseen
-    request = Request(space or _default_space(problem, model), search.n_trials, search.scoring)
-    held_out = unseen.source() if unseen else None
-    best, trials = Search(model, request, prepared.examples.source(), held_out).run()
-    mapper.stop.check()
-    training.save(best)
-
-    summary = summaries.of_training(best, training.output, sum(prepared.examples.counts()))
-    rows = "validation" if problem.validation else "holdout" if unseen else "out_of_bag"
-    scoring = search.scoring or ("accuracy" if is_classifier(best) else "r2")
-    summary["scores"][rows] = {scoring: float(trials.score.max())}
-    summary |= {
-        "seconds": time.perf_counter() - started,
-        "best_trial": int(trials.score.idxmax()),
-        "parameters": {name: getattr(best, name) for name in sorted(request.space)},
-    }
-    if job:
-        job.update(step=None, summary=summary)
-    return summary, trials
-
-
-def _default_space(problem: Problem, model: Any) -> dict[str, Any]:
-    """Leave out what a flag has set. A fraction of the rows' total weight could mean anything."""
-    space = {n: own for n, own in DEFAULT_SPACE.items() if getattr(problem.forest, n) is None}
-    if problem.weight or model.get_params().get("class_weight") or not model.bootstrap:
-        space.pop("max_samples", None)
-    if not space:
-        raise ValueError("The flags have set all that is searched by default; pass --space.")
-    return space
-
-
-def _parse_space(texts: list[str], forest: ForestOptions) -> dict[str, Any]:
+def _parse_space(texts: list[str], forest: ForestFlags) -> dict[str, Any]:
     space: dict[str, Any] = {}
     for text in texts:
         name, _, values = text.partition("=")
@@ -136,7 +85,7 @@ def _parse_space(texts: list[str], forest: ForestOptions) -> dict[str, Any]:
             )
         if name in space or (name != "extra_trees" and vars(forest).get(name) is not None):
             raise ValueError(f"{name} is given twice; give it one --space, and no flag of its own.")
-        space[name] = tuple(ends) if len(ends) > 1 else [*map(_value, values.split(","))]
+        space[name] = {"range": ends} if len(ends) > 1 else [*map(_value, values.split(","))]
     return space
 
 
@@ -144,7 +93,7 @@ def _value(text: str) -> Any:
     return {"true": True, "false": False}.get(text.strip().lower(), number_or_word(text.strip()))
 
 
-def _as_text(trials: pd.DataFrame) -> str:
+def _as_text(trials: Any) -> str:
     """The table, and under it the cause of each trial that has no score."""
     shown = trials.drop(columns=["error", "forest_bytes"]).rename(columns={"peak_bytes": "peak"})
     shown = shown.assign(peak=shown.peak.map(format_bytes), seconds=shown.seconds.round(2))

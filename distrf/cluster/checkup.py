@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import importlib.metadata
 import platform
+import time
 import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
+from distributed import Client
 from packaging.requirements import Requirement
 
+from distrf.cluster.session import Call, Session
 from distrf.engines import devices
 from distrf.engines.opening import new_arena
 from distrf.engines.rules import Criterion
@@ -76,7 +79,34 @@ def examine() -> Checkup:
     return checkup
 
 
-def differences(worker: Checkup, client: Checkup) -> list[str]:
+def examine_workers(client: Client, own: Checkup, seconds: float) -> dict[str, Checkup]:
+    """Examine each worker, and compare it with this host. They have `seconds` to answer."""
+    with Session(client, None, Stop()) as session:
+        addresses, deadline = sorted(client.nthreads()), time.monotonic() + seconds
+        calls = {address: Call(session.submit("doctor", address, examine)) for address in addresses}
+        while (
+            waiting := [c for c in calls.values() if not c.done()]
+        ) and time.monotonic() < deadline:
+            session.wait(waiting)
+        found = {address: _outcome(call, seconds) for address, call in calls.items()}
+    for checkup in found.values():
+        checkup.problems += _differences(checkup, own) if checkup.versions else []
+    return found
+
+
+def _outcome(call: Call, seconds: float) -> Checkup:
+    if not call.done():
+        return Checkup({}, problems=[f"It did not answer in {seconds:g} s: it is busy or frozen."])
+    try:
+        return call.result()
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        return Checkup(
+            {}, problems=[f"It cannot run distrf ({cause}). Install this version there."]
+        )
+
+
+def _differences(worker: Checkup, client: Checkup) -> list[str]:
     found = [
         f"It has {name} {worker.versions.get(name)} and the client has {client.versions[name]}. "
         "Install the same on both."

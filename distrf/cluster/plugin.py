@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import threading
 from collections.abc import Hashable, Iterator
@@ -94,13 +93,3 @@ class FitPlugin(WorkerPlugin):
             site.release()
         if forget:
             self._keys.remove(key)
-
-
-def install(worker: Any) -> None:
-    """Called from a task. `Client.register_plugin` would wait for every worker, frozen or not."""
-
-    async def add() -> None:
-        if FitPlugin.name not in worker.plugins:
-            await worker.plugin_add(FitPlugin(), FitPlugin.name)
-
-    asyncio.run_coroutine_threadsafe(add(), worker.loop.asyncio_loop).result()

@@ -14,8 +14,9 @@ from distributed import Client, Future
 
 from distrf.cluster import tasks
 from distrf.cluster.dispatch import Dispatcher
+from distrf.cluster.mapping import ClusterMapper
 from distrf.cluster.session import LostError, Session, lost_input
-from distrf.cluster.source import DaskSource, shared, task
+from distrf.cluster.source import partition_tasks, shared, task
 from distrf.cluster.tracking import Tracker, tracked
 from distrf.engines.engine import Shard
 from distrf.forest.forest import Forest
@@ -41,7 +42,7 @@ def open_runner(
         tracker = stack.enter_context(tracked(client))
         session = stack.enter_context(Session(client, workers, tracker.stop))
         reader: _WorkersRead | _ClientReads
-        if isinstance(source, DaskSource):
+        if source.is_lazy:
             reader = _WorkersRead(session, source, resources)
         else:
             # Rows in the client's memory are binned there, and travel at a quarter of their size.
@@ -55,17 +56,17 @@ def open_runner(
 class _WorkersRead:
     """Surveys and bins lazy input on the workers. Dask computes a lost piece again."""
 
-    def __init__(self, session: Session, source: DaskSource, resources: Resources) -> None:
+    def __init__(self, session: Session, source: Source, resources: Resources) -> None:
         self._session, self._source, self._resources = session, source, resources
         self._samples: dict[Survey, Future] = {}
         self._pieces: list[list[Future]] = []
 
     def count(self) -> list[int]:
-        return self._source.count_with(self._session.evaluate)
+        return [*map(len, ClusterMapper(self._session).spans(self._source))]
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         step = self._on_worker(tasks.survey)
-        whole = self._source.tasks(step, "survey", asked, spans)
+        whole = partition_tasks(self._source, step, "survey", asked, spans)
         briefs = [task(tasks.without_features, "brief", own) for own in whole]
         samples = whole
         if asked.questions.all_targets:  # or they would all go to the worker that finds the edges
@@ -82,7 +83,9 @@ class _WorkersRead:
 
     def bin(self, plan: Plan, sent: Future, expected: Sequence[Expected]) -> None:
         self._session.release(piece for own in self._pieces for piece in own)
-        binned = self._source.tasks(self._on_worker(tasks.bin_rows), "bin", sent, expected)
+        binned = partition_tasks(
+            self._source, self._on_worker(tasks.bin_rows), "bin", sent, expected
+        )
         pieces = binned = [own for own, (span, _) in zip(binned, expected, strict=True) if span]
         if plan.n_groups > 1:
             groups = (slice(group, group + 1) for group in range(plan.n_groups))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import concurrent.futures
 import contextlib
 import itertools
@@ -16,10 +15,9 @@ from typing import Any
 import dask
 from dask.delayed import Delayed
 from dask.utils import format_time, parse_timedelta
-from distributed import Client, Future, KilledWorker, LocalCluster
-from distributed.client import ClosedClientError
-from distributed.worker import get_data_from_worker
+from distributed import Client, Future, KilledWorker
 
+from distrf.cluster import dask_internals
 from distrf.cluster.plugin import KEY_PREFIX
 from distrf.engines.stop import Stop
 from distrf.errors import ClusterError
@@ -44,9 +42,7 @@ class Errand:
 
     def __init__(self, client: Client, start: Callable[[], Awaitable[Any]]) -> None:
         with _reaching_scheduler():
-            self.outcome = asyncio.run_coroutine_threadsafe(
-                _settle(start), client.loop.asyncio_loop
-            )
+            self.outcome = dask_internals.start_on_loop(client, _settle(start))
 
     def done(self) -> bool:
         return self.outcome.done()
@@ -79,7 +75,9 @@ class Call(Errand):
     """
 
     def __init__(self, future: Future, together: bool = False) -> None:
-        super().__init__(future.client, lambda: future if together else _fetch_alone(future))
+        super().__init__(
+            future.client, lambda: future if together else dask_internals.fetch_alone(future)
+        )
         self.future = future
 
 
@@ -87,32 +85,6 @@ async def _finish(future: Future) -> None:
     await future.exception()
     if future.status in ("error", "cancelled"):
         await future  # raises
-
-
-async def _fetch_alone(future: Future) -> Any:
-    await future.exception()
-    if future.status == "finished":
-        found = await _fetch_directly(future) or await _fetch_through_scheduler(future)
-        if future.key in found:
-            return found[future.key]
-    return await future  # raises the task's error, or waits for a lost result
-
-
-async def _fetch_directly(future: Future) -> dict[Any, Any]:
-    """Twice as fast, but in general a client cannot reach the workers."""
-    client = future.client
-    if client.direct_to_workers or isinstance(client.cluster, LocalCluster):
-        holders = await client.scheduler.who_has(keys=[future.key])
-        for worker in holders.get(future.key, ())[:1]:
-            with contextlib.suppress(OSError):
-                return (await get_data_from_worker(client.rpc, [future.key], worker)).get(
-                    "data", {}
-                )
-    return {}
-
-
-async def _fetch_through_scheduler(future: Future) -> dict[Any, Any]:
-    return (await future.client.scheduler.gather(keys=[future.key])).get("data", {})
 
 
 class Session:
@@ -188,6 +160,7 @@ class Session:
 
     def finish(self, futures: Sequence[Future]) -> None:
         """Wait for tasks and leave their results on the workers, or raise the first error."""
+        self.note_progress()
         self._see_through([Errand(self.client, partial(_finish, future)) for future in futures])
 
     def gather(self, futures: list[Future]) -> list[Any]:
@@ -226,7 +199,7 @@ class Session:
         _check_deadline(self._progress_at, NO_PROGRESS, "has finished none of this fit's tasks")
 
     def note_progress(self) -> None:
-        self._progress_at = time.monotonic()
+        self._staffed_at = self._progress_at = time.monotonic()
 
     def _placement(self) -> dict[str, Any]:
         """Reading prefers the chosen workers, but must not wait for one that is gone."""
@@ -252,7 +225,7 @@ def quiet_about_size() -> Iterator[None]:
 def _reaching_scheduler() -> Iterator[None]:
     try:
         yield
-    except (OSError, RuntimeError, ClosedClientError) as error:
+    except dask_internals.CONNECTION_ERRORS as error:
         raise ClusterError(f"The scheduler cannot be reached: {error}") from error
 
 

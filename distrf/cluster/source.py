@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import functools
 import operator
-import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,19 +18,23 @@ import pandas as pd
 from dask.delayed import Delayed
 from distributed import Future
 
+from distrf.cluster import dask_internals
 from distrf.engines.stop import Stop
-from distrf.table.adapters import Features, as_container, as_features, as_partition, target_names
+from distrf.table.adapters import (
+    Features,
+    as_container,
+    as_features,
+    as_partition,
+    is_lazy,
+    other_index,
+    target_names,
+)
 from distrf.table.arrays import namespace
-from distrf.training.source import Result, spans_of
+from distrf.training.source import Reader, ReaderSource, Result, Source, spans_of
 
 Compute = Callable[[list[Delayed]], list[Any]]
 
 _NAMES = ("X", "y", "sample_weight")
-_REORDERING = re.compile(r"shuffle|hashjoin|(^|-)sample-")
-
-
-def is_lazy(data: object) -> bool:
-    return isinstance(data, da.Array | dd.DataFrame | dd.Series)
 
 
 def by_rows(array: da.Array) -> da.Array:
@@ -42,7 +45,7 @@ def by_rows(array: da.Array) -> da.Array:
 def template_of(X: Any) -> Any:
     """Return features with no rows and the columns of a Dask collection."""
     if not isinstance(X, da.Array):
-        return as_features(X._meta)
+        return as_features(dask_internals.empty_like(X))
     if X.ndim == 2 and np.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of columns; call X.compute_chunk_sizes().")
     return as_features(np.empty((0, *X.shape[1:]), X.dtype))
@@ -75,7 +78,7 @@ class DaskSource:
     n_outputs: int
     target_names: tuple[str, ...] | None
     _parts: list[_Parts]
-    _partitions: list[Any] = field(default_factory=list)
+    partitions: list[Any] = field(default_factory=list)
 
     is_lazy: ClassVar[bool] = True
 
@@ -90,16 +93,8 @@ class DaskSource:
         n_outputs = 1 if given[1].ndim == 1 else int(given[1].shape[1])
         _require_one_order(given)
         parts = _select_together(given) or [*map(_parts_of, _optimize_arrays(given))]
-        names = target_names(given[1]._meta if is_lazy(y) else given[1])
+        names = target_names(dask_internals.empty_like(y) if is_lazy(y) else given[1])
         return cls(template, n_outputs, names, parts)
-
-    @classmethod
-    def of_frames(
-        cls, frames: list[Delayed], lengths: list[int], template: pd.DataFrame, *others: Any
-    ) -> DaskSource:
-        """Take from each frame the template's columns, a list of targets, and perhaps a weight."""
-        parts = _selected(frames, [list(template.columns), *others], lengths)
-        return cls(template, len(others[0]), tuple(others[0]), parts)
 
     def count(self, stop: Stop) -> list[int]:
         return self.count_with(functools.partial(compute_here, stop=stop))
@@ -114,23 +109,34 @@ class DaskSource:
         aligned = [
             _cut_like(parts, counts, name) for parts, name in zip(self._parts, _NAMES, strict=False)
         ]
-        self._partitions = [list(pieces) for pieces in zip(*aligned, strict=True)]
+        self.partitions = [list(pieces) for pieces in zip(*aligned, strict=True)]
         return counts
-
-    def tasks(
-        self, step: Callable[..., Any], name: str, common: Any, specifics: Sequence[Any]
-    ) -> list[Delayed]:
-        """Each task reads its rows of X, y and the weights, and then takes the step."""
-        argument = common if isinstance(common, Future) else shared(common, f"{name}-settings")
-        return [
-            task(functools.partial(_read, step, specific), name, argument, *pieces)
-            for specific, pieces in zip(specifics, self._partitions, strict=True)
-        ]
 
     def map(
         self, step: Callable[..., Result], common: Any, specifics: Sequence[Any]
     ) -> list[Result]:
-        return compute_here(self.tasks(step, "step", common, specifics))
+        return compute_here(partition_tasks(self, step, "step", common, specifics))
+
+
+def partition_tasks(
+    source: Source, step: Callable[..., Any], name: str, common: Any, specifics: Sequence[Any]
+) -> list[Delayed]:
+    """Return tasks that each read one partition of a lazy source, and take the step on it."""
+    argument = common if isinstance(common, Future) else shared(common, f"{name}-settings")
+    if isinstance(source, ReaderSource):
+        return [
+            task(functools.partial(_call_reader, step, specific, reader), name, argument)
+            for specific, reader in zip(specifics, source.readers, strict=True)
+        ]
+    assert isinstance(source, DaskSource)
+    return [
+        task(functools.partial(_read, step, specific), name, argument, *parts)
+        for specific, parts in zip(specifics, source.partitions, strict=True)
+    ]
+
+
+def _call_reader(step: Callable[..., Result], specific: Any, reader: Reader, common: Any) -> Result:
+    return step(reader(), common, specific)
 
 
 def task(function: Callable[..., Any], name: str, *arguments: Any) -> Delayed:
@@ -141,7 +147,8 @@ def task(function: Callable[..., Any], name: str, *arguments: Any) -> Delayed:
 def _require_one_order(given: list[Any]) -> None:
     """Refuse an array taken from a frame whose rows Dask shuffles or samples for it alone."""
     reorderings = [
-        _reordering_tasks(data) if isinstance(data, da.Array) else set() for data in given
+        dask_internals.reordering_tasks(data) if isinstance(data, da.Array) else set()
+        for data in given
     ]
     if any(own != reorderings[0] for own in reorderings):
         raise ValueError(
@@ -149,12 +156,6 @@ def _require_one_order(given: list[Any]) -> None:
             "orders its rows differently for each array that is taken from it. Pass the frame's "
             "columns as they are, or persist() the frame first."
         )
-
-
-def _reordering_tasks(array: da.Array) -> set[str]:
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in array.__dask_graph__()}
-    from_a_frame = any(re.search(r"(^|-)values-", name) for name in names)
-    return {name for name in names if from_a_frame and _REORDERING.search(name)}
 
 
 def _optimize_arrays(given: list[Any]) -> list[Any]:
@@ -177,14 +178,13 @@ def _parts_of(data: Any) -> _Parts:
 
 def _select_together(given: list[Any]) -> list[_Parts] | None:
     """Where all are columns of one frame, read them as one, and so only the columns in use."""
-    frames = [_selected_from(data) for data in given]
-    if any(frame is None for frame in frames) or len({frame._name for frame in frames}) > 1:
+    if (frame := dask_internals.common_frame(given)) is None:
         return None
     columns = [data.name if isinstance(data, dd.Series) else list(data.columns) for data in given]
     used = pd.unique(
         pd.Series([c for part in columns for c in (part if isinstance(part, list) else [part])])
     )
-    pieces = dd.dask_expr.new_collection(frames[0])[list(used)].to_delayed()
+    pieces = frame[list(used)].to_delayed()
     return _selected(pieces, columns, None)
 
 
@@ -193,16 +193,6 @@ def _selected(frames: list[Delayed], columns: list[Any], lengths: list[int] | No
         _Parts([task(operator.itemgetter(part), "select", frame) for frame in frames], lengths)
         for part in columns
     ]
-
-
-def _selected_from(data: Any) -> Any:
-    """Return the expression of the frame whose columns `data` is, or None."""
-    if not isinstance(data, dd.DataFrame | dd.Series):
-        return None
-    expression = data.expr
-    while type(expression).__name__ in ("Projection", "Drop") and expression.frame.ndim == 2:
-        expression = expression.frame
-    return expression if expression.ndim == 2 else None
 
 
 def _cut_like(parts: _Parts, counts: list[int], name: str) -> list[Any]:
@@ -250,13 +240,6 @@ def _only_counts_rows(data: Any) -> bool:
     """Whether an index is a run of numbers, and so says no more than the rows' positions do."""
     index = getattr(data, "index", None)
     return isinstance(index, pd.Index) and index.dtype.kind in "iu" and (np.diff(index) == 1).all()
-
-
-def other_index(name: str) -> ValueError:
-    return ValueError(
-        f"X and {name} have different indexes, so their rows may not belong together; note that "
-        f"dd.from_pandas sorts by index. Select both from one frame, or reset both indexes first."
-    )
 
 
 @dataclass(frozen=True)

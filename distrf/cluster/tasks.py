@@ -14,7 +14,7 @@ from dask.sizeof import sizeof
 from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
-from distrf.cluster import plugin
+from distrf.cluster import dask_internals, plugin
 from distrf.cluster.plugin import Site, TableLostError
 from distrf.engines import devices
 from distrf.engines.arena import Arena
@@ -68,6 +68,7 @@ class Outcome:
 
 sizeof.register(Table)(lambda table: table.nbytes)
 sizeof.register(Survey)(lambda found: sizeof([found.sample.features, found.targets]))
+sizeof.register(Partition)(lambda rows: sizeof([rows.features, rows.targets, rows.weights]))
 sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
 sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
 
@@ -131,7 +132,7 @@ def _engine(resources: Resources) -> Iterator[Engine]:
 
 def probe(resources: Resources, plan: Plan) -> Probe:
     """Say what this worker trains on, or refuse before any of the table is sent to it."""
-    plugin.install(get_worker())
+    dask_internals.add_plugin(get_worker(), plugin.FitPlugin())
     with _engine(resources) as engine:
         assert engine.arena is not None
         least = functools.partial(engine.least_bytes, rules=plan.rules)
@@ -229,5 +230,5 @@ def acknowledge(
 
 
 def _process_limit() -> int:
-    limit = get_worker().memory_manager.memory_limit
+    limit = dask_internals.memory_limit(get_worker())
     return min(MEMORY_LIMIT, int(limit * WORKER_MEMORY_SHARE)) if limit else MEMORY_LIMIT

@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import os
 import warnings
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from distributed import Client
 from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
-from distrf.cluster.predicting import Columns, Method, lazily, paired
-from distrf.cluster.runner import open_runner
-from distrf.cluster.session import Session
-from distrf.cluster.source import DaskSource, is_lazy, template_of
-from distrf.engines.stop import Stop
-from distrf.estimators import inputs, storage
+from distrf.estimators import inputs, placement, storage
 from distrf.estimators.exporting import ExportMixin
+from distrf.estimators.measuring import measure
 from distrf.estimators.parameters import Parameters, read_cluster, read_resources, read_settings
+from distrf.estimators.scoring import Predictions, flat_if_one
 from distrf.forest.forest import Forest
-from distrf.table.adapters import Features, as_features, feature_names
+from distrf.table.adapters import Features, as_features, feature_names, is_lazy
 from distrf.table.arrays import HostArray
-from distrf.training.driver import OutOfBagSums, train
-from distrf.training.predictor import Predictor
+from distrf.training.driver import LeafSums, train
+from distrf.training.predictor import Method, Predictor, ResultShape
 from distrf.training.report import FitReport
-from distrf.training.runner import LocalRunner
 from distrf.training.settings import Settings
-from distrf.training.source import Source, spans_of
+from distrf.training.source import Source
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(repr=False, eq=False)
@@ -97,17 +94,13 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
     def _fit(self, source: Source) -> Self:
         values = self.get_params(deep=False)
         resources = read_resources(values)
-        client, workers = inputs.choose_cluster(source.is_lazy, *read_cluster(values))
+        client, workers = read_cluster(values)
+        client = placement.choose_client(source.is_lazy, client, workers)
         earlier = getattr(self, "forest_", None) if Parameters(values).flag("warm_start") else None
         settings = read_settings(values, source.template, self._random_cuts, earlier)
         self._check_request(settings, source, earlier)
 
-        if client is None:
-            opening: contextlib.AbstractContextManager[Any]
-            opening = LocalRunner.open(source, resources, Stop())
-        else:
-            opening = open_runner(client, workers, source, resources)
-        with opening as runner:
+        with placement.open_runner(client, workers, source, resources) as runner:
             trained = train(runner, settings, earlier)
         scores = self._score_out_of_bag(trained.forest, trained.out_of_bag)
         self._adopt(trained.forest, trained.report, scores)
@@ -117,7 +110,7 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
         """Return (n_rows, n_trees): the index, in its tree, of the leaf that each row meets."""
         check_is_fitted(self)
         return self._predict(
-            X, Predictor.leaves, Columns(np.dtype(np.int32), range(self.forest_.n_trees))
+            X, Predictor.leaves, ResultShape(np.dtype(np.int32), range(self.forest_.n_trees))
         )
 
     @property
@@ -166,7 +159,7 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
             self.feature_names_in_ = np.array(layout.names, object)
         self.__dict__.update(scores)
 
-    def _score_out_of_bag(self, forest: Forest, found: OutOfBagSums | None) -> dict[str, Any]:
+    def _score_out_of_bag(self, forest: Forest, found: LeafSums | None) -> dict[str, Any]:
         if found is None:
             return {}
         scored = found.votes[:, 0] > 0
@@ -176,45 +169,39 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
                 "no out-of-bag prediction and are left out of oob_score_. Grow more trees.",
                 stacklevel=4,
             )
-        kept = OutOfBagSums(
-            found.sums[scored], found.votes[scored], tuple(y[scored] for y in found.targets)
-        )
-        estimates, truth, predicted = self._read_out_of_bag(forest, kept)
+        kept = Predictions.of(forest.schema.targets, found.voted()._replace(weights=None))
+        estimates = self._out_of_bag_estimates(kept)
         by_row = np.full((len(scored), *estimates.shape[1:]), np.nan)
         by_row[scored] = estimates
-        metric = self.oob_score if callable(self.oob_score) else self._metric
-        score = metric(truth, predicted) if scored.any() else np.nan
-        return {"oob_score_": score, self._out_of_bag_attribute: by_row}
-
-    def _read_out_of_bag(self, forest: Forest, found: OutOfBagSums) -> tuple[HostArray, ...]:
-        """Return the rows' estimates, and the true and predicted values for a metric."""
-        raise NotImplementedError
+        if not scored.any():
+            score = np.nan
+        elif callable(self.oob_score):  # as in scikit-learn, it is given indexes into `classes_`
+            score = self.oob_score(flat_if_one(kept.truth), flat_if_one(kept.predicted))
+        else:
+            score = kept.score()
+        return {"oob_score_": score, self._out_of_bag_attribute: flat_if_one(by_row)}
 
     @staticmethod
-    def _metric(truth: HostArray, predicted: HostArray, sample_weight: Any = None) -> float:
-        raise NotImplementedError
+    def _out_of_bag_estimates(found: Predictions) -> HostArray:
+        """Return the rows' estimates, with the outputs on the last axis."""
+        return found.predicted
 
-    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
+    def _measure(self, X: Any, y: Any, sample_weight: Any, in_full: bool = False) -> Predictions:
         check_is_fitted(self)
-        source, predictor = inputs.as_source(X, y, sample_weight), self._predictor()
+        source = inputs.as_source(X, y, sample_weight)
         self._check_columns(source.template)
-        client, _ = inputs.choose_cluster(is_lazy(X), self.client if is_lazy(X) else None, None)
-        if client is not None and isinstance(source, DaskSource):
-            with Session(client, None, Stop()) as session:
-                spans = spans_of(source.count_with(session.evaluate))
-                parts = session.evaluate(source.tasks(paired, "score", predictor, spans))
-        else:
-            parts = source.map(paired, predictor, spans_of(source.count(Stop())))
-        targets, predicted, weights = zip(*parts, strict=True)
-        truth = side_by_side([np.concatenate(column) for column in zip(*targets, strict=True)])
-        weight = None if sample_weight is None else np.concatenate(weights)
-        return self._metric(truth, np.concatenate(predicted), weight)
+        client = placement.choose_client(True, self.client) if is_lazy(X) else None
+        with placement.open_mapper(client) as mapper:
+            return measure(self._predictor(), source, mapper, in_full)
 
     def _predictor(self) -> Predictor:
-        return Predictor(self.forest_, read_resources(vars(self)))
+        return Predictor(self.forest_, read_resources(vars(self) | {"max_memory": None}))
 
-    def _predict(self, X: Any, method: Method, columns: Columns) -> Any:
+    def _predict(self, X: Any, method: Method, columns: ResultShape) -> Any:
         if is_lazy(X):
+            from distrf.cluster.predicting import lazily
+            from distrf.cluster.source import template_of
+
             self._check_columns(template_of(X))
             return lazily(self._predictor(), method, columns, X)
         features = as_features(X)
@@ -251,10 +238,3 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": None}
-
-
-def side_by_side(columns: list[HostArray]) -> HostArray:
-    """Return each output's targets as one y."""
-    if len({column.dtype for column in columns}) > 1:  # so that no label is rounded
-        columns = [column.astype(object) for column in columns]
-    return columns[0] if len(columns) == 1 else np.column_stack(columns)

@@ -10,13 +10,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from distrf.cluster.predicting import Columns
 from distrf.estimators.base import BaseForest
+from distrf.estimators.scoring import Predictions
 from distrf.forest.forest import Forest
 from distrf.table.arrays import HostArray
 from distrf.table.targets import Labels
-from distrf.training.driver import OutOfBagSums
-from distrf.training.predictor import Predictor
+from distrf.training.predictor import Predictor, ResultShape
 from distrf.training.report import FitReport
 
 
@@ -33,7 +32,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         """Return the likeliest class of each row: (n_rows,), or (n_rows, n_outputs)."""
         labels = self._labels()
         outputs = range(labels.n_outputs) if labels.n_outputs > 1 else None
-        return self._predict(X, Predictor.predictions, Columns(labels.dtype, outputs))
+        return self._predict(X, Predictor.predictions, ResultShape(labels.dtype, outputs))
 
     def predict_proba(self, X: Any) -> Any:
         """Return (n_rows, n_classes), in the order of `classes_`; a list for several outputs."""
@@ -45,14 +44,14 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. With several outputs, a row counts only if all are right."""
-        return self._score(X, y, sample_weight)
+        return self._measure(X, y, sample_weight).score()
 
     def _by_output(self, X: Any, log: bool) -> Any:
         found = [
             self._predict(
                 X,
                 functools.partial(Predictor.probabilities, output=output, log=log),
-                Columns(np.dtype(np.float64), classes.tolist()),
+                ResultShape(np.dtype(np.float64), classes.tolist()),
             )
             for output, classes in enumerate(self._labels().classes)
         ]
@@ -71,24 +70,13 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         self.classes_ = list(labels.classes) if several else labels.classes[0]
         self.n_classes_ = list(labels.n_classes) if several else labels.n_classes[0]
 
-    def _read_out_of_bag(self, forest: Forest, found: OutOfBagSums) -> tuple[HostArray, ...]:
-        """As in scikit-learn, a metric is given indexes into `classes_`."""
-        labels = forest.schema.targets
-        assert isinstance(labels, Labels)
-        shares = np.zeros((len(found.sums), max(labels.n_classes), labels.n_outputs))
-        for output, own in enumerate(labels.decode(found.sums, found.votes)):
-            shares[:, : own.shape[1], output] = own
-        results = shares, labels.encode(found.targets), shares.argmax(axis=1)
-        return tuple(array[..., 0] if labels.n_outputs == 1 else array for array in results)
-
     @staticmethod
-    def _metric(truth: HostArray, predicted: HostArray, sample_weight: Any = None) -> float:
-        if (truth.dtype.kind in "biuf") != (predicted.dtype.kind in "biuf"):
-            truth, predicted = truth.astype(object), predicted.astype(object)
-        if isinstance(truth.flat[0], str) != isinstance(predicted.flat[0], str):
-            raise ValueError("Of y and the model's classes, one is text and the other is not.")
-        right = (truth == predicted).reshape(len(truth), -1).all(axis=1)
-        return float(np.average(right, weights=sample_weight))
+    def _out_of_bag_estimates(found: Predictions) -> HostArray:
+        n_rows, n_outputs = found.truth.shape
+        shares = np.zeros((n_rows, max(found.codec.n_classes), n_outputs))
+        for output, own in enumerate(found.shares):
+            shares[:, : own.shape[1], output] = own
+        return shares
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

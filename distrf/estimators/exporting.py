@@ -13,13 +13,11 @@ import pandas as pd
 from numpy.typing import DTypeLike
 from sklearn.utils.validation import check_is_fitted
 
-from distrf.cluster.predicting import Columns
-from distrf.cluster.source import is_lazy
 from distrf.forest.exports import inputs
 from distrf.forest.forest import Forest
-from distrf.table.adapters import Features, as_features, feature_names
+from distrf.table.adapters import Features, as_features, feature_names, is_lazy
 from distrf.table.arrays import Array, namespace
-from distrf.training.predictor import Predictor
+from distrf.training.predictor import Predictor, ResultShape
 
 
 class ExportMixin:
@@ -74,7 +72,7 @@ class ExportMixin:
         check_is_fitted(self)
         layout, floats = self.forest_.schema.layout, _float_type(dtype)
         features = X if is_lazy(X) else as_features(X)
-        columns = Columns(floats, layout.names or range(len(layout.columns)))
+        columns = ResultShape(floats, layout.names or range(len(layout.columns)))
         rows = self._predict(features, functools.partial(_encode, dtype=floats), columns)
         if feature_names(features) is None:
             return rows

@@ -7,11 +7,9 @@ import numbers
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-from dask.utils import parse_bytes
-from distributed import Client
 from sklearn.utils import check_random_state
 
 from distrf.engines.devices import DEVICES
@@ -21,6 +19,9 @@ from distrf.forest.trees import MAX_FEATURES
 from distrf.table.adapters import Features, feature_names
 from distrf.table.bins import MAX_BINS
 from distrf.training.settings import ClassWeight, Resources, Settings
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 CLASS_CRITERIA = {
     "gini": Criterion.GINI,
@@ -96,8 +97,11 @@ def read_resources(values: Mapping[str, Any]) -> Resources:
 
 def read_cluster(values: Mapping[str, Any]) -> tuple[Client | None, list[Any] | None]:
     given, client, workers = Parameters(values), values["client"], values["workers"]
-    if client is not None and not isinstance(client, Client):
-        given.refuse("client", "None or a distributed.Client")
+    if client is not None:
+        from distributed import Client
+
+        if not isinstance(client, Client):
+            given.refuse("client", "None or a distributed.Client")
     if isinstance(workers, str):
         workers = [workers]
     if workers is not None and not (hasattr(workers, "__iter__") and (workers := list(workers))):
@@ -237,6 +241,8 @@ def _max_memory(given: Parameters) -> int | None:
     value, expected = given.values["max_memory"], 'None, bytes above 0, or a size such as "8GB"'
     if value is None:
         return None
+    from dask.utils import parse_bytes
+
     try:
         size = parse_bytes(value) if isinstance(value, str) and value.strip() else value
     except (ValueError, OverflowError):

@@ -8,16 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from distrf.cluster.predicting import Columns
 from distrf.estimators.base import BaseForest
-from distrf.forest.forest import Forest
-from distrf.table.arrays import HostArray, to_host
-from distrf.table.targets import Scale
-from distrf.training.driver import OutOfBagSums
-from distrf.training.predictor import Predictor
+from distrf.table.arrays import to_host
+from distrf.training.predictor import Predictor, ResultShape
 
 
 @dataclass(repr=False, eq=False)
@@ -33,7 +28,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
         """Return the mean of the trees' predictions: (n_rows,), or (n_rows, n_outputs)."""
         check_is_fitted(self)
         outputs = range(self.n_outputs_) if self.n_outputs_ > 1 else None
-        return self._predict(X, Predictor.predictions, Columns(np.dtype(np.float64), outputs))
+        return self._predict(X, Predictor.predictions, ResultShape(np.dtype(np.float64), outputs))
 
     def predict_quantiles(self, X: Any, q: Any) -> Any:
         """Return (n_rows, len(q)) quantiles of the training targets that share a row's leaves.
@@ -49,21 +44,11 @@ class ForestRegressor(RegressorMixin, BaseForest):
         if levels.ndim > 1 or len(levels) == 0 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"q must be one or more numbers from 0 to 1, not {q!r}.")
         method = functools.partial(Predictor.quantiles, levels=levels)
-        return self._predict(X, method, Columns(np.dtype(np.float64), levels.tolist()))
+        return self._predict(X, method, ResultShape(np.dtype(np.float64), levels.tolist()))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the outputs."""
-        return self._score(X, y, sample_weight)
-
-    def _read_out_of_bag(self, forest: Forest, found: OutOfBagSums) -> tuple[HostArray, ...]:
-        scale = forest.schema.targets
-        assert isinstance(scale, Scale)
-        means, truth = scale.decode(found.sums, found.votes), np.column_stack(found.targets)
-        return tuple(a[:, 0] if scale.n_outputs == 1 else a for a in (means, truth, means))
-
-    @staticmethod
-    def _metric(truth: HostArray, predicted: HostArray, sample_weight: Any = None) -> float:
-        return float(r2_score(truth, predicted, sample_weight=sample_weight))
+        return self._measure(X, y, sample_weight).score()
 
 
 @dataclass(repr=False, eq=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from distrf.cluster.tracking import JobState
@@ -38,6 +38,13 @@ class JobRecord:
     @property
     def peak_bytes(self) -> int:
         return max((worker["peak_bytes"] for worker in self.workers), default=0)
+
+    @property
+    def devices(self) -> list[str]:
+        return sorted({worker["device"] for worker in self.workers})
+
+    def as_plain(self) -> dict[str, Any]:
+        return asdict(self) | {"devices": self.devices, "peak_bytes": self.peak_bytes}
 
 
 class History:

@@ -2,42 +2,33 @@
 
 from __future__ import annotations
 
-import concurrent.futures
-import contextlib
 import functools
-import logging
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import Any
 
 from distributed import (
     Client,
-    Reschedule,
-    Status,
-    Worker,
     fire_and_forget,
-    get_client,
-    get_worker,
-    secede,
 )
 
 from distrf import locations
+from distrf.cluster import dask_internals
 from distrf.cluster.session import Errand, Session
-from distrf.cluster.tracking import Tracker, new_id, tracked
+from distrf.cluster.tracking import new_id
 from distrf.engines.stop import Stop
-from distrf.errors import ClusterError, FitCancelledError
+from distrf.errors import ClusterError, ModelFileError
+from distrf.service.detached import drive
 from distrf.service.history import JobRecord
 from distrf.service.plugin import JobsPlugin, driver_key
+from distrf.workflows import specs
+from distrf.workflows.specs import TrainSpec
 
 WATCH_SECONDS = 0.2
 ANSWER_SECONDS = 60.0  # for the scheduler to answer a question
+CANCEL_SECONDS = 30.0  # for a job to hear that it is cancelled
 FETCH_BYTES = 64 << 20
 DRIVER_PRIORITY = 100  # a driver gives up its thread at once, so it need not wait behind fits
-
-# Does a job's work with a client, and tells the tracker of its progress.
-Work: TypeAlias = Callable[[Client, Tracker], object]
-
-logger = logging.getLogger(__name__)
 
 
 class Jobs:
@@ -64,11 +55,11 @@ class Jobs:
         taken = self._ask("distrf_open", job_id=job_id, owner=owner, name=name, output=output)
         return taken, taken == job_id
 
-    def detach(self, job_id: str, work: Work) -> None:
+    def detach(self, job_id: str, spec: TrainSpec) -> None:
         """Have a worker drive an opened job. If that worker dies, Dask starts it on another."""
-        drive = functools.partial(_drive, job_id, work)
+        task = functools.partial(drive, job_id, specs.to_json(spec))
         key = driver_key(job_id)
-        future = self._client.submit(drive, key=key, priority=DRIVER_PRIORITY)
+        future = self._client.submit(task, key=key, priority=DRIVER_PRIORITY)
         fire_and_forget(future)
         for _ in self.follow(job_id):  # a submission gets no answer, so look for its effect
             if self._ask("distrf_is_detached", job_id=job_id):
@@ -88,6 +79,32 @@ class Jobs:
     def cancel(self, job_id: str) -> None:
         self._ask("distrf_cancel", job_id=job_id)
 
+    def cancel_and_wait(self, job: JobRecord) -> JobRecord:
+        """Return the job once it has ended, or as it is if it takes too long to answer."""
+        deadline = time.monotonic() + CANCEL_SECONDS
+        self.cancel(job.id)
+        for job in self.follow(job.id):  # noqa: B007, B020
+            if time.monotonic() > deadline:
+                break
+        return job
+
+    def fetch(self, job: JobRecord, output: str) -> dict[str, str]:
+        """Copy a detached job's model to `output`, by way of a worker."""
+        from distrf.estimators.loading import load
+
+        if job.output is None:
+            raise ValueError(f"Job {job.id} was not detached, so its model is with its client.")
+        if job.summary is None:
+            cause = job.error or "To wait for it, use distrf jobs watch." * job.is_active
+            raise ValueError(f"Job {job.id} is {job.state}, and has no model. {cause}")
+        fingerprint = job.summary["fingerprint"]
+        with locations.replacing(output) as partial:
+            with partial.open("wb") as file:
+                file.writelines(self.read(job.output))
+            if load(partial).forest_.fingerprint() != fingerprint:
+                raise ModelFileError(f"{job.output} has been overwritten since job {job.id}.")
+        return {"id": job.id, "model": locations.shown(output), "fingerprint": fingerprint}
+
     def read(self, location: str) -> Iterator[bytes]:
         """Yield a file that the workers can reach, though this client may not."""
         with Session(self._client, None, Stop()) as session:
@@ -104,40 +121,13 @@ class Jobs:
         if self._client.status != "running":
             raise ClusterError("The scheduler has gone away.")
         question = Errand(
-            self._client, lambda: getattr(self._client.scheduler, operation)(**arguments)
+            self._client, lambda: dask_internals.call_handler(self._client, operation, **arguments)
         )
         try:
             question.outcome.exception(ANSWER_SECONDS)
             return question.result()
         except OSError as error:
             raise ClusterError(f"The scheduler does not answer. {error}") from error
-
-
-def _drive(job_id: str, work: Work) -> None:
-    """The task of a detached job. It leaves its place in the pool to the fit, which may need it.
-
-    What a task's own thread submits, Dask ranks with that task and runs last in, first out. One
-    job would then starve another, and every other client.
-    """
-    worker, client = get_worker(), get_client()
-    secede()
-    with concurrent.futures.ThreadPoolExecutor(1, "distrf-job") as apart:
-        apart.submit(_do, job_id, work, worker, client).result()
-
-
-def _do(job_id: str, work: Work, worker: Worker, client: Client) -> None:
-    try:
-        with contextlib.suppress(FitCancelledError), tracked(client, job_id) as tracker:
-            try:
-                work(client, tracker)
-            except Exception:
-                if worker.status in (Status.closing, Status.closed):
-                    raise Reschedule from None
-                raise
-    except Reschedule:
-        raise
-    except Exception:
-        logger.exception("Job %s failed", job_id)
 
 
 def _read_block(location: str, start: int) -> bytes:

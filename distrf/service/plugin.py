@@ -11,6 +11,7 @@ import dask
 import prometheus_client
 from distributed import SchedulerPlugin
 
+from distrf.cluster import dask_internals
 from distrf.cluster.plugin import KEY_PREFIX
 from distrf.cluster.tracking import CANCELLED, ERROR_LENGTH, TOPIC, JobState
 from distrf.locations import redact
@@ -71,7 +72,7 @@ class JobsPlugin(SchedulerPlugin):
         self._owners.pop(job.id, None)
         if finish == "processing":
             job.attempts += 1
-            job.driver = self._scheduler.tasks[key].processing_on.address
+            job.driver = dask_internals.worker_running(self._scheduler, key)
         elif finish == "erred":
             cause = details.get("exception_text") or f"It lost its worker {job.attempts} times."
             self._end(job, JobState.FAILED, redact(cause)[:ERROR_LENGTH])
@@ -117,7 +118,7 @@ class JobsPlugin(SchedulerPlugin):
             self._cancelling.append(job_id)
         if job.driver is None and self._is_detached(job_id):
             self._end(job, JobState.CANCELLED)
-            self._scheduler.client_releases_keys([driver_key(job_id)], "fire-and-forget")
+            dask_internals.drop_detached_task(self._scheduler, driver_key(job_id))
 
     def _end(self, job: JobRecord, state: str, error: str | None = None) -> None:
         self._owners.pop(job.id, None)

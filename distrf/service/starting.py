@@ -11,10 +11,10 @@ import dask
 from distributed.comm import get_address_host
 
 from distrf.engines import devices
+from distrf.host import LOOPBACK
 from distrf.service import preload
 from distrf.service.security import is_loopback, read_security, with_protocol
 
-LOOPBACK = "127.0.0.1"
 _PLACING = ("--interface", "--listen-address")  # Dask's other ways to say where to listen
 
 

@@ -149,6 +149,18 @@ def as_container(data: Any) -> Any:
     return array
 
 
+def is_lazy(data: object) -> bool:
+    """Whether this is a Dask array, frame or series. It is told without importing Dask."""
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "ndim")
+
+
+def other_index(name: str) -> ValueError:
+    return ValueError(
+        f"X and {name} have different indexes, so their rows may not belong together; note that "
+        f"dd.from_pandas sorts by index. Select both from one frame, or reset both indexes first."
+    )
+
+
 def row_blocks(features: Features, n_rows: int) -> list[Features]:
     """Cut into runs of at most `n_rows`. Features with no rows give one block."""
     if features.shape[0] <= n_rows:

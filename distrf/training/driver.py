@@ -33,7 +33,7 @@ from distrf.training.source import spans_of
 from distrf.training.steps import Asked, Expected
 
 
-class OutOfBagSums(NamedTuple):
+class LeafSums(NamedTuple):
     """For each row in input order: its leaves' sums, their number, its targets and weight."""
 
     sums: HostArray
@@ -41,11 +41,18 @@ class OutOfBagSums(NamedTuple):
     targets: tuple[HostArray, ...]
     weights: HostArray | None = None
 
+    def voted(self) -> LeafSums:
+        """Return the rows that some tree voted on."""
+        rows = self.votes[:, 0] > 0
+        weights = None if self.weights is None else self.weights[rows]
+        targets = tuple(column[rows] for column in self.targets)
+        return LeafSums(self.sums[rows], self.votes[rows], targets, weights)
+
 
 class Trained(NamedTuple):
     forest: Forest
     report: FitReport
-    out_of_bag: OutOfBagSums | None
+    out_of_bag: LeafSums | None
 
 
 @dataclass
@@ -200,7 +207,7 @@ class Fit:
         mixed = self.earlier is not None and self.earlier.origin != origin
         return replace(origin, checksum="") if mixed else origin
 
-    def _out_of_bag(self, plan: Plan, forest: Forest, surveys: Sequence[Survey]) -> OutOfBagSums:
+    def _out_of_bag(self, plan: Plan, forest: Forest, surveys: Sequence[Survey]) -> LeafSums:
         sums = np.empty((plan.n_rows, max(forest.width, 1)), np.int64)
         votes = np.empty((plan.n_rows, 1), np.int64)
         groups = group_of_rows(range(plan.n_rows), plan.n_groups)
@@ -211,7 +218,7 @@ class Fit:
         by_output = zip(*(survey.targets for survey in surveys), strict=True)
         parts = [survey.weights for survey in surveys if survey.weights is not None]
         weights = np.concatenate(parts) if parts else None
-        return OutOfBagSums(sums, votes, tuple(map(np.concatenate, by_output)), weights)
+        return LeafSums(sums, votes, tuple(map(np.concatenate, by_output)), weights)
 
     def _finish(self, forest: Forest) -> FitReport:
         stopped_early = forest.n_trees < self.settings.n_trees

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from distrf.engines import devices
 from distrf.engines.engine import Engine
 from distrf.engines.opening import open_engine
 from distrf.forest.forest import Forest
+from distrf.host import on_worker
 from distrf.table.adapters import Features, row_blocks
 from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
 from distrf.table.binned import Table
@@ -24,13 +26,20 @@ GPU_VISITS = 1 << 20  # rows times trees from which host rows are worth sending 
 BLOCK_CELLS = 1 << 28  # bytes of bins and of sums that are held at once
 
 
+@dataclass(frozen=True)
+class ResultShape:
+    """What a method gives for each row: one value or, with `labels`, a value for each of them."""
+
+    dtype: np.dtype[Any]
+    labels: Sequence[Any] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """Results are CuPy arrays for CuPy rows, and otherwise NumPy's. Devices agree to the bit."""
 
     forest: Forest
     resources: Resources
-    on_worker: bool = False
 
     def probabilities(self, features: Features, output: int, log: bool) -> Array:
         labels = self.forest.schema.targets
@@ -61,16 +70,21 @@ class Predictor:
     def leaves(self, features: Features) -> Array:
         return self._by_block(features, lambda engine, bins: engine.leaves(bins, self.forest), 4)
 
-    def leaf_sums(self, bins: HostArray) -> HostArray:
-        """Add up the leaves that rows meet, which are binned already by the forest's schema."""
+    def sums(self, features: Features) -> Array:
+        """Add up the leaves that each row meets, for the schema's targets to decode."""
+        return self._by_block(features, self._add_leaves)
+
+    def sums_of_bins(self, bins: HostArray) -> HostArray:
+        """As `sums`, for rows that the forest's schema has binned already."""
 
         def adopt(engine: Engine, block: HostArray, schema: Schema) -> Array:
             piece = Table(block, np.zeros((len(block), 1), np.int32), None)
             return engine.load([piece], schema.bins, Sampling()).bins
 
-        return self._by_block(
-            bins, lambda engine, own: engine.leaf_sums(own, self.forest)[0], to_bins=adopt
-        )
+        return self._by_block(bins, self._add_leaves, to_bins=adopt)
+
+    def _add_leaves(self, engine: Engine, bins: Array) -> Array:
+        return engine.leaf_sums(bins, self.forest)[0]
 
     def quantiles(self, features: Features, levels: HostArray) -> Array:
         scale = self.forest.schema.targets
@@ -98,7 +112,7 @@ class Predictor:
             features.shape[1] + 16 * self.forest.width + 48 + tree_bytes * self.forest.n_trees
         )
         resources, results = replace(self.resources, device=self._device(features)), []
-        with open_engine(resources.handle(self.on_worker)) as engine:
+        with open_engine(resources.handle(on_worker())) as engine:
             deliver = namespace(features).asarray if on_device(features) else engine.export
             for block in row_blocks(features, max(1, BLOCK_CELLS // row_bytes)):
                 results.append(deliver(compute(engine, to_bins(engine, block, self.forest.schema))))
@@ -109,6 +123,9 @@ class Predictor:
         worth_it = on_device(features) or features.shape[0] * self.forest.n_trees >= GPU_VISITS
         usable = self.resources.device != "cpu" and worth_it and devices.gpu_problem() is None
         return "cuda" if usable else "cpu"
+
+
+Method: TypeAlias = Callable[[Predictor, Features], Array]
 
 
 def as_labels(indexes: Array, labels: Labels) -> Array:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from distrf.engines.stop import Stop
 from distrf.table.adapters import Features, Partition
 
 Result = TypeVar("Result")
+Reader: TypeAlias = Callable[[], Partition]
 
 
 class Source(Protocol):
@@ -51,6 +53,31 @@ class MemorySource:
         self, step: Callable[..., Result], common: Any, specifics: Sequence[Any]
     ) -> list[Result]:
         return [step(self.partition, common, specifics[0])]
+
+
+@dataclass(frozen=True, eq=False)
+class ReaderSource:
+    """Partitions of known lengths, each of which any process can read by itself."""
+
+    readers: Sequence[Reader]
+    lengths: list[int]
+    template: Features
+    target_names: tuple[str, ...]
+
+    is_lazy: ClassVar[bool] = True
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.target_names)
+
+    def count(self, stop: Stop) -> list[int]:
+        return self.lengths
+
+    def map(
+        self, step: Callable[..., Result], common: Any, specifics: Sequence[Any]
+    ) -> list[Result]:
+        pairs = zip(self.readers, specifics, strict=True)
+        return [step(read(), common, specific) for read, specific in pairs]
 
 
 def spans_of(counts: Sequence[int]) -> list[range]:

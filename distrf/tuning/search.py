@@ -14,12 +14,9 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone, is_classifier
 
-from distrf.cluster.runner import open_runner
-from distrf.cluster.session import Session
 from distrf.engines.arena import forget_frames
-from distrf.engines.stop import Stop
 from distrf.errors import MemoryLimitError, TimeLimitError
-from distrf.estimators import inputs
+from distrf.estimators import placement
 from distrf.estimators.base import BaseForest
 from distrf.estimators.parameters import (
     Parameters,
@@ -32,11 +29,11 @@ from distrf.estimators.parameters import (
 from distrf.training.driver import Findings, Fit, Trained, time_limit
 from distrf.training.predictor import Predictor
 from distrf.training.progress import Progress
-from distrf.training.runner import LocalRunner, Runner
+from distrf.training.runner import Runner
 from distrf.training.settings import Settings
 from distrf.training.source import Source
+from distrf.tuning.objective import Objective, UnsuitedScoringError
 from distrf.tuning.proposing import Proposer, require_optuna
-from distrf.tuning.scoring import Scoring, UnsuitedScoringError
 from distrf.tuning.space import Space, Values
 from distrf.tuning.trials import Trial, TrialState, as_table
 from distrf.tuning.validation import BadValidationError, Validation, require_alike
@@ -75,7 +72,7 @@ class Search:
         self._base["random_state"], _ = read_seed(Parameters(self._base), None)  # for all trials
         self._space = Space(request.space, self._base.keys())
         self._space.check(self._settings)
-        self._scoring = Scoring(request.scoring, estimator)
+        self._objective = Objective(request.scoring, estimator)
         if validation is not None:
             require_alike(validation, source)
         self._findings = Findings(class_totals=is_classifier(estimator))
@@ -85,19 +82,16 @@ class Search:
 
     def run(self) -> tuple[BaseForest, pd.DataFrame]:
         source = self._source
-        client, workers = inputs.choose_cluster(source.is_lazy, *read_cluster(self._base))
+        client, workers = read_cluster(self._base)
+        client = placement.choose_client(source.is_lazy, client, workers)
         with contextlib.ExitStack() as stack:
-            runner: Runner
-            if client is None:
-                runner = stack.enter_context(LocalRunner.open(source, self._resources, Stop()))
-                session = None
-            else:
-                runner = stack.enter_context(open_runner(client, workers, source, self._resources))
-                session = stack.enter_context(Session(client, workers, runner.stop))
+            opening = placement.open_runner(client, workers, source, self._resources)
+            runner = stack.enter_context(opening)
+            mapper = stack.enter_context(placement.open_mapper(client, runner.stop, workers))
             stack.callback(self._findings.surveys.clear)  # a sample may be in the runner's arena
             with time_limit(runner.stop, self._max_time):
                 held = self._validation_source
-                self._try_all(runner, Validation(held, session, runner.stop) if held else None)
+                self._try_all(runner, Validation(held, mapper) if held else None)
             runner.announce(trees=self._n_trees)  # short of n_trees if a trial was cut off
             best = self._require_best()  # within the job, which fails with it
         return best, as_table(self._trials, self._base)
@@ -129,7 +123,7 @@ class Search:
             if validation is not None:
                 found = validation.sums(Predictor(trained.forest, self._resources))
             assert found is not None
-            trial.score = self._scoring.score(trained.forest.schema.targets, found)
+            trial.score = self._objective.score(trained.forest.schema.targets, found)
         except (MemoryLimitError, ValueError) as error:
             is_general = isinstance(error, UnsuitedScoringError | BadValidationError)
             if (is_general and self._best is None) or not self._findings.surveys:

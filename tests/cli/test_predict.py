@@ -13,7 +13,7 @@ import pytest
 
 import distrf
 from distrf import locations
-from distrf.cli.reading import parquet
+from distrf.files import parquet
 from tests.clusters import assert_nothing_is_left
 from tests.problems import FEATURES, customers
 
@@ -22,7 +22,7 @@ ROWS = customers()
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "PIECE_CELLS", 400)
+    monkeypatch.setattr(parquet, "SEGMENT_CELLS", 400)
     ROWS.iloc[:, ::-1].to_parquet(tmp_path / "rows.parquet", row_group_size=50)
     model = distrf.RandomForestClassifier(8, random_state=0).fit(ROWS[FEATURES], ROWS.label)
     model.save(tmp_path / "model")

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import distrf
-from distrf.cli.reading import delimited
+from distrf.files import delimited
 from tests.problems import fingerprint
 
 _chance = np.random.default_rng(0)
@@ -249,9 +249,11 @@ def test_a_file_is_read_in_pieces_that_never_end_inside_quotes(run, monkeypatch,
     rows.loc[59, "stock"] = 0.5  # so that no single piece knows the column's type
     with fsspec.open(f"rows.csv{suffix}", "wb", compression="infer") as file:
         file.write(saved(rows).replace('"5"" nail"', '5" nail').encode("utf-16"))
-    parse, sizes = delimited._Piece.parse, []
-    monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 97 if suffix == "" else 200)
-    monkeypatch.setattr(delimited._Piece, "parse", lambda *a: sizes.append(len(a[1])) or parse(*a))
+    parse, sizes = delimited._Segment.parse, []
+    monkeypatch.setattr(delimited, "SEGMENT_CHARACTERS", 97 if suffix == "" else 200)
+    monkeypatch.setattr(
+        delimited._Segment, "parse", lambda *a: sizes.append(len(a[1])) or parse(*a)
+    )
     line = TRAIN.format(f"rows.csv{suffix} --encoding utf-16")
     assert run.json(line)["fingerprint"] == expected(rows.astype({"stock": float}))
     assert max(sizes) < len(saved(rows)) * 0.6

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import distrf
-from distrf.cli.examples import Share
-from distrf.cli.reading import listing
-from distrf.cli.reading.dataset import Dataset
-from distrf.cli.reading.options import TextOptions
-from distrf.cli.reading.wants import Want
-from distrf.cluster.mapping import Mapper
+from distrf.files import listing
+from distrf.files.column_requests import ColumnRequest
+from distrf.files.dataset import Dataset
+from distrf.files.options import TextOptions
+from distrf.training.mapping import Mapper
+from distrf.workflows.labelled_rows import LabelledPartition
 
 
 @pytest.fixture(autouse=True)
@@ -31,9 +31,9 @@ def write(path, **columns):
 
 def read(location, names=None, where=None):
     data = Dataset(location, TextOptions())
-    wants = [Want(name) for name in names or data.own_names]
-    parts = data.select(wants, where, Mapper()).parts
-    return pa.concat_tables(part.read(wants) for part in parts).to_pydict()
+    requests = [ColumnRequest(name) for name in names or data.own_names]
+    parts = data.select(requests, where, Mapper()).partitions
+    return pa.concat_tables(part.read(requests) for part in parts).to_pydict()
 
 
 def test_files_are_read_folder_by_folder_with_digits_as_numbers():
@@ -91,14 +91,14 @@ def test_only_the_columns_and_files_in_use_are_read(monkeypatch):
 def test_a_fit_holds_one_piece_of_raw_rows_at_a_time(run, monkeypatch):
     for at in range(12):
         write(f"data/{at}.parquet", x=np.arange(100.0), y=np.arange(100) % 2)
-    read_share, frames, n_held = Share.read, [], []
+    read_share, frames, n_held = LabelledPartition.__call__, [], []
 
     def noting_read(share):
         n_held.append(sum(frame() is not None for frame in frames))
         frames.append(weakref.ref(frame := read_share(share)))
         return frame
 
-    monkeypatch.setattr(Share, "read", noting_read)
+    monkeypatch.setattr(LabelledPartition, "__call__", noting_read)
     run("train data --target y --output model --n-estimators 1")
     assert n_held == [0] * 24  # the survey, and binning
 

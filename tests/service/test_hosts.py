@@ -14,10 +14,10 @@ import pytest
 import yaml
 
 import distrf
-from distrf.cli.cluster import connect
 from distrf.cluster.local import local_cluster
 from distrf.engines import devices
 from distrf.service import preload
+from distrf.service.connecting import connect
 from distrf.service.starting import scheduler_command, worker_command
 from tests.clusters import free_port, wait_until
 from tests.paths import ROOT

@@ -1,0 +1,76 @@
+"""Write a saved model's predictions for files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from distrf import locations
+from distrf.estimators.placement import open_mapper
+from distrf.files import writing
+from distrf.files.column_requests import ColumnRequest, Role
+from distrf.files.dataset import Selection
+from distrf.table import drift
+from distrf.table.drift import Drift
+from distrf.training.mapping import Mapper
+from distrf.workflows.labelled_rows import features_of
+from distrf.workflows.opening import open_model_and_data
+from distrf.workflows.output_columns import OutputColumns, predict_partition, predict_to_file
+from distrf.workflows.specs import PredictSpec
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def check_outputs(spec: PredictSpec, on_cluster: bool) -> None:
+    as_folder = _writes_folder(spec.output, on_cluster)
+    writing.require_writable(spec.output, spec.model, spec.data, as_folder=as_folder)
+
+
+def run(spec: PredictSpec, client: Client | None = None) -> dict[str, Any]:
+    """Return how many rows were written, and where."""
+    estimator, dataset = open_model_and_data(spec, on_cluster=client is not None)
+    features = features_of(estimator.forest_.schema, dataset, spec.keep)
+    role: Role = "verbatim" if writing.delimiter_of(spec.output) else "kept"
+    kept = tuple(ColumnRequest(name, role) for name in dict.fromkeys(spec.keep))
+    columns = OutputColumns(
+        estimator._predictor(), features, kept, spec.proba, tuple(spec.quantiles)
+    )
+    write = _to_folder if _writes_folder(spec.output, client is not None) else _to_file
+    with open_mapper(client) as mapper:
+        selection = dataset.select([*kept, *features], spec.where, mapper)
+        drifts = write(selection, columns, spec.output, mapper)
+    drift.warn_of(drifts, estimator.forest_.schema)
+    return {"rows": sum(own.n_rows for own in drifts), "output": locations.shown(spec.output)}
+
+
+def _writes_folder(output: str, on_cluster: bool) -> bool:
+    return writing.delimiter_of(output) is None and (on_cluster or writing.is_folder(output))
+
+
+def _to_file(
+    selection: Selection, columns: OutputColumns, output: str, mapper: Mapper
+) -> list[Drift]:
+    drifts = []
+
+    def tables() -> Iterator[pa.Table]:
+        for table, own in mapper.stream(
+            "predict", predict_partition, selection.partitions, columns
+        ):
+            drifts.append(own)
+            yield table
+
+    writing.write_file(tables(), columns.schema(selection), output)
+    return drifts
+
+
+def _to_folder(
+    selection: Selection, columns: OutputColumns, output: str, mapper: Mapper
+) -> list[Drift]:
+    with writing.replacing_folder(output, max(1, len(selection.partitions))) as paths:
+        if not selection.partitions:
+            writing.write_part(columns.schema(selection).empty_table(), paths[0])
+        orders = list(zip(selection.partitions, paths, strict=False))
+        return mapper.map("predict", predict_to_file, orders, columns)

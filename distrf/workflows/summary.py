@@ -1,0 +1,41 @@
+"""The summary of a fit, as plain values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from distrf import locations
+
+N_TOP_FEATURES = 10
+
+
+def summarize(model: Any, output: str, n_rows: int) -> dict[str, Any]:
+    report, forest = model.fit_report_, model.forest_
+    classifies = hasattr(model, "classes_")
+    scores = {}
+    if math.isfinite(getattr(model, "oob_score_", math.nan)):
+        scores["out_of_bag"] = {"accuracy" if classifies else "r2": float(model.oob_score_)}
+    return {
+        "model": locations.shown(output),
+        "task": "classification" if classifies else "regression",
+        "rows": n_rows,
+        "features": model.n_features_in_,
+        "trees": forest.n_trees,
+        "stopped_early": report.stopped_early,
+        "fingerprint": forest.fingerprint(),
+        "seconds": sum(report.seconds.values()),
+        "fit_seconds": sum(report.seconds.values()),
+        "workers": [asdict(worker) for worker in report.workers],
+        "scores": scores,
+        "top_features": top_features(model, N_TOP_FEATURES),
+    }
+
+
+def top_features(model: Any, most: int) -> dict[str, float]:
+    shares = model.feature_importances_
+    names = getattr(model, "feature_names_in_", range(len(shares)))
+    return {str(names[at]): float(shares[at]) for at in np.argsort(-shares, kind="stable")[:most]}

@@ -1,0 +1,74 @@
+"""Train a forest on files, save it and score it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from distrf.estimators.measuring import measure
+from distrf.estimators.placement import open_mapper
+from distrf.files.writing import require_apart, require_writable
+from distrf.training import checkpoint
+from distrf.training.mapping import Mapper
+from distrf.workflows import plotting
+from distrf.workflows.preparing import Prepared, prepare
+from distrf.workflows.specs import Problem, TrainSpec
+from distrf.workflows.summary import summarize
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from distrf.cluster.tracking import Tracker
+
+
+def check_outputs(spec: TrainSpec) -> None:
+    """Refuse outputs that cannot be written or would overwrite an input, before any work."""
+    inputs = spec.problem.inputs
+    require_writable(spec.output, *inputs)
+    if folder := spec.problem.parameters.get("checkpoint"):
+        require_apart(f"{folder}/distrf-", *inputs, flag="The checkpoint")
+    if spec.plot:
+        plotting.require_drawable(spec.plot)
+        require_writable(spec.plot, *inputs, spec.output, flag="--plot")
+
+
+def run(
+    spec: TrainSpec, client: Client | None = None, tracker: Tracker | None = None
+) -> dict[str, Any]:
+    """Return the summary. The model is saved before it is scored, so no later fault costs it."""
+    announce: Callable[..., None] = tracker.update if tracker else lambda **_: None
+    started = time.perf_counter()
+    with open_mapper(client, tracker.stop if tracker else None) as mapper:
+        announce(step="read")
+        prepared = prepare(spec.problem, mapper)
+        model = prepared.model.set_params(verbose=int(spec.verbose))
+        with checkpoint.held():
+            model._fit(prepared.training.source())
+            announce(step="save")
+            mapper.stop.check()
+            save(model, spec.problem, spec.output)
+        summary = summarize(model, spec.output, sum(prepared.training.counts()))
+        announce(step="evaluate", summary=summary)
+        scores = summary["scores"] | _score_and_plot(spec, prepared, mapper)
+    summary = summary | {"scores": scores, "seconds": time.perf_counter() - started}
+    announce(step=None, summary=summary)
+    return summary
+
+
+def save(model: Any, problem: Problem, output: str) -> None:
+    model._reading = problem.text.lasting()
+    model.set_params(verbose=0, warm_start=False).save(output)
+
+
+def _score_and_plot(spec: TrainSpec, prepared: Prepared, mapper: Mapper) -> dict[str, Any]:
+    """Score the unseen rows. Without any, a plot shows the training rows."""
+    model, unseen = prepared.model, prepared.unseen
+    if not (unseen or spec.plot):
+        return {}
+    source = (unseen or prepared.training).source()
+    found = measure(model._predictor(), source, mapper, in_full=True)
+    if spec.plot:
+        plotting.draw(spec.plot, model, found, is_unseen=unseen is not None)
+    name = "validation" if spec.problem.validation else "holdout"
+    return {name: found.scores()} if unseen else {}

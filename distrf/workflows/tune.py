@@ -1,0 +1,76 @@
+"""Search for the best forest on files, and save it."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from sklearn.base import is_classifier
+
+from distrf.estimators.placement import open_mapper
+from distrf.training.mapping import Mapper
+from distrf.tuning.proposing import require_optuna
+from distrf.tuning.search import Request, Search
+from distrf.workflows import train
+from distrf.workflows.preparing import prepare
+from distrf.workflows.specs import DEFAULT_SPACE, Problem, TrainSpec, TuneSpec
+from distrf.workflows.summary import summarize
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def check(spec: TuneSpec) -> None:
+    """Refuse, before any work, a search that could not run or save its model."""
+    require_optuna()
+    train.check_outputs(TrainSpec(spec.problem, spec.output))
+
+
+def run(spec: TuneSpec, client: Client | None = None) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Return the best forest's summary, and the table of trials."""
+    if client is None:
+        return _search(spec, Mapper())
+    from distrf.cluster.tracking import tracked
+
+    with tracked(client) as tracker, open_mapper(client, tracker.stop) as mapper:
+        tracker.update(step="read")
+        summary, trials = _search(spec, mapper)
+        tracker.update(step=None, summary=summary)
+    return summary, trials
+
+
+def _search(spec: TuneSpec, mapper: Mapper) -> tuple[dict[str, Any], pd.DataFrame]:
+    problem, started = spec.problem, time.perf_counter()
+    prepared = prepare(problem, mapper)
+    model, unseen = prepared.model.set_params(verbose=1), prepared.unseen
+    space = {
+        name: tuple(own["range"]) if isinstance(own, dict) else own
+        for name, own in (spec.space or _default_space(problem, model)).items()
+    }
+    request = Request(space, spec.n_trials, spec.scoring)
+    held_out = unseen.source() if unseen else None
+    best, trials = Search(model, request, prepared.training.source(), held_out).run()
+    mapper.stop.check()
+    train.save(best, problem, spec.output)
+
+    summary = summarize(best, spec.output, sum(prepared.training.counts()))
+    rows = "validation" if problem.validation else "holdout" if unseen else "out_of_bag"
+    scoring = spec.scoring or ("accuracy" if is_classifier(best) else "r2")
+    summary["scores"][rows] = {scoring: float(trials.score.max())}
+    summary |= {
+        "seconds": time.perf_counter() - started,
+        "best_trial": int(trials.score.idxmax()),
+        "parameters": {name: getattr(best, name) for name in sorted(space)},
+    }
+    return summary, trials
+
+
+def _default_space(problem: Problem, model: Any) -> dict[str, Any]:
+    """Leave out what a flag has set. A fraction of the rows' total weight could mean anything."""
+    space = {name: own for name, own in DEFAULT_SPACE.items() if name not in problem.parameters}
+    if problem.weight or model.get_params().get("class_weight") or not model.bootstrap:
+        space.pop("max_samples", None)
+    if not space:
+        raise ValueError("The flags have set all that is searched by default; pass --space.")
+    return space

@@ -1,0 +1,102 @@
+"""What distrf assumes of Dask's internals, a test for each. A new Dask fails here first."""
+
+import threading
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, WorkerPlugin, fire_and_forget, get_worker
+
+from distrf.cluster import dask_internals
+from tests.clusters import wait_until
+
+FRAME = dd.from_pandas(pd.DataFrame({"a": range(8), "b": 1.0, "c": 2}), 2)
+
+
+def on_loop(client, coroutine):
+    return dask_internals.start_on_loop(client, coroutine).result(60)
+
+
+def test_a_coroutine_runs_on_the_clients_own_thread(client):
+    async def thread():
+        return threading.current_thread()
+
+    assert on_loop(client, thread()) is not threading.current_thread()
+
+
+@pytest.mark.parametrize("directly", [True, False])
+def test_a_result_is_fetched_without_the_clients_shared_request(client, monkeypatch, directly):
+    with Client(client.scheduler.address, direct_to_workers=directly) as other:
+        future = other.submit(abs, -3)
+        monkeypatch.setattr(other, "_gather", None)
+        if directly:
+            monkeypatch.setattr(dask_internals, "_fetch_through_scheduler", None)
+        assert on_loop(other, dask_internals.fetch_alone(future)) == 3
+
+
+def test_fetching_a_failed_task_raises_its_error(client):
+    with pytest.raises(ZeroDivisionError):
+        on_loop(client, dask_internals.fetch_alone(client.submit(divmod, 1, 0)))
+
+
+def test_a_closed_client_raises_one_of_the_known_errors(client):
+    with Client(client.scheduler.address) as other:
+        pass
+    with pytest.raises(dask_internals.CONNECTION_ERRORS):
+        other.submit(abs, 1)
+
+
+def test_a_schedulers_handler_is_called_by_name(client):
+    assert on_loop(client, dask_internals.call_handler(client, "echo", data="text")) == "text"
+
+
+class Marker(WorkerPlugin):
+    name = "marker"
+
+
+def add_twice():
+    first, worker = Marker(), get_worker()
+    for plugin in (first, Marker()):
+        dask_internals.add_plugin(worker, plugin)
+    return worker.plugins.pop("marker") is first
+
+
+def test_a_task_adds_a_plugin_once(client):
+    assert client.submit(add_twice).result()
+
+
+def hold():
+    threading.Event().wait(60)
+
+
+def test_a_workers_limit_is_read_and_a_detached_task_is_found_and_dropped(processes):
+    client, scheduler = processes.client, processes.scheduler
+    processes.grow_to(1, memory_limit=10**10)
+    assert client.submit(lambda: dask_internals.memory_limit(get_worker())).result() == 10**10
+    fire_and_forget(client.submit(hold, key="held"))
+    wait_until(lambda: processes.running("held"))
+    assert [dask_internals.worker_running(scheduler, "held")] == list(client.nthreads())
+    client.run_on_scheduler(
+        lambda dask_scheduler: dask_internals.drop_detached_task(dask_scheduler, "held")
+    )
+    wait_until(lambda: "held" not in scheduler.tasks)
+
+
+def test_a_collection_gives_an_empty_partition():
+    assert dask_internals.empty_like(FRAME).shape == (0, 3)
+    assert isinstance(dask_internals.empty_like(da.ones((4, 2))), np.ndarray)
+
+
+def test_selections_of_one_frame_are_told_from_other_collections():
+    parent = dask_internals.common_frame([FRAME.drop(columns="c")[["a"]], FRAME.c])
+    assert list(parent.columns) == ["a", "b", "c"]
+    for other in (FRAME.c + 1, FRAME[FRAME.a > 2].c, FRAME.c.values, np.ones(8)):
+        assert dask_internals.common_frame([FRAME[["a"]], other]) is None
+
+
+def test_shuffles_and_samples_are_seen_in_an_arrays_graph():
+    for frame in (FRAME.shuffle("a"), FRAME.sample(frac=0.5)):
+        assert dask_internals.reordering_tasks(frame.values)
+    assert not dask_internals.reordering_tasks(FRAME.values)
