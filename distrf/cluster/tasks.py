@@ -6,10 +6,9 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from dask.sizeof import sizeof
 from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
@@ -22,20 +21,16 @@ from distrf.engines.engine import Engine, Shard
 from distrf.engines.opening import new_arena, open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
-from distrf.errors import ClusterError, DeviceError, FitCancelledError
+from distrf.errors import ClusterError, FitCancelledError
 from distrf.forest.forest import Forest
-from distrf.table.adapters import Features, Partition
 from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
-from distrf.table.schema import Schema, infer_schema
-from distrf.table.survey import Survey
-from distrf.table.targets import TargetCodec
 from distrf.training import budget, steps
 from distrf.training.plan import Plan
 from distrf.training.reusable_table import ReusableTable
 from distrf.training.settings import Resources, release
 from distrf.training.source import Result
-from distrf.training.steps import Asked, Block, Expected
+from distrf.training.steps import Block
 
 WORKER_MEMORY_SHARE = 0.8  # of its limit, at which Dask pauses a worker by default
 
@@ -67,58 +62,12 @@ class Outcome:
 
 
 sizeof.register(Table)(lambda table: table.nbytes)
-sizeof.register(Survey)(lambda found: sizeof([found.sample.features, found.targets]))
-sizeof.register(Partition)(lambda rows: sizeof([rows.features, rows.targets, rows.weights]))
 sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
 sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
 
 
-def survey(resources: Resources, partition: Partition, asked: Asked, span: range) -> Survey:
-    def step(engine: Engine) -> Survey:
-        found = steps.survey_partition(engine, partition, asked, span)
-        return _with_features(found, engine.export(found.sample.features))
-
-    return _read(resources, step)
-
-
-def without_features(found: Survey) -> Survey:
-    """What the client needs."""
-    return _with_features(found, np.empty((found.sample.n_rows, 0)))
-
-
-def without_targets(found: Survey) -> Survey:
-    """What `find_schema` needs."""
-    return replace(found, targets=(), weights=None)
-
-
-def _with_features(found: Survey, features: Features) -> Survey:
-    return replace(found, sample=replace(found.sample, features=features))
-
-
-def find_schema(
-    resources: Resources, targets: TargetCodec, n_bins: int, *surveys: Survey
-) -> Schema:
-    return _read(resources, lambda engine: infer_schema(engine, surveys, targets, n_bins))
-
-
-def bin_rows(
-    resources: Resources, partition: Partition, plan: Plan, expected: Expected
-) -> list[Table]:
-    return _read(resources, lambda engine: steps.bin_partition(engine, partition, plan, expected))
-
-
-def _read(resources: Resources, step: Callable[[Engine], Result]) -> Result:
-    """A partition is read where it lies: on that worker's GPU if it has one that works."""
-    if resources.device != "cpu":
-        # If the GPU has failed, the worker's probe or table fails too, and is reported.
-        with contextlib.suppress(DeviceError), _engine(replace(resources, device="auto")) as engine:
-            return step(engine)
-    with _engine(replace(resources, device="cpu")) as engine:
-        return step(engine)
-
-
 @contextlib.contextmanager
-def _engine(resources: Resources) -> Iterator[Engine]:
+def worker_engine(resources: Resources) -> Iterator[Engine]:
     if resources.release != release():
         raise ClusterError(
             f"Worker {get_worker().address} has distrf {release()} and the client has "
@@ -133,7 +82,7 @@ def _engine(resources: Resources) -> Iterator[Engine]:
 def probe(resources: Resources, plan: Plan) -> Probe:
     """Say what this worker trains on, or refuse before any of the table is sent to it."""
     dask_internals.add_plugin(get_worker(), plugin.FitPlugin())
-    with _engine(resources) as engine:
+    with worker_engine(resources) as engine:
         assert engine.arena is not None
         least = functools.partial(engine.least_bytes, rules=plan.rules)
         on_host = engine.handle.device == "cpu"
