@@ -9,12 +9,14 @@
 #SBATCH --mem=0
 #SBATCH --time=04:00:00
 #SBATCH --requeue
+#SBATCH --no-kill
 set -euo pipefail
 
 address=${1:?"give the address of the scheduler"}
 shift
 export DASK_CONFIG=${DASK_CONFIG:-$SLURM_SUBMIT_DIR}
 
-# A node that fails leaves the others running. Without a scheduler, the nodes are given back.
-exec srun --kill-on-bad-exit=0 --cpu-bind=none distrf worker "$address" --host auto \
-  --local-directory "${TMPDIR:-/tmp}" --death-timeout 600 "$@"
+# The job and its step each need --no-kill to outlive a node. --kill-on-bad-exit and --wait undo a
+# site's defaults that end all workers when one exits. Without a scheduler, nodes are given back.
+exec srun --no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none \
+  distrf worker "$address" --host auto --local-directory "${TMPDIR:-/tmp}" --death-timeout 600 "$@"
