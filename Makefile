@@ -6,7 +6,7 @@ INSTALLED := .venv/installed-$(EXTRAS)
 # The tests' S3 server has an environment of its own: pip cannot reconcile its boto3 with s3fs.
 S3_SERVER := .venv/s3-server/bin/moto_server
 
-.PHONY: install demo test test-slow test-compose lint format kernels sanitize
+.PHONY: install demo test test-slow test-compose check-extras lint format kernels sanitize
 
 install: $(INSTALLED)
 
@@ -30,6 +30,9 @@ test-slow: install
 
 test-compose: install
 	$(BIN)/pytest -m compose tests/test_compose.py
+
+check-extras: install
+	UV=$(BIN)/uv PYTHON=$(BIN)/python .ci/check_gpu_extras.sh cuda12 cuda13
 
 lint: install
 	$(BIN)/ruff check .
