@@ -12,6 +12,7 @@ from typing import Generic, Self, TypeVar
 
 import psutil
 
+from distrf.engines.forking import delaying_forks
 from distrf.errors import MemoryLimitError
 from distrf.host import format_bytes, memory_limit
 
@@ -81,6 +82,7 @@ class Arena:
         return free_host_bytes(self._process_limit)
 
 
+@delaying_forks()  # its first call imports Dask
 def free_host_bytes(process_limit: int | None = None) -> int:
     """What this process can still take. By default its limit is the host's or its container's."""
     within_limit = (process_limit or memory_limit()) - psutil.Process().memory_info().rss

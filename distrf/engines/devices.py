@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 import warnings
 
+from distrf.engines.forking import delaying_forks
 from distrf.errors import DeviceError
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -50,18 +52,25 @@ def gpu_problem() -> str | None:
     if count_gpus() == 0:
         return "no driver shows one to this process. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
     try:
-        import cupy
+        with delaying_forks():
+            import cupy
     except (ImportError, OSError) as error:
         cause = f"CuPy cannot be imported ({error})"
         return f"{cause}. Install distrf with its cuda12 or cuda13 extra."
     try:
         capability = int(cupy.cuda.Device().compute_capability)
         cupy.cuda.runtime.memGetInfo()
-        cupy.cuda.nvrtc.getVersion()
+        cuda_version = cupy.cuda.nvrtc.getVersion()[0]
+        least_compiled = min(cupy.cuda.nvrtc.getSupportedArchs())
     except Exception as error:  # CuPy has a type of its own for each library that it loads
         return f"CUDA does not start ({type(error).__name__}: {error})."
     if capability < LEAST_CAPABILITY:
         return f"its compute capability, {capability / 10}, is below {LEAST_CAPABILITY / 10}."
+    if capability < least_compiled:
+        return (
+            f"CUDA {cuda_version} cannot compile for its compute capability, {capability / 10}. "
+            "Install distrf with its cuda12 extra, in place of cuda13."
+        )
     return None
 
 
@@ -69,7 +78,7 @@ def gpu_problem() -> str | None:
 def count_gpus() -> int:
     """How many GPUs the driver shows this process, usable or not. It makes no CUDA context."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return 0
     count = ctypes.c_int(0)

@@ -6,7 +6,6 @@ import collections
 import concurrent.futures
 import contextlib
 import numbers
-import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from distrf.engines import devices
 from distrf.engines.arena import forget_frames
+from distrf.engines.forking import at_fork, delaying_forks
 from distrf.engines.stop import Stop
 
 if TYPE_CHECKING:
@@ -43,15 +43,21 @@ class Handle:
         self.device = device
         self.width = width
         self.stagings: tuple[Staging, ...] = ()
+        make_threads: Callable[[int, str], concurrent.futures.Executor]
+        make_threads = concurrent.futures.ThreadPoolExecutor
         if device == "cuda":
-            from distrf.engines.cuda.staging import make_stagings
+            with delaying_forks():
+                from distrf.engines.cuda import gpus, staging
 
-            self.stagings = make_stagings(width)
-        self.streams: tuple[Any, ...] = tuple(staging.stream for staging in self.stagings)
-        self._threads = concurrent.futures.ThreadPoolExecutor(width, f"distrf-{device}")
+            self.stagings, make_threads = staging.make_stagings(width), gpus.thread_pool
+        self._threads = make_threads(width, f"distrf-{device}")
         self._free_lanes: queue.LifoQueue[int] = queue.LifoQueue()
         for lane in reversed(range(width)):
             self._free_lanes.put(lane)
+
+    @property
+    def streams(self) -> tuple[Any, ...]:
+        return tuple(staging.stream for staging in self.stagings)
 
     def deal(
         self, work: Callable[[int, Item, Stop], Result], items: Iterable[Item], stop: Stop
@@ -160,4 +166,4 @@ def _forget_handles() -> None:
     _cache.clear()
 
 
-os.register_at_fork(after_in_child=_forget_handles)
+at_fork(after_in_child=_forget_handles)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from distrf.engines.arena import Arena
 from distrf.engines.engine import Engine
+from distrf.engines.forking import delaying_forks
 from distrf.engines.handle import Handle
 
 
+@delaying_forks()
 def new_arena(device: str, limit: int | None, process_limit: int | None = None) -> Arena:
     if device == "cpu":
         return Arena(limit, process_limit)
@@ -15,6 +17,7 @@ def new_arena(device: str, limit: int | None, process_limit: int | None = None) 
     return DeviceArena(limit)
 
 
+@delaying_forks()
 def open_engine(handle: Handle, arena: Arena | None = None) -> Engine:
     """Without an arena, as in prediction, arrays come from the caller's own allocator."""
     if handle.device == "cpu":

@@ -12,7 +12,8 @@ import numpy as np
 
 from distrf.errors import FitCancelledError
 
-LONGEST_WAIT = 1e9  # seconds; a longer limit is none, and would overflow a timer
+# Seconds. A longer limit is none, and would overflow a timer, which on Windows holds 49 days.
+LONGEST_WAIT = min(1e9, threading.TIMEOUT_MAX)
 
 
 class Stop:

@@ -1,5 +1,8 @@
 """The CUDA engine equals the CPU engine on tables that reach every tier and layout."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +15,7 @@ from distrf import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from distrf.engines import devices
 from tests.problems import CLASS_CRITERIA, VALUE_CRITERIA, fingerprint, make_problem, table
 
 pytestmark = pytest.mark.gpu
@@ -223,3 +227,74 @@ def test_batches_shrink_when_memory_runs_out_after_planning(monkeypatch):
 def test_a_wide_sample_is_sorted_within_the_limit():
     X, y = table(9_000, 2_000)  # whose sample takes 330 MB to sort at once
     assert_devices_agree(RandomForestClassifier, X, y, n_estimators=2, max_memory="120MB")
+
+
+@pytest.mark.parametrize(("n_classes", "row_groups"), [(0, 1), (3, 2)])
+def test_out_of_bag_trees_stay_within_the_limit(n_classes, row_groups, monkeypatch):
+    from distrf.engines.cuda.predicting import DeviceTrees
+
+    uploaded, upload, limit = [], DeviceTrees.of, 24 << 20
+
+    def spy(trees, join):
+        uploaded.append(sum(tree.nbytes for tree in trees))
+        return upload(trees, join)
+
+    monkeypatch.setattr(DeviceTrees, "of", spy)
+    X, y = table(40_000, 4, n_classes)
+    y = np.random.default_rng(0).permutation(y)  # noise makes large trees
+    estimator = RandomForestClassifier if n_classes else RandomForestRegressor
+    shared = {"n_estimators": 300, "random_state": 0, "oob_score": True, "row_groups": row_groups}
+    gpu = estimator(**shared, device="cuda", n_streams=1, max_memory=limit).fit(X, y)
+    cpu = estimator(**shared, device="cpu").fit(X, y)
+    assert sum(tree.nbytes for tree in gpu.forest_.trees) > limit
+    assert max(uploaded) <= gpu.fit_report_.workers[0].peak_bytes <= limit
+    name = gpu._out_of_bag_attribute
+    np.testing.assert_array_equal(getattr(gpu, name), getattr(cpu, name))
+
+
+def test_out_of_bag_trees_that_have_room_are_counted_and_uploaded_once(monkeypatch):
+    from distrf.engines.cuda import predicting
+
+    uploads, upload = [], predicting.DeviceTrees.of
+    monkeypatch.setattr(
+        predicting.DeviceTrees, "of", lambda *own: uploads.append(1) or upload(*own)
+    )
+    monkeypatch.setattr("distrf.training.steps.OUT_OF_BAG_CELLS", 1_000)
+    X, y = table(5_000, 4, 0)
+    gpu, cpu = (
+        RandomForestRegressor(40, oob_score=True, random_state=0, device=device).fit(X, y)
+        for device in ("cuda", "cpu")
+    )
+    assert len(uploads) == 1
+    assert all(forest != id(gpu.forest_) for forest, _ in predicting._cache)
+    np.testing.assert_array_equal(gpu.oob_prediction_, cpu.oob_prediction_)
+
+
+ON_GPU_1 = """
+import ctypes, gc, cupy, distrf
+from tests.problems import table
+
+cupy.cuda.Device(1).use()
+X, y = table(600_000)
+for rows in (X, cupy.asarray(X)):
+    distrf.RandomForestClassifier(30, oob_score=True, device="cuda").fit(rows, y).predict(rows)
+gc.collect()
+flags, active = ctypes.c_uint(), ctypes.c_int()
+ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
+print(active.value)
+"""
+
+
+@pytest.mark.skipif(devices.count_gpus() < 2, reason="needs two GPUs")
+def test_a_fit_on_gpu_1_opens_no_context_on_gpu_0():
+    done = subprocess.run([sys.executable, "-c", ON_GPU_1], capture_output=True, text=True)
+    assert done.stdout == "0\n", done.stderr
+
+
+@pytest.mark.skipif(devices.count_gpus() < 2, reason="needs two GPUs")
+def test_rows_on_another_gpu_give_the_same_forest(cupy):
+    X, y = table(600_000)
+    with cupy.cuda.Device(1):
+        rows = cupy.asarray(X)
+    on_gpu = fingerprint(RandomForestClassifier, rows, y, device="cuda", max_depth=6)
+    assert on_gpu == fingerprint(RandomForestClassifier, X, y, max_depth=6)

@@ -1,4 +1,4 @@
-"""How the CPU engine's functions are compiled and cached.
+"""How the CPU engine's functions are compiled.
 
 Kernels allocate nothing, so reference counting is off; their callers own all scratch space. An
 unsigned index spares Numba's test for a negative one, hence `at(...)` in hot loops.
@@ -6,6 +6,7 @@ unsigned index spares Numba's test for a negative one, hence `at(...)` in hot lo
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,26 +14,16 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba import types
-from numba.core import event
+from numba.core.registry import cpu_target
 
 from distrf.engines import cache
+from distrf.engines.cpu.caching import FunctionCache
+from distrf.engines.forking import delaying_forks
 from distrf.table.arrays import HostArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Numba notices a change in a kernel's own file only, so the folder is named after every file that
-# a kernel takes code or constants from.
-_SOURCES = (
-    "engines/cpu/*.py",
-    "engines/rules.py",
-    "forest/trees.py",
-    "table/bins.py",
-    "table/rows.py",
-    "table/targets.py",
-    "table/weights.py",
-)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_config_lock = threading.Lock()
 
 at: Any = np.uint64
 u64: Any = np.uint64
@@ -80,51 +71,25 @@ class Kernel:
 
     def compile(self) -> Any:
         """Compile the kernel, or load it from the cache."""
-        with self._lock:
+        with delaying_forks(), self._lock:
             if self._compiled is None:
                 self._compiled = self._build()
         return self._compiled
 
+    def is_cached(self) -> bool:
+        stored, context = FunctionCache(self._function), cpu_target.target_context
+        return all(stored.read(signature, context) for signature in self._signatures)
+
     def _build(self) -> Any:
         dispatcher = numba.njit(**_OPTIONS)(self._function)
-        folder = cache.writable_folder(f"cpu-{cache.source_digest(*_SOURCES)}")
-        if folder is not None:
-            with _config_lock:  # the setting is global, and is read only in this call
-                users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-                try:
-                    dispatcher.enable_caching()
-                finally:
-                    numba.config.CACHE_DIR = users_folder
-        try:  # without the lock, which a frozen process would keep from all others on its host
-            with event.install_listener("numba:compile", _OnlyLoad(dispatcher)):
-                self._prepare(dispatcher)
-        except _NotCachedError:
-            with cache.compiling(folder, self._function.__name__):
-                self._prepare(dispatcher)
-        return dispatcher
-
-    def _prepare(self, dispatcher: Any) -> None:
-        for signature in self._signatures:
-            dispatcher.compile(signature)
+        stored = dispatcher._cache = FunctionCache(self._function)
+        lock = cache.compiling(stored.folder, self._function.__name__)
+        # Loading takes no lock, which a frozen process would keep from all others on its host.
+        with contextlib.nullcontext() if self.is_cached() else lock:
+            for signature in self._signatures:
+                dispatcher.compile(signature)
         dispatcher.disable_compile()
-
-
-class _NotCachedError(Exception):
-    pass
-
-
-class _OnlyLoad(event.Listener):
-    """Ends a dispatcher's `compile` where it has not found the signature in the cache."""
-
-    def __init__(self, dispatcher: Any) -> None:
-        self._dispatcher = dispatcher
-
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"] is self._dispatcher:
-            raise _NotCachedError
-
-    def on_end(self, _ended: Any) -> None:
-        pass
+        return dispatcher
 
 
 KERNELS: list[Kernel] = []

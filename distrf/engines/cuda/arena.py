@@ -6,11 +6,12 @@ import functools
 import sys
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 
 from distrf.engines.arena import Arena
+from distrf.engines.cuda import gpus
 from distrf.engines.engine import TREE_ADVICE
 
 DRIVER_MARGIN = 256 << 20  # left free for modules and local memory, which the driver allocates
@@ -21,6 +22,14 @@ class _Block:
     """Owns memory that the pool only borrows, so that the arena can take it back."""
 
     pointer: Any
+
+
+class Spare(NamedTuple):
+    """Arrays that are kept only to save time, and are dropped when their memory is needed."""
+
+    key: object
+    arrays: Any
+    n_bytes: int
 
 
 def _obtain(allocator: Any, blocks: weakref.WeakSet[_Block], n_bytes: int) -> Any:
@@ -37,7 +46,8 @@ class DeviceArena(Arena):
 
     def __init__(self, limit: int | None = None) -> None:
         super().__init__(limit)
-        self._device = cupy.cuda.Device()
+        self.spare: Spare | None = None
+        self._gpu = gpus.current()
         self._rmm_bytes = _rmm_pool_bytes()
         self._blocks: weakref.WeakSet[_Block] = weakref.WeakSet()
         self._pool = cupy.cuda.MemoryPool(functools.partial(_obtain, rmm_allocator(), self._blocks))
@@ -49,28 +59,37 @@ class DeviceArena(Arena):
         try:
             pointer = self._pool.malloc(n_bytes)
         except MemoryError:
+            if self.spare is not None:
+                self.spare = None
+                return self.allocate(n_bytes)
             raise self.refusal(n_bytes, "its next array", TREE_ADVICE) from None
         self.peak = max(self.peak, self._pool.total_bytes())
         return pointer
 
     def trim(self) -> None:
-        """Give the driver back what is not in use."""
-        with self._device:
+        """Give the driver back what is spare or not in use."""
+        with gpus.using(self._gpu):
+            self.spare = None
             self._pool.free_all_blocks()
 
     def close(self) -> None:
         """Free every block, even one that an array in a kept traceback still points into."""
-        self.trim()
-        for block in list(self._blocks):
-            block.pointer = None
+        with gpus.using(self._gpu):
+            self.trim()
+            for block in list(self._blocks):
+                block.pointer = None
 
     def _used_bytes(self) -> int:
-        return int(self._pool.used_bytes())
+        return int(self._pool.used_bytes()) - self._spare_bytes()
 
     def _free_bytes(self) -> int:
-        outside = max(0, self._device.mem_info[0] - DRIVER_MARGIN)
+        outside = max(0, cupy.cuda.Device(self._gpu).mem_info[0] - DRIVER_MARGIN)
         in_rmm = max(0, self._rmm_bytes - self._pool.total_bytes())
-        return int(outside + in_rmm + self._pool.free_bytes())
+        return int(outside + in_rmm + self._pool.free_bytes()) + self._spare_bytes()
+
+    def _spare_bytes(self) -> int:
+        spare = self.spare
+        return spare.n_bytes if spare else 0
 
 
 def _rmm_pool_bytes() -> int:

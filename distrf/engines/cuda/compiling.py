@@ -6,40 +6,31 @@
 
 from __future__ import annotations
 
-import hashlib
 from pathlib import Path
 
 import cupy
 
 from distrf.engines import cache
 from distrf.engines.cuda.sources import FOLDER, OPTIONS, Variant
+from distrf.engines.forking import delaying_forks
 from distrf.errors import DeviceError
-from distrf.locations import replacing
-
-_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def binary(variant: Variant) -> bytes:
-    source, folder = variant.source(), cache.writable_folder("cuda-kernels")
-    target = cupy.cuda.Device().compute_capability, cupy.cuda.nvrtc.getVersion(), OPTIONS
-    name = f"{variant.name}-{hashlib.sha256(repr((source, target)).encode()).hexdigest()[:16]}"
-    path = cache.root() / "cuda-kernels" / name
-    if compiled := _stored(path):
+    path = cached_path(variant)
+    if compiled := cache.read(path):
         return compiled
-    with cache.compiling(folder, name):
-        if not (compiled := _stored(path)):
-            compiled = _compile(source)
-            if folder is not None:
-                with replacing(path) as partial:
-                    partial.write_bytes(hashlib.sha256(compiled).digest() + compiled)
+    with delaying_forks(), cache.compiling(path.parent, path.name):
+        if not (compiled := cache.read(path)):
+            compiled = _compile(variant.source())
+            cache.write(path, compiled)
     return compiled
 
 
-def _stored(path: Path) -> bytes:
-    """Return nothing if the file is absent or damaged."""
-    stored = path.read_bytes() if path.is_file() else b""
-    digest, compiled = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-    return compiled if digest == hashlib.sha256(compiled).digest() else b""
+def cached_path(variant: Variant) -> Path:
+    target = cupy.cuda.Device().compute_capability, cupy.cuda.nvrtc.getVersion(), OPTIONS
+    key = cache.key_digest(variant.source(), target)
+    return cache.root() / "cuda-kernels" / f"{variant.name}-{key}"
 
 
 def _compile(source: str) -> bytes:

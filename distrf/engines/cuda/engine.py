@@ -20,6 +20,7 @@ from distrf.engines.cuda.predicting import DeviceTrees
 from distrf.engines.cuda.staging import Staging
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
+from distrf.engines.forking import delaying_forks
 from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
@@ -47,7 +48,8 @@ class CudaEngine(Engine):
     """The engine on one GPU, with row-major tables.
 
     Small steps run on the caller's stream, so they follow the work that made the caller's arrays.
-    Copies and batches run on the handle's streams.
+    Copies and batches run on the handle's streams. An array on another GPU is copied to this one,
+    by `cupy.asarray`, before a kernel gets its address.
     """
 
     arena: DeviceArena | None
@@ -77,11 +79,13 @@ class CudaEngine(Engine):
     def export(self, array: Array) -> HostArray:
         if not on_device(array):
             return array
-        contiguous = cupy.ascontiguousarray(array)
+        contiguous = cupy.ascontiguousarray(self.adopt(array))
         return self._on_streams(lambda staging, _: staging.download(contiguous), [None])[0]
 
     def extremes(self, values: Array) -> HostArray:
-        return tables.extremes(values) if on_device(values) else host_extremes(values, self.handle)
+        if on_device(values):
+            return tables.extremes(self.adopt(values))
+        return host_extremes(values, self.handle)
 
     def features_at_once(self, n_values: int) -> int:
         assert self.arena is not None
@@ -160,7 +164,12 @@ class CudaEngine(Engine):
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[DeviceArray, DeviceArray | int]:
-        return predicting.leaf_sums(bins, predicting.cached_trees(forest, self._join), out_of_bag)
+        runs: Iterable[DeviceTrees]
+        if self.arena is None:
+            runs = [predicting.cached_trees(forest, self._join)]
+        else:
+            runs = predicting.runs_of_trees(forest, self._join, self.arena)
+        return predicting.leaf_sums(bins, runs, forest.width, out_of_bag)
 
     def prune(self, tree: Tree, number: int, max_leaves: int, rules: Rules) -> Tree:
         return self._on_host().prune(tree, number, max_leaves, rules)
@@ -174,7 +183,8 @@ class CudaEngine(Engine):
 
     def _on_host(self) -> CpuEngine:
         """An engine for the work that has no kernel here, on this handle's host threads."""
-        from distrf.engines.cpu.engine import CpuEngine
+        with delaying_forks():
+            from distrf.engines.cpu.engine import CpuEngine
 
         return CpuEngine(self.handle, Arena())
 
@@ -219,7 +229,7 @@ class CudaEngine(Engine):
     def _join(self, parts: Sequence[Array]) -> DeviceArray:
         """Concatenate on the device. A lone part that is there already is not copied."""
         if len(parts) == 1 and on_device(parts[0]):
-            return cupy.ascontiguousarray(parts[0])
+            return cupy.ascontiguousarray(self.adopt(parts[0]))
         starts = starts_of(parts).tolist()
         joined = cupy.empty((starts[-1], *parts[0].shape[1:]), parts[0].dtype)
 

@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from distrf.engines.cuda import sources
+from distrf.engines.cuda import gpus, sources
 from distrf.engines.cuda.compiling import binary
 from distrf.engines.cuda.sources import Variant
 from distrf.errors import DeviceError
@@ -60,16 +60,13 @@ def _typed(value: Any) -> Any:
     return np.uint32(value) if isinstance(value, int) else value
 
 
-def kernels(variant: Variant, device: int | None = None) -> Kernels:
-    key = variant, current_device() if device is None else device
+def kernels(variant: Variant) -> Kernels:
+    """Return a variant's kernels on the current GPU."""
+    key = variant, gpus.current()
     if key not in _kernels:
-        with cupy.cuda.Device(key[1]):
+        with gpus.using(key[1]):  # loading needs its context, which this thread may not have yet
             _kernels.setdefault(key, Kernels(variant))
     return _kernels[key]
-
-
-def current_device() -> int:
-    return int(cupy.cuda.runtime.getDevice())
 
 
 @functools.cache
@@ -78,7 +75,7 @@ def _properties(device: int) -> dict[str, Any]:
 
 
 def _property(name: str) -> Any:
-    return _properties(current_device())[name]
+    return _properties(gpus.current())[name]
 
 
 def gpu_name() -> str:
@@ -111,7 +108,7 @@ def rates_struct(rates: Rates) -> Any:
 def reporting_failure() -> Iterator[None]:
     try:
         yield
-    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+    except gpus.CUDA_ERRORS as error:
         raise DeviceError(f"The GPU failed: {error}") from error
 
 

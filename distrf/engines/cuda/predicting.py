@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import collections
 import threading
-import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
-from distrf.engines.cuda import launching, sources
-from distrf.engines.cuda.arena import rmm_allocator
+from distrf.engines.cuda import gpus, launching, sources
+from distrf.engines.cuda.arena import DeviceArena, Spare, rmm_allocator
 from distrf.engines.cuda.launching import blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, struct
 from distrf.engines.cuda.staging import Upload
@@ -45,17 +44,40 @@ _cache_lock = threading.RLock()
 
 
 def cached_trees(forest: Forest, upload: Upload) -> DeviceTrees:
-    """A copy lasts until its forest is dropped or pushed out, and then goes back to the driver."""
-    key = id(forest), cupy.cuda.runtime.getDevice()
+    """Return a forest's copy on the GPU, which lasts until the forest is dropped or pushed out."""
+    key = id(forest), gpus.current()
     with _cache_lock:
         if (trees := _cache.pop(key, None)) is None:
             with cupy.cuda.using_allocator(rmm_allocator()):
                 trees = DeviceTrees.of(forest.trees, upload)
-            weakref.finalize(forest, _cache.pop, key, None)
+            gpus.when_dropped(forest, lambda: _cache.pop(key, None))
         _cache[key] = trees
         while len(_cache) > CACHED_FORESTS:
             _cache.popitem(last=False)
     return trees
+
+
+def runs_of_trees(forest: Forest, upload: Upload, arena: DeviceArena) -> Iterator[DeviceTrees]:
+    """Yield a forest's trees in order, in runs that each take at most half of an arena's room.
+
+    A forest that is one run stays in the arena for the next block of rows, while it has room.
+    """
+    if (spare := arena.spare) and spare.key == forest.token:
+        yield spare.arrays
+        return
+    del spare
+    arena.trim()
+    sizes = [tree.nodes.nbytes + tree.values.nbytes for tree in forest.trees]
+    ends, most_bytes, first = np.cumsum([0, *sizes]), arena.room() // 2, 0
+    if ends[-1] <= most_bytes:
+        whole = DeviceTrees.of(forest.trees, upload)
+        arena.spare = Spare(forest.token, whole, int(ends[-1]))
+        yield whole
+        return
+    while first < forest.n_trees:
+        stop = max(first + 1, int(np.searchsorted(ends, ends[first] + most_bytes, "right")) - 1)
+        yield DeviceTrees.of(forest.trees[first:stop], upload)
+        first = stop
 
 
 def leaves(bins: DeviceArray, trees: DeviceTrees) -> DeviceArray:
@@ -65,24 +87,29 @@ def leaves(bins: DeviceArray, trees: DeviceTrees) -> DeviceArray:
 
 
 def leaf_sums(
-    bins: DeviceArray, trees: DeviceTrees, out_of_bag: OutOfBag | None
+    bins: DeviceArray, runs: Iterable[DeviceTrees], width: int, out_of_bag: OutOfBag | None
 ) -> tuple[DeviceArray, DeviceArray | int]:
-    sums = cupy.zeros((len(bins), max(trees.values.shape[1], 1)), np.int64)
-    if out_of_bag is None:
-        _launch("add_leaves", bins, trees, np.zeros(1, sources.struct_type("Bag")), sums)
-        return sums, len(trees.node_starts) - 1
-    votes = cupy.zeros((len(bins), 1), np.int64)
-    draw_keys, saw_table = cupy.asarray(out_of_bag.draw_keys), cupy.asarray(out_of_bag.saw_table)
-    bag = struct(
-        "Bag",
-        rates=launching.rates_struct(Rates(out_of_bag.rates, poisson=True, most_rows=0)),
-        draw_keys=draw_keys,
-        saw_table=saw_table,
-        votes=votes,
-        first_row=out_of_bag.first_row,
-    )
-    _launch("add_leaves", bins, trees, bag, sums)
-    return sums, votes
+    """As `Engine.leaf_sums`, for a forest that comes a run of trees at a time."""
+    sums = cupy.zeros((len(bins), max(width, 1)), np.int64)
+    if out_of_bag is not None:
+        votes = cupy.zeros((len(bins), 1), np.int64)
+        rates = launching.rates_struct(Rates(out_of_bag.rates, poisson=True, most_rows=0))
+        keys, saw_table = cupy.asarray(out_of_bag.draw_keys), cupy.asarray(out_of_bag.saw_table)
+    bag, n_added = np.zeros(1, sources.struct_type("Bag")), 0
+    for trees in runs:
+        if out_of_bag is not None:
+            bag = struct(
+                "Bag",
+                rates=rates,
+                draw_keys=keys[n_added:],
+                saw_table=saw_table[n_added:],
+                votes=votes,
+                first_row=out_of_bag.first_row,
+            )
+        _launch("add_leaves", bins, trees, bag, sums)
+        n_added += len(trees.node_starts) - 1
+        del trees  # before the next run is uploaded
+    return sums, n_added if out_of_bag is None else votes
 
 
 def _launch(name: str, bins: DeviceArray, trees: DeviceTrees, *arguments: Any) -> None:

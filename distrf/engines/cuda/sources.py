@@ -100,7 +100,7 @@ def growth_variant(rules: Rules) -> Variant:
 @functools.cache
 def struct_type(name: str) -> np.dtype[Any]:
     """Return the layout of a kernel struct that has one field to a line."""
-    text = "".join(path.read_text() for path in FOLDER.glob("*.cu*"))
+    text = "".join(path.read_text("utf-8") for path in FOLDER.glob("*.cu*"))
     (body,) = re.findall(rf"^struct {name} {{\n(.*?)^}};", text, re.MULTILINE | re.DOTALL)
     fields = re.findall(r"^ +(?:const )?(\w+)(\*?) (\w+);", body, re.MULTILINE)
     return np.dtype(

@@ -9,10 +9,12 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import cupy
 import numpy as np
 
+from distrf.engines.cuda import gpus
 from distrf.engines.cuda.launching import reporting_failure
 from distrf.host import cpu_count
 from distrf.table.arrays import DeviceArray, HostArray
@@ -28,15 +30,21 @@ Upload = Callable[[Sequence[HostArray]], DeviceArray]  # joins arrays on the dev
 
 class Staging:
     def __init__(self, buffer: HostArray, copiers: concurrent.futures.Executor) -> None:
-        self.stream = cupy.cuda.Stream(non_blocking=True)
         self.copiers = copiers
-        self._device = cupy.cuda.runtime.getDevice()
-        self._slices = buffer.reshape(SLICES, SLICE_BYTES)
+        self._gpu = gpus.current()
+        # The only references to these, so that they are freed with their own GPU current.
+        stream, slices = cupy.cuda.Stream(non_blocking=True), buffer.reshape(SLICES, SLICE_BYTES)
+        self._held = {"stream": stream, "slices": slices}
+        gpus.when_dropped(self, self._held.clear)
+
+    @property
+    def stream(self) -> Any:
+        return self._held["stream"]
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Run on this stream, and wait for it afterwards."""
-        with cupy.cuda.Device(self._device), self.stream:
+        with gpus.using(self._gpu), self.stream:
             try:
                 yield
             finally:
@@ -76,9 +84,9 @@ class Staging:
         n_threads = max(1, min(SLICES, -(-n_bytes // THREAD_BYTES)))
 
         def work(own: int) -> None:
-            with cupy.cuda.Device(self._device):
+            with gpus.using(self._gpu):
                 for job in jobs[len(jobs) * own // n_threads : len(jobs) * (own + 1) // n_threads]:
-                    move(job, self._slices[own])
+                    move(job, self._held["slices"][own])
 
         others = [self.copiers.submit(work, own) for own in range(1, n_threads)]
         try:
@@ -110,5 +118,5 @@ def make_stagings(n_streams: int) -> tuple[Staging, ...]:
     # Pinned directly, because CuPy's pool of pinned memory would never give it back.
     memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(n_streams * BUFFER_BYTES), 0)
     buffers = np.frombuffer(memory, np.uint8, n_streams * BUFFER_BYTES).reshape(n_streams, -1)
-    copiers = concurrent.futures.ThreadPoolExecutor(min(MOST_COPIERS, cpu_count()), "distrf-copy")
+    copiers = gpus.thread_pool(min(MOST_COPIERS, cpu_count()), "distrf-copy")
     return tuple(Staging(buffer, copiers) for buffer in buffers)
