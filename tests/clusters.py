@@ -5,17 +5,18 @@ import concurrent.futures
 import contextlib
 import itertools
 import logging
-import multiprocessing
 import os
 import secrets
 import socket
 import threading
-import time
 
 import dask
 import dask.dataframe as dd
 from dask.utils import key_split
 from distributed import Client, LocalCluster, SchedulerPlugin, Worker
+
+from tests.gates import the_gate
+from tests.processes import fork, wait_until
 
 
 def in_pieces(data, sizes):
@@ -23,14 +24,6 @@ def in_pieces(data, sizes):
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     pieces = [dask.delayed(data.iloc[start:stop]) for start, stop in bounds]
     return dd.from_delayed(pieces, meta=data.iloc[:0], verify_meta=False)
-
-
-def wait_until(condition, seconds=60, every=0.01):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"{condition.__name__} never held"
-        time.sleep(every)
-    return found
 
 
 def free_port():
@@ -62,19 +55,19 @@ def assert_nothing_is_left(client, seconds=60):
 class Processes:
     """A scheduler on loopback, and worker processes that a test starts and kills."""
 
-    def __init__(self):
-        self.cluster = LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0")
-        self.client = Client(self.cluster)
+    def __init__(self, with_client=True):
+        http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        self.cluster = LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=http)
+        self.client = Client(self.cluster) if with_client else None
         self.address = self.cluster.scheduler_address
         self.workers = {}
         self._names = map(str, itertools.count())
 
-    def start(self, n_threads=1, memory_limit=0, environment=None):
+    def start(self, n_threads=1, memory_limit=0, environment=None, name=None):
         """Start a worker with no nanny, without waiting for it, and return its name."""
-        name = f"worker-{next(self._names)}"
+        name = f"worker-{next(self._names)}" if name is None else name
         arguments = self.address, name, n_threads, memory_limit, environment or {}
-        self.workers[name] = _FORK_SERVER.Process(target=_run_worker, args=arguments, daemon=True)
-        self.workers[name].start()
+        self.workers[name] = fork(_run_worker, *arguments, the_gate())
         return name
 
     def grow_to(self, n_workers, **options):
@@ -111,29 +104,19 @@ class Processes:
         process.join()
 
     def running(self, prefix):
-        """Return the name of a worker that has been given a task of this kind, or None."""
-        return next(iter(self.all_running(prefix)), None)
-
-    def all_running(self, prefix):
-        return [
-            state.name
-            for state in self._states()
-            if any(task.prefix.name == prefix for task in state.processing.copy())
-        ]
+        """Return whether a worker has been given a task of this kind."""
+        tasks = (task for state in self._states() for task in state.processing.copy())
+        return any(task.prefix.name == prefix for task in tasks)
 
     def close(self):
-        self.client.close()
+        if self.client:
+            self.client.close()
         for name in list(self.workers):
             self.kill(name)
         self.cluster.close()
 
 
-# Workers are forked from a process that has imported everything, so that they start at once.
-_FORK_SERVER = multiprocessing.get_context("forkserver")
-_FORK_SERVER.set_forkserver_preload(["distrf", "distrf.engines.cpu.engine", "tests.clusters"])
-
-
-def _run_worker(address, name, n_threads, memory_limit, environment):
+def _run_worker(address, name, n_threads, memory_limit, environment, gate):
     os.environ.update(environment)
     logging.disable(logging.WARNING)
 
@@ -144,7 +127,8 @@ def _run_worker(address, name, n_threads, memory_limit, environment):
         ) as worker:
             await worker.finished()
 
-    asyncio.run(serve())
+    with gate.installed():
+        asyncio.run(serve())
 
 
 @contextlib.contextmanager

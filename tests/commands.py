@@ -1,5 +1,6 @@
 """Run the commands as a user runs them."""
 
+import functools
 import json
 import os
 import shlex
@@ -8,8 +9,12 @@ import sys
 import warnings
 
 import pytest
+import typer.main
 
 from distrf.cli import main
+
+# Typer builds every command's options at each call, which takes as long as a small fit.
+_get_command = functools.cache(typer.main.get_command)
 
 
 class Commands:
@@ -17,6 +22,7 @@ class Commands:
 
     def __init__(self, monkeypatch, capsys):
         self._monkeypatch, self._capsys = monkeypatch, capsys
+        monkeypatch.setattr(typer.main, "get_command", _get_command)
 
     def __call__(self, line):
         """Assert that a command succeeds, and return its output."""
@@ -43,6 +49,12 @@ class Commands:
         if isinstance(code := ended.value.code, str):  # which Python prints, and exits with 1
             return 1, code
         return code or 0, self.err
+
+
+def call(line):
+    """Be a command, in a process that was forked for it."""
+    sys.argv = ["distrf", *shlex.split(line)]
+    main()
 
 
 def start(line, environment=None, **options):

@@ -1,16 +1,20 @@
+import gc
 import os
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from hypothesis import HealthCheck, settings
 
 from distrf.engines import devices
 from tests.clusters import Processes
 from tests.commands import Commands
+from tests.gates import the_gate
 from tests.problems import frame_and_labels
+from tests.processes import QUIET_DASK, start_fork_server
 
 settings.register_profile(
     "seeded",
@@ -20,8 +24,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+dask.config.set(QUIET_DASK)
 
 DATA = Path(os.environ.get("DISTRF_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection walks the imported libraries again
 
 
 def pytest_runtest_setup(item):
@@ -72,11 +81,35 @@ def run(monkeypatch, capsys, tmp_path):
     return Commands(monkeypatch, capsys)
 
 
+@pytest.fixture
+def gate():
+    """An open gate, which can hold growth in this process and on the tests' workers."""
+    with the_gate().installed() as gate:
+        yield gate
+        gate.open()
+
+
 @pytest.fixture(scope="session")
-def _cluster():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=3, **options) as cluster:
-        yield cluster
+def _fork_server():
+    """Being of the session, it starts before a test's own fixtures change the environment."""
+    start_fork_server()
+
+
+@pytest.fixture
+def quick_nannies(_fork_server):
+    """A LocalCluster's workers are forked, and do not each import everything."""
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        yield
+
+
+@pytest.fixture(scope="session")
+def _cluster(_fork_server):
+    shared = Processes(with_client=False)
+    for number in range(3):
+        shared.start(name=number)
+    shared.grow_to(3)
+    yield shared.cluster
+    shared.close()
 
 
 @pytest.fixture
@@ -87,7 +120,7 @@ def client(_cluster):
 
 
 @pytest.fixture
-def processes():
+def processes(_fork_server):
     """A cluster of this test's own, with no workers yet."""
     cluster = Processes()
     yield cluster

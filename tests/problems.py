@@ -23,6 +23,14 @@ def table(n_rows=600, n_features=6, n_classes=3, seed=0, missing=0.0):
     return X, np.searchsorted(np.quantile(signal, np.linspace(0, 1, n_classes + 1)[1:-1]), signal)
 
 
+def endless_table(n_rows=40_000):
+    """One tree takes many minutes: alternating targets make each split peel off a few rows."""
+    rng = np.random.default_rng(0)
+    X = np.zeros((n_rows, 2_000), np.uint8)
+    X[np.arange(n_rows), rng.integers(0, 2_000, n_rows)] = 1
+    return X, rng.random(n_rows)
+
+
 def split(frame):
     """Return the training and test rows on which the real tables' scores are quoted."""
     order = np.random.default_rng(0).permutation(len(frame))

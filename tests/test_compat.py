@@ -1,9 +1,6 @@
 """Scripts for cuML's Dask forests run, and grow the forest that their parameters describe."""
 
 import pickle
-import re
-import subprocess
-import sys
 import threading
 
 import dask.array as da
@@ -19,7 +16,6 @@ from sklearn.model_selection import GridSearchCV
 import distrf
 from distrf.compat import RandomForestClassifier, RandomForestRegressor
 from tests.clusters import in_pieces
-from tests.paths import ROOT
 from tests.problems import fingerprint, table
 
 pytestmark = pytest.mark.filterwarnings("error:.* is ignored", "error:n_bins")
@@ -201,10 +197,3 @@ def test_it_can_be_grid_searched(estimator):
     assert is_classifier(model) == (estimator is CLASSIFIER)
     search = GridSearchCV(model, {"max_leaves": [2, 16]}, cv=2, error_score="raise").fit(X, y)
     assert search.best_estimator_.forest_.n_nodes == 8 * 31
-
-
-def test_the_example_script_runs():
-    script = ROOT / "examples" / "cuml_script.py"
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert "with no cluster: True" in done.stdout, done.stderr
-    assert float(re.search(r"held-out rows: (.*)", done.stdout)[1]) > 0.85

@@ -1,17 +1,24 @@
 """The compose files, on real containers. `make test-compose` runs these."""
 
 import contextlib
+import io
 import json
 import os
 import shlex
 import subprocess
+import tarfile
 import urllib.request
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from distributed import Client
+from numba.core.caching import UserProvidedCacheLocator
 
 import distrf
+from distrf.engines import cache
+from distrf.engines.cpu import builder
+from distrf.engines.warming import warm_cpu
 from distrf.service.jobs import Jobs
 from tests.clusters import free_port, wait_until
 from tests.paths import ROOT
@@ -19,8 +26,26 @@ from tests.problems import fingerprint, table
 
 pytestmark = [pytest.mark.compose, pytest.mark.timeout(1800)]
 
-X, Y = table(20_000)
+X, Y = table(2_000)
 TRAIN = "distrf train rows.parquet --target y --task classification"
+N_TREES = 40
+
+# The containers have no tests/gates.py, and their Python may not run this one's bytecode.
+HOLD_GROWTH = """
+import time
+from distrf.cluster import worker_state
+from distrf.training import steps
+
+def held(engine, table, plan, trees, stop, grow=steps.grow):
+    while steps.grow is held and max(trees) >= 8:
+        stop.check()
+        time.sleep(0.05)
+    return grow(engine, table, plan, trees, stop)
+
+held.grow, steps.grow, worker_state.CLAIM_GROWTH = steps.grow, held, 1
+"""
+LET_GO = "from distrf.training import steps; steps.grow = getattr(steps.grow, 'grow', steps.grow)"
+LEFT_TO_COMPILE = "draw_counts"
 
 
 def expected(n_trees):
@@ -75,22 +100,48 @@ class Stack:
 
         try:
             self.scale(n_workers)
-            wait_until(all_have_joined, 600, every=1)
+            wait_until(all_have_joined, 600, every=0.2)
             yield self
         finally:
             print(self("logs", check=False).stdout.decode())
             self("down --timeout 10")
 
 
+def seed_kernels(stack):
+    """Give the volume all of this host's kernels but one, which a worker must compile and store.
+
+    Numba names their folder after the package's path. It ignores those of another Python or Numba.
+    """
+    warm_cpu()
+    own = Path(builder.__file__)
+    found = cache.root().glob(f"cpu-*/{UserProvidedCacheLocator.get_suitable_cache_subpath(own)}")
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+        for path in (path for folder in found for path in folder.iterdir()):
+            if LEFT_TO_COMPILE not in path.name:
+                tar.add(path, f"{path.parents[1].name}/seeded/{path.name}")
+    rename = """
+import hashlib, importlib.util, pathlib
+package = importlib.util.find_spec("distrf").submodule_search_locations[0]
+name = "cpu_" + hashlib.sha1(f"{package}/engines/cpu".encode()).hexdigest()
+for folder in list(pathlib.Path().glob("*/seeded")):
+    folder.rename(folder.with_name(name))
+"""
+    line = f"cd /var/cache/distrf && tar -x && python -c {shlex.quote(rename)}"
+    stack.client(line, input=archive.getvalue())
+
+
 @pytest.fixture(scope="module")
 def _volumes():
-    """The image, and volumes with the rows and, once a worker has started, its kernels."""
+    """The image, and volumes with the rows and the kernels."""
     stack = Stack()
     stack("build")
-    rows = pd.DataFrame(X).rename(columns=str).assign(y=Y).to_parquet(row_group_size=5_000)
-    stack.client("cat >rows.parquet", input=rows)
-    yield
-    stack("down --volumes")
+    rows = pd.DataFrame(X).rename(columns=str).assign(y=Y).to_parquet(row_group_size=500)
+    try:
+        stack.client("cat >rows.parquet", input=rows)
+        seed_kernels(stack)
+        yield
+    finally:
+        stack("down --volumes")
 
 
 @pytest.fixture(scope="class")
@@ -101,9 +152,18 @@ def stack(_volumes):
 
 class TestWithoutTls:
     @pytest.fixture
-    def jobs(self, stack):
+    def client(self, stack):
         with Client(f"127.0.0.1:{stack.port}") as client:
-            yield Jobs(client)
+            yield client
+
+    @pytest.fixture
+    def held_job(self, stack, client, run, monkeypatch):
+        """The id of a job whose client has ended, and whose later trees the workers hold back."""
+        monkeypatch.setenv("DISTRF_SCHEDULER", f"127.0.0.1:{stack.port}")
+        client.run(exec, HOLD_GROWTH, {})
+        line = f"{TRAIN} --output detached --n-estimators {N_TREES} --detach"
+        yield stack.client(line).stdout.decode().strip()
+        client.run(exec, LET_GO, {})
 
     def test_a_fit_across_three_workers_equals_the_local_forest(self, stack):
         summary = json.loads(stack.client(f"{TRAIN} --output three --json").stdout)
@@ -114,35 +174,32 @@ class TestWithoutTls:
         for service in ("scheduler", "worker"):
             assert stack(f"exec -T {service} id -u").stdout == b"1000\n"
 
-    def test_a_detached_job_outlives_its_client_and_is_fetched(self, stack, jobs, tmp_path):
-        job = stack.client(f"{TRAIN} --output later --n-estimators 3000 --detach").stdout.decode()
-        assert jobs.find(job.strip()).is_active
-        stack.client(f"distrf jobs watch {job}")
-        fetch = f"distrf jobs fetch {job.strip()} --output /tmp/model >&2 && cat /tmp/model"
-        (tmp_path / "model").write_bytes(stack.client(fetch).stdout)
-        assert distrf.load(tmp_path / "model").forest_.fingerprint() == expected(3000)
+    def test_a_worker_stores_what_it_compiles_in_the_volume(self, stack):
+        found = stack(f"exec -T scheduler find /var/cache/distrf -name *{LEFT_TO_COMPILE}*.nbc")
+        assert found.stdout
 
-    def test_a_worker_is_killed_and_another_added_mid_fit(self, stack, jobs):
-        """The two that are left are paused until the new one has joined, however long it takes."""
-        line = f"{TRAIN} --output changed --n-estimators 4000 --detach"
-        job = stack.client(line).stdout.decode().strip()
-        wait_until(lambda: sum(w["trees"] > 0 for w in jobs.find(job).workers) == 3)
-        before = {worker["address"] for worker in jobs.find(job).workers}
-        doomed, *others = stack.workers()
-        signal_all(others, "STOP")
+    def test_a_detached_job_outlives_its_client_and_is_fetched(self, client, held_job, run):
+        assert Jobs(client).find(held_job).is_active
+        client.run(exec, LET_GO, {})
+        run(f"jobs watch {held_job}")
+        run(f"jobs fetch {held_job} --output model")
+        assert distrf.load("model").forest_.fingerprint() == expected(N_TREES)
+
+    def test_a_worker_is_killed_and_another_added_mid_fit(self, stack, client, held_job, run):
+        """The two that are left hold the fit up, until the new one has grown trees."""
+        jobs, before = Jobs(client), client.nthreads()
+
+        def the_new_one_has_grown_trees():
+            workers = jobs.find(held_job).workers
+            return any(own["trees"] and own["address"] not in before for own in workers)
+
+        wait_until(lambda: jobs.find(held_job).trees)
+        docker("kill", doomed := stack.workers()[0])
         docker("rm", "--force", doomed)
-        assert jobs.find(job).is_active
         stack.scale(3)
-        wait_until(lambda: jobs._client.nthreads().keys() - before, 100, every=1)
-        signal_all(others, "CONT")
-        ended = json.loads(stack.client(f"distrf jobs watch {job} --json").stdout)
-        assert ended["summary"]["fingerprint"] == expected(4000)
-        assert any(w["trees"] and w["address"] not in before for w in ended["workers"])
-
-
-def signal_all(containers, name):
-    for container in containers:
-        docker("exec", container, "sh", "-c", f"kill -s {name} -- -1")
+        wait_until(the_new_one_has_grown_trees, 300, every=0.2)
+        client.run(exec, LET_GO, {})
+        assert run.json(f"jobs watch {held_job}")["summary"]["fingerprint"] == expected(N_TREES)
 
 
 @pytest.mark.usefixtures("_volumes")
@@ -161,10 +218,10 @@ def test_under_tls_only_a_client_with_the_clusters_certificate_is_served(tmp_pat
         # The stranger trusts our authority, so it is the scheduler that does the refusing.
         (tmp_path / "theirs/ca.pem").write_bytes((tmp_path / "ours/ca.pem").read_bytes())
         stranger = Stack("compose.tls.yaml", **variables | {"DISTRF_CERTS": f"{tmp_path}/theirs"})
-        line = "env DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=5s distrf jobs list"
+        line = "env DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=2s distrf jobs list"
         for other, message in ((Stack(), b"asks for TLS"), (stranger, b"does not accept")):
             assert message in other.client(line, code=1).stderr
-        assert b"finished" in stack.client(line).stdout
+        assert b"finished" in stack.client("distrf jobs list").stdout
 
 
 @pytest.mark.parametrize("overlays", [(), ("compose.gpu.yaml", "compose.tls.yaml")], ids=str)

@@ -1,19 +1,38 @@
 """The example scripts, and the code in the architecture page, run as they are written."""
 
 import re
-import subprocess
-import sys
+import runpy
 
 import pytest
 
 from tests.paths import ROOT
 
 
-def test_the_demo_trains_on_a_local_cluster():
-    command = [sys.executable, ROOT / "examples" / "local_cluster.py"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.stdout.count("tcp://") == 2, done.stderr
-    assert "The same forest as in one process: True" in done.stdout
+@pytest.fixture
+def example(quick_nannies, capsys):
+    def run(name):
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_demo_trains_on_a_local_cluster(example):
+    said = example("local_cluster.py")
+    assert said.count("tcp://") == 2
+    assert "The same forest as in one process: True" in said
+
+
+def test_the_search_marks_its_large_trials(example):
+    said = example("tuning.py")
+    assert "over max_memory" in said
+    assert "The best forest has 30 trees" in said
+
+
+def test_the_script_for_cuml_runs(example):
+    said = example("cuml_script.py")
+    assert "with no cluster: True" in said
+    assert float(re.search(r"held-out rows: (.*)", said)[1]) > 0.85
 
 
 @pytest.mark.gpu

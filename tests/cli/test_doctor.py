@@ -2,18 +2,17 @@
 
 import importlib.metadata
 
-import dask.array as da
-import pytest
 from typer.testing import CliRunner
 
-from distrf import ClusterError, RandomForestClassifier
 from distrf.cli.app import app
 from distrf.cluster import checkup
-from distrf.engines import devices, rules
-from tests.cluster.test_faults import break_growth, show_a_broken_gpu
-from tests.problems import table
-
-OTHER_VERSION = rules.FOREST_VERSION + 1
+from distrf.engines import devices
+from tests.broken_workers import (
+    OTHER_VERSION,
+    break_growth,
+    change_the_forest_version,
+    show_a_broken_gpu,
+)
 
 
 def doctor(*arguments):
@@ -26,10 +25,6 @@ def test_a_sound_cluster_has_no_problems(client, device):
     assert (status, said.count("tiny fit  works"), said.count(" free\n")) == (0, 4, 4), said
     assert device == "cpu" or said.count("device    cuda (") == 4
     assert all(address in said for address in client.nthreads())
-
-
-def change_the_forest_version():
-    rules.FOREST_VERSION = OTHER_VERSION
 
 
 def test_each_workers_fault_is_explained(processes):
@@ -57,13 +52,3 @@ def test_a_missing_driver_and_a_mismatched_dask_cuda_are_explained(monkeypatch):
     assert status == 1
     assert "dask-cuda 26.10.0 needs distributed==2020.1.0" in said
     assert "no driver shows one" in said
-
-
-@pytest.mark.parametrize("lazy", [False, True])
-def test_a_fit_refuses_a_worker_that_could_grow_other_trees(processes, lazy):
-    processes.grow_to(1)
-    processes.client.run(change_the_forest_version)
-    X, y = table()
-    message = f"Worker tcp.*forest version {OTHER_VERSION}.*other trees"
-    with pytest.raises(ClusterError, match=message):
-        RandomForestClassifier(client=processes.client).fit(da.from_array(X) if lazy else X, y)

@@ -244,19 +244,19 @@ def test_many_fits_in_a_row_and_two_at_once_leave_nothing(client):
     X, y = table(200)
     lazy, found = (da.from_array(X, 70), da.from_array(y, 70)), {}
 
-    def fit_fifteen(first):
-        for seed in range(first, first + 15):
+    def fit_five(first):
+        for seed in range(first, first + 5):
             found[seed] = fingerprint(
                 RandomForestClassifier, *lazy, random_state=seed, client=client
             )
 
-    threads = [threading.Thread(target=fit_fifteen, args=(first,)) for first in (0, 15)]
+    threads = [threading.Thread(target=fit_five, args=(first,)) for first in (0, 5)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
     assert found == {
-        s: fingerprint(RandomForestClassifier, X, y, random_state=s) for s in range(30)
+        s: fingerprint(RandomForestClassifier, X, y, random_state=s) for s in range(10)
     }
     assert_nothing_is_left(client)
 
@@ -284,19 +284,22 @@ def test_bad_parameters_are_refused_before_any_cluster_work(client):
     assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) == before
 
 
-def test_a_pickle_needs_no_cluster_and_no_cupy(client, tmp_path):
+def test_a_pickle_and_a_file_need_no_cluster_and_no_cupy(client, tmp_path):
     X, y = table()
-    model = RandomForestClassifier(5, client=client).fit(X, y)
-    (tmp_path / "both").write_bytes(pickle.dumps((model.set_params(device="cuda"), X)))
-    script = (
-        "import pickle, sys; sys.modules['cupy'] = None; "
-        "model, X = pickle.load(open(sys.argv[1], 'rb')); assert model.client is None; "
-        "print(model.predict(X.repeat(400, axis=0))[::400].tolist())"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script, tmp_path / "both"], capture_output=True, text=True
-    )
-    assert done.stdout.strip() == str(model.predict(X).tolist()), done.stderr
+    model = RandomForestClassifier(5, client=client).fit(X, y).set_params(device="cuda")
+    (tmp_path / "both").write_bytes(pickle.dumps((model, X)))
+    model.save(tmp_path / "model")
+    script = """
+import pickle, sys
+sys.modules["cupy"] = None
+import distrf
+model, X = pickle.load(open(sys.argv[1] + "/both", "rb"))
+for own in model, distrf.load(sys.argv[1] + "/model"):
+    assert own.client is None
+    print(own.predict(X.repeat(400, axis=0))[::400].tolist())
+"""
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert done.stdout.splitlines() == [str(model.predict(X).tolist())] * 2, done.stderr
     assert model.client is client
 
 

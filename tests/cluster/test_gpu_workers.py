@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 
 import dask.array as da
 import dask.dataframe as dd
@@ -14,8 +15,8 @@ from distributed import Client
 import distrf
 from distrf import MemoryLimitError, RandomForestClassifier, RandomForestRegressor, TimeLimitError
 from tests.clusters import assert_nothing_is_left, in_background
-from tests.problems import fingerprint, split, table
-from tests.training.test_limits import endless_table
+from tests.gates import LONG_LIMIT, run_out_of_time
+from tests.problems import endless_table, fingerprint, split, table
 
 pytestmark = pytest.mark.gpu
 
@@ -145,11 +146,14 @@ def test_a_table_over_the_limit_names_row_groups_that_fit_the_gpu():
     )
 
 
-def test_a_limit_stops_the_middle_of_a_batch():
+def test_a_limit_stops_the_middle_of_a_batch(gate):
     RandomForestRegressor(1, device="cuda").fit(X, Y)  # compiles
-    model = RandomForestRegressor(200, max_time=2, device="cuda")
-    with (
-        in_background(model.fit, *endless_table()) as fit,
-        pytest.raises(TimeLimitError, match="grow"),
-    ):
-        fit.result(30)
+    model = RandomForestRegressor(200, max_time=LONG_LIMIT, device="cuda")
+    gate.close()
+    with in_background(model.fit, *endless_table()) as fit:
+        gate.wait()
+        gate.open()
+        time.sleep(0.1)  # for the launch; a thread that waits for a GPU may show no work
+        run_out_of_time()
+        with pytest.raises(TimeLimitError, match="grow"):
+            fit.result(30)

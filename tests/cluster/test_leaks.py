@@ -1,5 +1,6 @@
 """Nothing grows over many rounds of fit and predict, failed and cancelled ones included."""
 
+import collections
 import ctypes
 import gc
 import itertools
@@ -10,22 +11,32 @@ import warnings
 import dask.array as da
 import numpy as np
 import psutil
+import pytest
 from distributed import futures_of
 
 from distrf import MemoryLimitError, RandomForestClassifier, TimeLimitError
 from distrf.engines import handle
+from distrf.engines.rules import LoadedTable
+from distrf.table.binned import Table
 from tests.clusters import wait_until
 from tests.problems import table
 
-X, Y = table(60_000, 20)
-HOST_SLACK = 40 << 20  # for the allocator; a table leaked in each round would be 280 MB
+HOST_SLACK = 40 << 20  # for the allocator; a table leaked in each of 200 rounds would be 280 MB
+COUNTED = (handle.Handle, Table, LoadedTable)  # which show a leak that is within that slack
+
+# Rows, rounds to fill the pools, and rounds that are measured.
+lengths = pytest.mark.parametrize(
+    ("n_rows", "n_first", "n_rounds"),
+    [(10_000, 5, 20), pytest.param(60_000, 20, 200, marks=pytest.mark.slow)],
+)
 
 
 def usage():
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or what glibc keeps of freed forests would count
     found = {"host": psutil.Process().memory_info().rss, "threads": threading.active_count()}
-    found["handles"] = sum(isinstance(thing, handle.Handle) for thing in gc.get_objects())
+    kinds = collections.Counter(map(type, gc.get_objects()))
+    found |= {kind.__name__: kinds[kind] for kind in COUNTED}
     if "distrf.engines.cuda.engine" in sys.modules:
         cupy = sys.modules["cupy"]
         found["pools"] = cupy.get_default_memory_pool().total_bytes()
@@ -45,7 +56,7 @@ def device_bytes():
     return own.usedGpuMemory
 
 
-def play(n_rounds, rows, device, kept):
+def play(n_rounds, rows, y, device, kept):
     """`kept` collects errors, whose tracebacks must not hold a fit's memory.
 
     Forty trees are enough for predictions to use a GPU. A stopped fit may have fewer, and would
@@ -63,7 +74,7 @@ def play(n_rounds, rows, device, kept):
             if turn == "fail":
                 model.set_params(class_weight=dict.fromkeys(range(3), 0))
             with warnings.catch_warnings(action="ignore"):
-                model.fit(rows, Y)
+                model.fit(rows, y)
             if turn == "fit":
                 np.asarray(model.predict(rows))
             assert turn in ("fit", "stop")
@@ -81,25 +92,28 @@ def assert_flat(before, after):
     assert after == before
 
 
-def test_a_process_leaks_nothing(device):
-    kept = []
-    play(20, X, device, kept)
+@lengths
+def test_a_process_leaks_nothing(device, n_rows, n_first, n_rounds):
+    (X, y), kept = table(n_rows, 20), []
+    play(n_first, X, y, device, kept)
     before = usage()
-    play(200, X, device, kept)
+    play(n_rounds, X, y, device, kept)
     assert_flat(before, usage())
 
 
-def test_a_cluster_leaks_nothing(processes, device):
+@lengths
+def test_a_cluster_leaks_nothing(processes, device, n_rows, n_first, n_rounds):
+    X, y = table(n_rows, 20)
     processes.grow_to(2)
-    rows, kept = da.from_array(X, 30_000).persist(), []
+    rows, kept = da.from_array(X, n_rows // 2).persist(), []
 
     def only_the_rows_are_left():
         return set(processes.scheduler.tasks.copy()) == {future.key for future in futures_of(rows)}
 
-    play(20, rows, device, kept)
+    play(n_first, rows, y, device, kept)
     wait_until(only_the_rows_are_left)
     before, n_threads = processes.client.run(usage), threading.active_count()
-    play(200, rows, device, kept)
+    play(n_rounds, rows, y, device, kept)
     wait_until(only_the_rows_are_left)
     after = processes.client.run(usage)
     for address in before:

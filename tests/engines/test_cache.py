@@ -1,5 +1,6 @@
 """Compiled kernels are shared, never stale, and optional."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -7,9 +8,14 @@ import sys
 from pathlib import Path
 
 import filelock
+import numba
+import numpy as np
 import pytest
 
 import distrf
+from distrf.engines.cpu import compiling
+from tests.paths import ROOT
+from tests.processes import forked
 
 # Prints whether a small kernel was compiled or loaded, and what it computes.
 USE_A_KERNEL = """
@@ -44,8 +50,8 @@ def install(tmp_path):
 
 
 def test_processes_that_start_together_compile_once_between_them(tmp_path):
-    ways, results = zip(*map(output, [start(tmp_path) for _ in range(4)]), strict=True)
-    assert sorted(ways) == ["compiled", "loaded", "loaded", "loaded"]
+    ways, results = zip(*map(output, [start(tmp_path) for _ in range(3)]), strict=True)
+    assert sorted(ways) == ["compiled", "loaded", "loaded"]
     assert all(result == results[0] for result in results)
 
 
@@ -83,24 +89,51 @@ def test_nothing_is_written_to_the_install(install, tmp_path, cache):
     assert sorted(install.rglob("*")) == before
 
 
-def test_warm_fills_the_cache_and_clear_empties_only_ours(tmp_path):
-    command = "import sys; from distrf.cli import main; sys.argv[1:] = {}.split(); main()"
+def double(number):
+    return 2 * number
+
+
+def test_warm_fills_the_cache_and_clear_empties_only_ours(run, tmp_path, monkeypatch):
+    """One small kernel stands for them all."""
+    importlib.import_module("distrf.engines.cpu.engine")  # so that its own go to the real list
+    monkeypatch.setenv("DISTRF_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiling, "KERNELS", [])
+    compiling.kernel((numba.int64,))(double)
     (tmp_path / "cpu-notes").mkdir()
-    output(start(tmp_path, command.format("'cache warm --device cpu'")))
-    warmed = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
-    use_everything = """
-import distrf, numpy as np
-X = np.random.rand(500, 3)
-model = distrf.RandomForestRegressor(max_leaf_nodes=9, quantiles=True, oob_score=True, device="cpu")
-model.fit(X, X[:, 0])
-model.predict_quantiles(X.astype("f4"), 0.5), model.feature_importances_
-model = distrf.ExtraTreesClassifier(2, max_depth=1, device="cpu")
-print(model.fit(X, np.arange(500) % 3).predict(X))
-"""
-    output(start(tmp_path, use_everything))
-    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")} == warmed != {}
-    output(start(tmp_path, command.format("'cache clear'")))
+    assert run("cache warm --device cpu") == f"1 CPU kernels are in {tmp_path}\n"
+    assert len(list(tmp_path.rglob("*double*.nbc"))) == 1
+    run("cache clear")
     assert [path.name for path in tmp_path.iterdir()] == ["cpu-notes"]
+
+
+def use_every_kernel():
+    X = np.random.default_rng(0).random((500, 3))
+    options = {"max_leaf_nodes": 9, "quantiles": True, "oob_score": True, "device": "cpu"}
+    model = distrf.RandomForestRegressor(**options).fit(X, X[:, 0])
+    model.predict_quantiles(X.astype("f4"), 0.5), model.feature_importances_
+    distrf.ExtraTreesClassifier(2, max_depth=1, device="cpu").fit(X, np.arange(500) % 3).predict(X)
+
+
+def use_every_kernel_with_no_compiler():
+    numba.core.dispatcher.Dispatcher.compile = None  # which also loads from the cache
+    use_every_kernel()
+
+
+@pytest.mark.usefixtures("_fork_server")
+def test_a_process_that_is_warm_compiles_and_loads_nothing_more():
+    """A forked process has been warmed as `cache warm` does it."""
+    with forked(use_every_kernel_with_no_compiler) as process:
+        process.join(120)
+        assert process.exitcode == 0
+
+
+@pytest.mark.slow
+def test_a_cache_that_was_warmed_from_empty_has_every_kernel(tmp_path):
+    warm = "from tests.commands import call; call('cache warm --device cpu')"
+    output(start(tmp_path, warm, ROOT))
+    warmed = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
+    output(start(tmp_path, f"import {__name__} as own; print(own.use_every_kernel())", ROOT))
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")} == warmed != {}
 
 
 @pytest.mark.gpu

@@ -25,9 +25,10 @@ def assert_equal_forests(forest, expected):
 
 @pytest.mark.filterwarnings("ignore:y runs from")
 @pytest.mark.parametrize("criterion", CLASS_CRITERIA + VALUE_CRITERIA)
-def test_engines_grow_and_predict_as_the_reference_does(device, criterion):
+@pytest.mark.parametrize("share", [0.4, pytest.param(1, marks=pytest.mark.slow)])
+def test_engines_grow_and_predict_as_the_reference_does(device, criterion, share):
     @given(problems(criterion, [90, 1, 2, 3, 20, 33, 60, 150, 280]))
-    @settings(max_examples=120 if criterion in ("gini", "squared_error") else 50)
+    @settings(max_examples=int(share * (120 if criterion in ("gini", "squared_error") else 50)))
     def check(problem):
         model = problem.fit(device=device)
         expected = reference.fit(problem.X, problem.y, problem.weights, **problem.parameters)

@@ -1,7 +1,9 @@
 """The estimators behave as scikit-learn's forests do."""
 
 import inspect
+import multiprocessing
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,6 +58,7 @@ def test_parameters_have_scikit_learns_names_and_defaults(cls):
         assert (ours[name].default, ours[name].kind) == (theirs.default, theirs.kind)
 
 
+@pytest.mark.usefixtures("_fork_server")
 def test_scikit_learns_tools_work():
     X, y = table(n_classes=2)
     model = RandomForestClassifier(20, random_state=0)
@@ -67,7 +70,12 @@ def test_scikit_learns_tools_work():
         "min_samples_leaf": 2
     }
     assert CalibratedClassifierCV(model).fit(X, y).score(X, y) > 0.85
-    assert permutation_importance(model.fit(X, y), X, y, n_jobs=2).importances_mean.argmax() == 0
+    forked = joblib.parallel.MultiprocessingBackend(
+        context=multiprocessing.get_context("forkserver")
+    )
+    with joblib.parallel_config(forked):
+        found = permutation_importance(model.fit(X, y), X, y, n_jobs=2)
+    assert found.importances_mean.argmax() == 0
 
 
 def stepped_table(n_classes):

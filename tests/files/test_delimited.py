@@ -1,6 +1,7 @@
 """A delimited file gives the clean table's forest, or a message that names the cause."""
 
 import csv
+import functools
 import gzip
 import re
 import unicodedata
@@ -31,8 +32,15 @@ CLEAN = pd.DataFrame(
 TRAIN = "train {} --target y --output model --n-estimators 8"
 
 
-def expected(rows=CLEAN):
+def expected(rows=None):
+    if rows is None:
+        return _of_the_clean_table()
     return fingerprint(distrf.RandomForestClassifier, rows.drop(columns="y"), rows.y)
+
+
+@functools.cache
+def _of_the_clean_table():
+    return expected(CLEAN)
 
 
 def saved(rows=CLEAN, **options):

@@ -4,8 +4,6 @@ import contextlib
 import json
 import pickle
 import random
-import subprocess
-import sys
 import zlib
 from pathlib import Path
 
@@ -118,22 +116,6 @@ def test_a_file_is_safetensors_of_version_1(saved):
     with safetensors.safe_open(saved, "numpy") as opened:
         assert opened.metadata()["format_version"] == "1"
         assert opened.get_tensor("nodes").shape == (distrf.load(saved).forest_.n_nodes, 2)
-
-
-def test_loading_and_predicting_need_no_cupy(saved):
-    script = (
-        "import sys; sys.modules['cupy'] = None; import distrf, tests.forest.test_model_file as t; "
-        "print(distrf.load(sys.argv[1]).predict(t.mixed_frame()[0]).tolist())"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script, saved],
-        capture_output=True,
-        text=True,
-        cwd=FIXTURES.parents[1],
-    )
-    assert done.stdout.strip() == str(distrf.load(saved).predict(mixed_frame()[0]).tolist()), (
-        done.stderr
-    )
 
 
 def test_a_change_to_any_part_of_a_file_is_noticed(saved):
@@ -265,9 +247,10 @@ def walk_every_path(tree, n_features, width):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["classifier", "regressor"])
-def test_a_fuzzed_file_with_a_right_checksum_is_refused_or_safe(name, tmp_path):
+@pytest.mark.parametrize("n_files", [160, pytest.param(800, marks=pytest.mark.slow)])
+def test_a_fuzzed_file_with_a_right_checksum_is_refused_or_safe(name, n_files, tmp_path):
     rows, n_refused = mixed_frame()[0][:30], 0
-    for seed in range(800):
+    for seed in range(n_files):
         document, arrays = file.read(FIXTURES / f"format-1-{name}.distrf")
         damage(document, arrays, random.Random(seed))
         (tmp_path / "model").write_bytes(file.to_bytes(document, arrays))
@@ -282,4 +265,4 @@ def test_a_fuzzed_file_with_a_right_checksum_is_refused_or_safe(name, tmp_path):
             assert len(model.predict(rows)) == len(rows)
             assert len(model.feature_importances_) == rows.shape[1]
             assert name == "classifier" or len(model.predict_quantiles(rows, 0.5)) == len(rows)
-    assert 200 < n_refused < 700
+    assert 1 / 4 < n_refused / n_files < 7 / 8

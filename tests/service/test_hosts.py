@@ -120,7 +120,7 @@ def test_the_starters_serve_a_detached_job_on_loopback(run, request, device, tls
             without = dict.fromkeys(
                 ["tls.ca-file", "tls.client.cert", "tls.client.key", "require-encryption"]
             )
-            impatient = without | {"timeouts.connect": "2s"}
+            impatient = without | {"timeouts.connect": "0.5s"}
             with dask.config.set({f"distributed.comm.{key}": impatient[key] for key in impatient}):
                 assert "or it asks for TLS" in run.fails(f"jobs list {where}")
 
@@ -168,14 +168,14 @@ def test_listening_beyond_loopback_without_tls_warns(monkeypatch, address, warns
     assert len(said) == warns
 
 
-def test_a_local_cluster_listens_on_loopback_only():
+def test_a_local_cluster_listens_on_loopback_only(quick_nannies):
     with local_cluster(1, "cpu") as cluster:
         assert listening([psutil.Process(cluster.workers[0].pid)]) == {"127.0.0.1"}
         assert cluster.scheduler.http_server.address == "127.0.0.1"
         assert cluster.scheduler.http_server.port != 8787
 
 
-def test_a_local_cluster_works_under_tls(run, certificates):
+def test_a_local_cluster_works_under_tls(run, certificates, quick_nannies):
     ROWS.to_parquet("rows.parquet")
     with settings(certificates, "client"):
         summary = run.json(f"{TRAIN} --workers 1 --device cpu")

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-import subprocess
+import time
 import urllib.request
 from pathlib import Path
 from signal import SIGSTOP
@@ -15,14 +15,17 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import distrf
 from distrf.service.jobs import Jobs
+from distrf.training import steps
 from tests.clusters import assert_nothing_is_left, in_background, wait_until
-from tests.commands import start
+from tests.commands import call
+from tests.gates import LONG_LIMIT, give_a_task_one_tree, run_out_of_time
 from tests.problems import FEATURES, customers, fingerprint
+from tests.processes import forked
 
-ROWS = customers(10_000)[[*FEATURES, "label"]]
+ROWS = customers()[[*FEATURES, "label"]]
 X, Y = ROWS[FEATURES], ROWS.label
+HELD = 10  # trees, in a fit that waits at the gate
 TRAIN = "train rows.parquet --target label --output {} --n-estimators {}"
-ENDLESS = "100000 --max-depth 6"
 
 
 def expected(n_trees):
@@ -69,37 +72,50 @@ def test_fetch_refuses_a_model_that_a_later_job_has_overwritten(run, detach):
     assert not Path("copy").exists()
 
 
-def test_watch_exits_with_a_code_for_each_outcome(run, detach, jobs):
+def test_watch_exits_with_a_code_for_each_outcome(run, detach, jobs, processes, gate):
     assert "Grew 2 trees" in run(f"jobs watch {detach(2)}")
-    run.fails(f"jobs watch {detach(ENDLESS, '--max-time 8')}", code=3)
+    processes.client.run(give_a_task_one_tree)
+    gate.close(at=HELD - 1)
+    stopped = detach(HELD, f"--max-time {LONG_LIMIT}")
+    wait_until(lambda: jobs.find(stopped).trees > HELD // 2)
+    processes.client.run(run_out_of_time)
+    run.fails(f"jobs watch {stopped}", code=3)
     assert "stopped early" in run.out
     failed = detach(2, "--drop nothing")
     run.fails(f"jobs watch {failed}", code=4)
     assert "no column 'nothing'" in run.err
     assert "no column 'nothing'" in run.fails(f"jobs fetch {failed} --output copy")
-    cancelled = detach(ENDLESS)
+    cancelled = detach(HELD)
     assert run.json(f"jobs cancel {cancelled}")["state"] == "cancelled"
     run.fails(f"jobs watch {cancelled}", code=5)
     run.fails("jobs watch nobody --json", code=6)
     assert json.loads(run.out)["state"] == "unknown"
 
 
-def test_a_name_that_is_still_running_attaches_to_its_job(run, detach, jobs, tmp_path):
-    job = detach(ENDLESS, "--name nightly")
+def test_a_name_that_is_still_running_attaches_to_its_job(run, detach, jobs, gate, monkeypatch):
+    gate.close()
+    job = detach(HELD, "--name nightly")
     assert detach(2, "--name nightly") == job
-    with start(f"{TRAIN.format('other', 2)} --name nightly", stderr=subprocess.PIPE) as watcher:
-        said = watcher.stderr.readline()
-        jobs.cancel(job)
-        watcher.communicate()
-    assert (f"still running as job {job}" in said, watcher.returncode) == (True, 5)
+    follow = Jobs.follow
+
+    def cancel_and_follow(service, job_id):
+        service.cancel(job)
+        return follow(service, job_id)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Jobs, "follow", cancel_and_follow)
+        said = run.fails(f"{TRAIN.format('other', 2)} --name nightly", code=5)
+    assert f"still running as job {job}" in said
     assert detach(2, "--name nightly") != job
 
 
 @pytest.mark.parametrize("ending", ["kill", "close"])
 def test_a_job_resumes_from_its_checkpoint_when_its_driver_dies(
-    run, detach, jobs, processes, ending
+    run, detach, jobs, processes, gate, ending
 ):
-    job = detach(2_000)
+    processes.client.run(give_a_task_one_tree)
+    gate.close(at=HELD - 1)
+    job = detach(HELD)
     wait_until(lambda: any(Path("model.checkpoint").glob("*/*.shard")))
     if ending == "close":
         processes.client.run(
@@ -108,27 +124,30 @@ def test_a_job_resumes_from_its_checkpoint_when_its_driver_dies(
     else:
         processes.kill("worker-0")
     wait_until(lambda: jobs.find(job).state == "queued")
+    gate.open()
     processes.start()
     ended = run.json(f"jobs watch {job}")
-    assert (ended["attempts"], ended["summary"]["fingerprint"]) == (2, expected(2_000))
-    assert sum(worker["trees"] for worker in ended["workers"]) < 2_000
+    assert (ended["attempts"], ended["summary"]["fingerprint"]) == (2, expected(HELD))
+    assert sum(worker["trees"] for worker in ended["workers"]) < HELD
     assert not Path("model.checkpoint").exists()
 
 
-def test_a_job_that_keeps_losing_its_worker_fails(run, detach, jobs, processes):
+def test_a_job_that_keeps_losing_its_worker_fails(run, detach, jobs, processes, gate):
+    gate.close()
     processes.scheduler.allowed_failures = 0
-    job = detach(ENDLESS)
-    wait_until(lambda: jobs.find(job).trees)
+    job = detach(HELD)
+    gate.wait()
     processes.kill("worker-0")
     run.fails(f"jobs watch {job}", code=4)
     assert "lost its worker" in run.err
 
 
 def test_a_job_that_is_cancelled_while_its_driver_is_frozen_ends_with_it(
-    run, detach, jobs, processes
+    run, detach, jobs, processes, gate
 ):
-    job = detach(ENDLESS)
-    wait_until(lambda: jobs.find(job).trees)
+    gate.close()
+    job = detach(HELD)
+    gate.wait()
     os.kill(processes.workers["worker-0"].pid, SIGSTOP)
     jobs.cancel(job)
     processes.kill("worker-0")
@@ -148,8 +167,21 @@ def test_a_job_waits_for_a_worker_and_can_be_cancelled_meanwhile(run, detach, jo
     assert not Path("unwanted").exists()
 
 
+def slow_growth_down():
+    """Run on a worker: a tree takes a hundredth of a second more, and is a task of its own."""
+    grow = steps.grow
+
+    def slowly(engine, table, plan, trees, stop):
+        time.sleep(0.01 * len(trees))
+        return grow(engine, table, plan, trees, stop)
+
+    steps.grow = slowly
+    give_a_task_one_tree()
+
+
 def test_two_jobs_both_make_progress_on_one_thread(detach, jobs, processes):
-    both = [detach(ENDLESS, output=output) for output in "ab"]
+    processes.client.run(slow_growth_down)
+    both = [detach(10_000, output=output) for output in "ab"]
     for _ in range(6):
         before = {job: jobs.find(job).trees for job in both}
         wait_until(lambda: all(jobs.find(job).trees > before[job] for job in both))  # noqa: B023
@@ -158,9 +190,10 @@ def test_two_jobs_both_make_progress_on_one_thread(detach, jobs, processes):
     assert_nothing_is_left(processes.client)
 
 
-def test_cancelling_another_clients_fit_raises_there(run, jobs, processes):
+def test_cancelling_another_clients_fit_raises_there(run, jobs, processes, gate):
+    gate.close(at=HELD - 1)
     with Client(processes.address) as other:
-        model = distrf.RandomForestClassifier(100_000, max_depth=6, client=other)
+        model = distrf.RandomForestClassifier(HELD, client=other)
         with in_background(model.fit, X, Y) as fit:
             (job,) = wait_until(lambda: [job for job in jobs.all() if job.trees])
             assert "cancelled" in run(f"jobs cancel {job.id}")
@@ -171,10 +204,11 @@ def test_cancelling_another_clients_fit_raises_there(run, jobs, processes):
     assert [job.state for job in jobs.all()] == ["cancelled", "finished"]
 
 
-def test_a_fit_whose_client_is_killed_is_known_to_have_failed(jobs):
-    with start(TRAIN.format("model", ENDLESS), stderr=subprocess.DEVNULL) as client:
-        wait_until(lambda: any(job.trees for job in jobs.all()), 120)
-        client.kill()
+def test_a_fit_whose_client_is_killed_is_known_to_have_failed(jobs, processes, gate):
+    gate.close()
+    with forked(call, f"{TRAIN.format('model', HELD)} --scheduler {processes.address}"):
+        gate.wait()
+        wait_until(jobs.all)
     assert wait_until(lambda: jobs.all()[0].error) == "Its client went away."
 
 

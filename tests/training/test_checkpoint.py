@@ -1,18 +1,17 @@
 """An interrupted fit goes on from its checkpoint, and gives the forest that it would have."""
 
-import subprocess
-import sys
-
 import dask.array as da
 import fsspec
 import pytest
+from distributed import Client
 
 from distrf import RandomForestClassifier
 from distrf.training import checkpoint
 from distrf.training.progress import Progress
 from tests.clusters import wait_until
-from tests.paths import ROOT
+from tests.gates import LONG_LIMIT, give_a_task_one_tree
 from tests.problems import fingerprint, table
+from tests.processes import forked
 
 X, Y = table(3_000)
 
@@ -40,47 +39,29 @@ def interrupt(monkeypatch):
     return interrupt
 
 
-KILLED = """
-import glob, sys, time, distributed, distrf
-from distrf.training import checkpoint, progress
-from tests.problems import table
-
-def wait_to_be_killed(*arguments):
-    if len(glob.glob(f"{sys.argv[1]}/*/*.shard")) >= 2:
-        time.sleep(120)
-
-checkpoint.WRITE_SECONDS, progress.Progress.show = 0, wait_to_be_killed
-client = distributed.Client(sys.argv[2]) if sys.argv[2:] else None
-model = distrf.RandomForestClassifier(300, checkpoint=sys.argv[1], client=client, device="cpu")
-model.fit(*table(40_000))
-"""
+def fit_in_shards(gate, folder, address):
+    checkpoint.WRITE_SECONDS, client = 0, address and Client(address)
+    give_a_task_one_tree()
+    with gate.installed():
+        RandomForestClassifier(12, checkpoint=folder, client=client, device="cpu").fit(X, Y)
 
 
-@pytest.mark.parametrize("on_cluster", [False, True])
-def test_after_kill_9_only_what_is_missing_is_grown(tmp_path, request, on_cluster):
-    client = request.getfixturevalue("client") if on_cluster else None
-    command = [
-        sys.executable,
-        "-c",
-        KILLED,
-        tmp_path,
-        *([client.scheduler.address] if client else []),
-    ]
-    with subprocess.Popen(command, cwd=ROOT) as process:
-        wait_until(lambda: len(list(tmp_path.glob("*/*.shard"))) >= 2, seconds=120)
-        process.kill()
-    X, y = table(40_000)
-    model = RandomForestClassifier(300, checkpoint=tmp_path, client=client, device="cpu").fit(X, y)
-    assert 0 < grown(model) < 300
+def test_after_kill_9_only_what_is_missing_is_grown(tmp_path, where, gate):
+    address = where["client"] and where["client"].scheduler.address
+    gate.close(at=11)
+    with forked(fit_in_shards, gate, tmp_path, address):
+        wait_until(lambda: len(list(tmp_path.glob("*/*.shard"))) >= 2)
+    gate.open()
+    model = RandomForestClassifier(12, checkpoint=tmp_path, device="cpu", **where).fit(X, Y)
+    assert 0 < grown(model) < 12
     seed = model.forest_.origin.seed
     assert model.forest_.fingerprint() == fingerprint(
-        RandomForestClassifier, X, y, n_estimators=300, random_state=seed
+        RandomForestClassifier, X, Y, n_estimators=12, random_state=seed
     )
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_checkpoint_at_a_url_serves_any_device_and_partitioning(interrupt, client, device):
-
     options = {"random_state": 0, "checkpoint": f"memory://{device}", "max_leaf_nodes": 50}
     interrupt(RandomForestClassifier(30, device="cpu", **options))
     model = RandomForestClassifier(30, device=device, **options).fit(da.from_array(X, 700), Y)
@@ -120,11 +101,12 @@ def test_torn_shards_are_regrown(interrupt, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:max_time")
-def test_a_fit_that_stops_early_keeps_its_checkpoint(tmp_path):
-    RandomForestClassifier(1, device="cpu").fit(X, Y)  # compiles
-    model = RandomForestClassifier(100_000, max_time=0.5, checkpoint=tmp_path, device="cpu")
-    first = model.fit(X, Y).forest_.n_trees
-    assert model.set_params(max_time=3).fit(X, Y).forest_.n_trees == first + grown(model)
+def test_a_fit_that_stops_early_keeps_its_checkpoint(tmp_path, gate):
+    model = RandomForestClassifier(30, max_time=LONG_LIMIT, checkpoint=tmp_path, device="cpu")
+    for n_trees, n_new in [(10, 10), (25, 15)]:
+        with gate.ending_the_time(at=n_trees):
+            model.fit(X, Y)
+        assert (model.forest_.n_trees, grown(model)) == (n_trees, n_new)
 
 
 def test_a_checkpoint_that_cannot_be_written_is_refused_before_any_work(tmp_path):

@@ -1,8 +1,5 @@
 """A search on a cluster."""
 
-import subprocess
-import sys
-
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -12,9 +9,8 @@ from distrf import FitCancelledError, tune
 from distrf.service.jobs import Jobs
 from distrf.service.plugin import JobsPlugin
 from tests.clusters import assert_nothing_is_left, in_background, wait_until
-from tests.paths import ROOT
 from tests.problems import table
-from tests.tuning.test_search import (
+from tests.tuning.searches import (
     HELD,
     SPACE,
     TABLE_CHANGES,
@@ -122,7 +118,7 @@ def test_a_search_outlives_its_workers(processes, rows):
     assert found.score.tolist() == expected.score.tolist()
 
 
-def test_a_search_is_one_job_that_can_be_cancelled(processes):
+def test_a_search_is_one_job_that_can_be_cancelled(processes, gate):
     processes.grow_to(1)
     client = processes.client
     client.register_plugin(JobsPlugin())
@@ -132,7 +128,8 @@ def test_a_search_is_one_job_that_can_be_cancelled(processes):
     (job,) = jobs.all()
     assert (job.state, job.trees) == ("finished", 36)
 
-    space = in_turn([{"max_depth": 1}, {"n_estimators": 1_000_000, "max_depth": 1}])
+    space = in_turn([{"max_depth": 1}, {"n_estimators": 13, "max_depth": 1}])
+    gate.close(at=12)
     with in_background(tune, model, X, Y, space) as search:
         wait_until(lambda: jobs.all()[-1].step == "trial 1: grow")
         jobs.cancel(jobs.all()[-1].id)
@@ -151,10 +148,3 @@ def test_an_interrupt_leaves_nothing_on_the_cluster(client):
     with pytest.raises(KeyboardInterrupt):
         tune(forest(), lazy(X), Y, space, validation=(lazy(X), Y))
     assert_nothing_is_left(client)
-
-
-def test_the_example_marks_its_large_trials():
-    script = ROOT / "examples" / "tuning.py"
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert "over max_memory" in done.stdout, done.stderr
-    assert "The best forest has 30 trees" in done.stdout

@@ -3,7 +3,6 @@
 import gc
 import logging.handlers
 import sys
-import threading
 
 import dask.array as da
 import numpy as np
@@ -18,7 +17,6 @@ from sklearn.ensemble import RandomForestClassifier as ScikitForest
 from distrf import (
     ExtraTreesClassifier,
     MemoryLimitError,
-    RandomForestClassifier,
     RandomForestRegressor,
     TimeLimitError,
     load,
@@ -26,56 +24,28 @@ from distrf import (
 )
 from distrf.forest.forest import Forest
 from distrf.training import steps
+from tests.gates import LONG_LIMIT, run_out_of_time
 from tests.problems import table
+from tests.tuning.searches import (
+    HELD,
+    SPACE,
+    TABLE_CHANGES,
+    TOO_LARGE,
+    WEIGHTS,
+    X,
+    Y,
+    assert_is_a_plain_fit,
+    forest,
+    in_turn,
+    outcome,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* rows were drawn by every tree")
-
-X, Y = table(missing=0.05)
-X[:, 1] = np.arange(len(X)) % 4
-HELD = table(200, seed=1)
-WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, len(X))
-SPACE = {"max_depth": [3, None], "max_features": (0.2, 1.0), "min_samples_leaf": (1, 20, "log")}
-TOO_LARGE = {"n_estimators": [5, 1_000_000], "max_depth": [6, None]}
-
-# Each differs from the one before it in something that the table, or its rates, depends on.
-TABLE_CHANGES = [
-    {},
-    {"max_samples": 1.0},
-    {"max_samples": 1},
-    {"bootstrap": False},
-    {"bootstrap": False, "class_weight": "balanced_subsample"},
-    {"class_weight": {0: 5}},
-    {"class_weight": {0: 2}},
-    {"n_bins": 7},
-    {"n_bins": 7, "row_groups": 2},
-    {"n_bins": 7, "row_groups": 2, "max_samples": 0.5},
-    {"categorical_features": [1]},
-    {"random_state": 3},
-]
-
-
-def forest(kind=RandomForestClassifier, **parameters):
-    return kind(**{"n_estimators": 12, "random_state": 0, "device": "cpu"} | parameters)
-
-
-def in_turn(settings):
-    """A space that proposes these parameters, in order."""
-    return lambda trial: settings[min(trial.number, len(settings) - 1)]
 
 
 def plain_scores(model, settings, X, y, weights, held, scoring):
     fits = (clone(model).set_params(**values).fit(X, y, weights) for values in settings)
     return [metrics.get_scorer(scoring)(fit, *held) for fit in fits]
-
-
-def assert_is_a_plain_fit(best, X=X, y=Y, weights=None):
-    plain = clone(best).set_params(device="cpu", client=None).fit(X, y, weights)
-    assert best.forest_.fingerprint() == plain.forest_.fingerprint()
-    assert best.forest_.origin == plain.forest_.origin
-
-
-def outcome(trials):
-    return trials.drop(columns=["seconds", "peak_bytes", "forest_bytes", "error"])
 
 
 def count_calls(monkeypatch, owner, name):
@@ -256,30 +226,21 @@ def test_only_the_best_forest_is_kept():
     assert counts == [0, 1, 1, 1]
 
 
-def test_max_time_drops_the_trial_in_hand_and_returns_the_best_so_far(expire):
+def test_max_time_drops_the_trial_in_hand_and_returns_the_best_so_far():
     def space(trial):
         if trial.number == 2:
-            expire()
+            run_out_of_time()
         return {"max_depth": trial.number + 1}
 
-    best, trials = tune(forest(), X, Y, space, n_trials=None, max_time=1e6)
+    best, trials = tune(forest(), X, Y, space, n_trials=None, max_time=LONG_LIMIT)
     assert trials.state.tolist() == ["finished", "finished", "over max_time"]
     assert_is_a_plain_fit(best)
 
 
-@pytest.fixture
-def expire(monkeypatch):
-    """A function that makes the time run out now."""
-    timers, timer = [], threading.Timer
-    monkeypatch.setattr(
-        "threading.Timer", lambda *given: timers.append(timer(*given)) or timers[-1]
-    )
-    return lambda: timers[-1].function()
-
-
-def test_max_time_with_no_finished_trial_is_an_error():
+def test_max_time_with_no_finished_trial_is_an_error(gate):
+    gate.close()
     with pytest.raises(TimeLimitError, match="before a trial was finished"):
-        tune(forest(), X, Y, {"n_estimators": [1_000_000]}, max_time=0.3)
+        tune(forest(), X, Y, SPACE, max_time=0.3)
 
 
 def test_a_small_space_is_tried_once_each_and_keeps_its_values_apart():
