@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
 import typer.main
@@ -34,6 +35,14 @@ class Commands:
         """Assert that a command exits with `code`, and return its message."""
         status, message = self._run(line)
         assert status == code, f"distrf {line} exited with {status}: {message}{self.out}"
+        return message
+
+    def refuses(self, line):
+        """Assert that a command fails with an error and adds no file, and return the message."""
+        before = sorted(Path().rglob("*"))
+        message = self.fails(line)
+        assert message.startswith("error: ")
+        assert sorted(Path().rglob("*")) == before
         return message
 
     def json(self, line):

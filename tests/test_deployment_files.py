@@ -1,14 +1,18 @@
-"""What the files in workers/ and docker/, and the install commands, ask of Slurm and pip."""
+"""What the hosts' files, and the install commands, ask of Dask, Slurm, systemd and pip."""
 
 import itertools
 import os
 import re
+import shutil
 import subprocess
 import tomllib
 
+import dask
 import pytest
+import yaml
 
 from tests.paths import ROOT
+from tests.service.certificates import flat
 
 JOB = ROOT / "workers" / "workers.sbatch"
 
@@ -54,3 +58,17 @@ def test_install_commands_name_extras_that_exist(path, pattern):
     lists = re.findall(pattern, (ROOT / path).read_text())
     assert lists
     assert set(",".join(lists).split(",")) <= set(project["optional-dependencies"])
+
+
+@pytest.mark.parametrize("folder", ["scheduler", "workers"])
+def test_every_setting_is_one_that_dask_knows(folder):
+    given = flat(yaml.safe_load((ROOT / folder / "dask.yaml").read_text()))
+    known = flat(dask.config.merge(*dask.config.defaults))
+    assert given.keys() - known.keys() <= {"distrf.job-history"}
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="no systemd")
+def test_the_systemd_units_verify():
+    units = ["scheduler/distrf-scheduler.service", "workers/distrf-worker.service"]
+    done = subprocess.run(["systemd-analyze", "verify", *units], cwd=ROOT, capture_output=True)
+    assert (done.returncode, b"distrf" in done.stderr) == (0, False)

@@ -1,4 +1,4 @@
-"""`distrf train`, `evaluate` and `info`."""
+"""`distrf train`."""
 
 import decimal
 import json
@@ -8,27 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import metrics
 
 import distrf
 from distrf.estimators.base import BaseForest
+from tests.cli.tables import AMOUNTS, LABELS, ROWS
 from tests.commands import start
-from tests.paths import FIXTURES
-from tests.problems import FEATURES, customers, fingerprint
+from tests.problems import FEATURES, fingerprint
 
-ROWS = customers()
-LABELS = "train labels.parquet --target label --output model --n-estimators 8"
-AMOUNTS = "train amounts.parquet --target amount --output model --n-estimators 8"
-
-
-@pytest.fixture(autouse=True)
-def _files(tmp_path):
-    ROWS[[*FEATURES, "label"]].to_parquet(tmp_path / "labels.parquet", row_group_size=100)
-    ROWS[[*FEATURES, "amount"]].to_parquet(tmp_path / "amounts.parquet")
-    (tmp_path / "counts").mkdir()
-    for part in range(12):
-        own = ROWS[[*FEATURES, "count"]][50 * part : 50 * part + 50]
-        own.to_parquet(tmp_path / "counts" / f"part.{part}.parquet")
+pytestmark = pytest.mark.usefixtures("tables")
 
 
 def classifier(rows=ROWS, features=FEATURES, **parameters):
@@ -133,49 +120,6 @@ def test_validation_data_is_scored_as_evaluate_scores_it(run):
     assert scores["rows"] == (ROWS.a > 0).sum()
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_a_classifiers_metrics_are_scikit_learns(run, n_classes):
-    rows = ROWS[ROWS["count"] < n_classes].assign(w=lambda rows: rows["count"] + 1.0)
-    model = distrf.RandomForestClassifier(30, min_samples_leaf=20, random_state=0)
-    model.fit(rows[FEATURES][:200], rows.label[:200]).save("model")
-    rows.to_parquet("rows.parquet")
-    shares, weighted = model.predict_proba(rows[FEATURES]), {"sample_weight": rows.w}
-    areas = [
-        metrics.roc_auc_score(rows["count"] == at, shares[:, at], **weighted)
-        for at in range(n_classes)
-    ]
-    assert run.json("evaluate model rows.parquet --weight w") == pytest.approx(
-        {
-            "rows": len(rows),
-            "accuracy": model.score(rows[FEATURES], rows.label, rows.w),
-            "auc": np.mean(areas),
-            "log_loss": metrics.log_loss(rows.label, shares, **weighted),
-        }
-    )
-
-
-def test_a_regressors_metrics_are_scikit_learns_on_a_cluster_too(run, client):
-    run(AMOUNTS)
-    pair = ROWS.amount, distrf.load("model").predict(ROWS[FEATURES])
-    scores = run.json(f"evaluate model amounts.parquet --scheduler {client.scheduler.address}")
-    assert scores == pytest.approx(
-        {
-            "rows": 600,
-            "r2": metrics.r2_score(*pair),
-            "rmse": metrics.root_mean_squared_error(*pair),
-            "mae": metrics.mean_absolute_error(*pair),
-        }
-    )
-
-
-def test_a_class_that_training_did_not_see_is_wrong_and_one_class_has_no_auc(run):
-    run(LABELS)
-    ROWS.assign(label="new").to_parquet("new.parquet")
-    scores = run.json("evaluate model new.parquet")
-    assert (scores["accuracy"], scores["auc"]) == (0, None)
-    assert "600 rows have a 'label' that training did not see" in run.err
-
-
 @pytest.mark.parametrize(
     ("values", "task"),
     [
@@ -206,30 +150,6 @@ def test_plot_draws_importances_and_errors(run, line, title):
     run(f"{line} --holdout 0.2 --plot plot.svg")
     drawn = Path("plot.svg").read_text()
     assert all(word in drawn for word in ("Importance", title, "evaluation rows", "city", "cost"))
-
-
-def test_info_gives_what_the_model_was_made_of(run):
-    summary = run.json(f"{LABELS} --max-depth 4")
-    facts, forest = run.json("info model"), distrf.load("model").forest_
-    assert (facts["fingerprint"], facts["data_checksum"]) == (
-        summary["fingerprint"],
-        forest.origin.checksum,
-    )
-    assert (facts["parameters"]["max_depth"], facts["report"]["workers"]) == (4, summary["workers"])
-    assert facts["versions"] | {"read_by": 0} == {
-        "written_by": distrf.__version__,
-        "format": 1,
-        "read_by": 0,
-    }
-    assert facts["targets"] == [{"name": "label", "classes": ["x", "y", "z"]}]
-    assert facts["features"][0]["missing"] == ROWS.a.isna().mean()
-    assert sorted(facts["features"][-1]["levels"]) == sorted(set(ROWS.city))
-    assert forest.origin.checksum in run("info model")
-
-
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.distrf")), ids=lambda p: p.stem)
-def test_info_reads_every_kept_format(run, path):
-    assert distrf.load(path).forest_.fingerprint() in run(f"info {path}")
 
 
 def test_the_checkpoint_outlives_a_model_that_could_not_be_saved(run, monkeypatch):
@@ -275,15 +195,7 @@ def test_the_checkpoint_outlives_a_model_that_could_not_be_saved(run, monkeypatc
         (f"{LABELS} --plot plot.gif", "must end in .png"),
         ("train counts --target count --output m --checkpoint counts", "become part of one"),
         (f"{LABELS} --detach", "needs --scheduler"),
-        ("evaluate unnamed labels.parquet", "pass --target"),
-        ("evaluate unnamed counts --target count", "the model's classes are such as 'x'"),
-        ("info labels.parquet", "not a distrf model"),
     ],
 )
-def test_a_mistake_is_one_message_and_writes_nothing(run, tmp_path, line, message):
-    distrf.RandomForestClassifier(1).fit(ROWS[FEATURES], ROWS.label.to_numpy()).save("unnamed")
-    before = sorted(tmp_path.rglob("*"))
-    said = run.fails(line)
-    assert said.startswith("error: ")
-    assert message in said
-    assert sorted(tmp_path.rglob("*")) == before
+def test_a_mistake_is_one_message_and_writes_nothing(run, line, message):
+    assert message in run.refuses(line)

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import distrf
-from distrf.locations import redact
 from tests import s3
 from tests.problems import FEATURES, customers
 
@@ -108,19 +107,3 @@ def test_a_bucket_that_is_not_there_is_one_message(run, bucket):
     assert "cannot be written" in run.fails(
         f"train rows.parquet --target label --output {bucket}-not/m"
     )
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("No sftp://me:p@ss/w@host/a.csv here", "No sftp://***@host/a.csv here"),
-        ("'https://host/a.csv?X-Amz-Signature=abc&b=c' failed", "'https://host/a.csv?***' failed"),
-        ("sftp://me@corp.com:pw@host/x", "sftp://***@host/x"),
-        ("https://TOKEN@host/x?SECRET", "https://***@host/x?***"),
-        ("s3://lake/year=202?/month=*", "s3://lake/year=202?/month=*"),
-        ("abfs://box@account/day=?/a.csv", "abfs://box@account/day=?/a.csv"),
-        ("tcp://127.0.0.1:8786 and me@host", "tcp://127.0.0.1:8786 and me@host"),
-    ],
-)
-def test_credentials_in_urls_are_blanked(text, shown):
-    assert redact(text) == shown

@@ -1,27 +1,23 @@
-"""`distrf scheduler`, `distrf worker`, TLS, and the files that their hosts run."""
+"""`distrf scheduler`, `distrf worker`, and the clusters that commands start."""
 
 import contextlib
 import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import dask
 import psutil
 import pytest
-import yaml
 
 import distrf
 from distrf.cluster.local import local_cluster
 from distrf.engines import devices
-from distrf.service import preload
 from distrf.service.connecting import connect
-from distrf.service.starting import scheduler_command, worker_command
+from distrf.service.starting import worker_command
 from tests.clusters import free_port, wait_until
 from tests.paths import ROOT
 from tests.problems import FEATURES, customers, fingerprint
+from tests.service.certificates import settings
 
 ROWS = customers()[[*FEATURES, "label"]]
 
@@ -32,25 +28,6 @@ def expected():
 
 TRAIN = "train rows.parquet --target label --output model --n-estimators 8"
 DISTRF = [sys.executable, "-m", "distrf"]
-
-
-@pytest.fixture(scope="module")
-def certificates(tmp_path_factory):
-    if not shutil.which("openssl"):
-        pytest.skip("no openssl")
-    folder = tmp_path_factory.mktemp("tls") / "our keys"
-    subprocess.run([ROOT / "scheduler/make-certificates.sh", folder], check=True)
-    return folder
-
-
-def settings(certificates, role):
-    return dask.config.set(_flat(yaml.safe_load((certificates / f"{role}.yaml").read_text())))
-
-
-def _flat(tree, path=""):
-    if not isinstance(tree, dict):
-        return {path[1:]: tree}
-    return {k: v for key in tree for k, v in _flat(tree[key], f"{path}.{key}").items()}
 
 
 def listening(processes):
@@ -152,22 +129,6 @@ def test_dasks_own_commands_take_the_preloads_and_slurms_job_joins(run):
         assert [job["trees"] for job in run.json(f"jobs list --scheduler 127.0.0.1:{port}")] == [8]
 
 
-@pytest.mark.parametrize(
-    ("address", "warns"),
-    [
-        ("tcp://0.0.0.0:1", True),
-        ("tcp://10.0.0.1:1", True),
-        ("tls://0.0.0.0:1", False),
-        ("tcp://[::1]:1", False),
-    ],
-)
-def test_listening_beyond_loopback_without_tls_warns(monkeypatch, address, warns):
-    said = []
-    monkeypatch.setattr(preload.logger, "warning", lambda *parts: said.append(parts))
-    preload._warn_if_exposed(SimpleNamespace(listeners=[SimpleNamespace(listen_address=address)]))
-    assert len(said) == warns
-
-
 def test_a_local_cluster_listens_on_loopback_only(quick_nannies):
     with local_cluster(1, "cpu") as cluster:
         assert listening([psutil.Process(cluster.workers[0].pid)]) == {"127.0.0.1"}
@@ -180,44 +141,6 @@ def test_a_local_cluster_works_under_tls(run, certificates, quick_nannies):
     with settings(certificates, "client"):
         summary = run.json(f"{TRAIN} --workers 1 --device cpu")
     assert (summary["fingerprint"], summary["workers"][0]["address"][:6]) == (expected(), "tls://")
-
-
-@pytest.mark.parametrize(
-    ("line", "role"),
-    [
-        ("scheduler", "scheduler"),
-        ("worker 127.0.0.1:1", "worker"),
-        ("jobs list --scheduler 127.0.0.1:1", "client"),
-    ],
-)
-@pytest.mark.parametrize("lacking", ["ca-file", "{}.cert", "{}.key"])
-def test_half_given_tls_settings_are_an_error(run, certificates, monkeypatch, line, role, lacking):
-    monkeypatch.setattr(os, "execv", None)
-    monkeypatch.setattr(os, "execve", None)
-    name = f"distributed.comm.tls.{lacking.format(role)}"
-    with settings(certificates, role):
-        with dask.config.set({name: None}):
-            assert f"configuration lacks {name}." in run.fails(line)
-        with dask.config.set({name: "/no/such/file"}):
-            assert "/no/such/file, which is not a file" in run.fails(line)
-        with dask.config.set({name: str(certificates / "ca.key")}):
-            assert "TLS files cannot be used" in run.fails(line)
-
-
-def test_an_address_must_agree_with_the_tls_settings(certificates):
-    with pytest.raises(ValueError, match="needs TLS"):
-        connect("tls://127.0.0.1:1")
-    with settings(certificates, "client"), pytest.raises(ValueError, match="should be tls://"):
-        connect("tcp://127.0.0.1:1")
-    with pytest.raises(ValueError, match="--tls-cert is not taken"):
-        scheduler_command(None, 1, ":1", ["--tls-cert", "x"])
-
-
-def test_the_certificates_script_keeps_what_is_there_and_hides_the_keys(certificates):
-    before = {path: path.read_bytes() for path in certificates.iterdir()}
-    subprocess.run([ROOT / "scheduler/make-certificates.sh", certificates], check=True)
-    assert {path: path.read_bytes() for path in certificates.iterdir()} == before
-    assert [key.stat().st_mode & 0o777 for key in certificates.glob("*.key")] == [0o600] * 4
 
 
 def test_a_worker_leaves_loopback_only_when_told():
@@ -233,17 +156,3 @@ def test_a_host_with_gpus_needs_dask_cuda_or_the_word_to_leave_them(monkeypatch)
     with pytest.raises(ImportError, match="dask-cuda is not installed"):
         worker_command("127.0.0.1", None, "auto", [])
     assert "distributed.cli.dask_worker" in worker_command("127.0.0.1", None, "cpu", [])
-
-
-@pytest.mark.parametrize("folder", ["scheduler", "workers"])
-def test_every_setting_is_one_that_dask_knows(folder):
-    given = _flat(yaml.safe_load((ROOT / folder / "dask.yaml").read_text()))
-    known = _flat(dask.config.merge(*dask.config.defaults))
-    assert given.keys() - known.keys() <= {"distrf.job-history"}
-
-
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="no systemd")
-def test_the_systemd_units_verify():
-    units = ["scheduler/distrf-scheduler.service", "workers/distrf-worker.service"]
-    done = subprocess.run(["systemd-analyze", "verify", *units], cwd=ROOT, capture_output=True)
-    assert (done.returncode, b"distrf" in done.stderr) == (0, False)
