@@ -5,8 +5,15 @@ BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
 # The tests' S3 server has an environment of its own: pip cannot reconcile its boto3 with s3fs.
 S3_SERVER := .venv/s3-server/bin/moto_server
+# An environment with the lowest versions that pyproject.toml allows, and the tests to run there.
+# `make test-lowest LOWEST_TESTS=tests` runs them all.
+LOWEST := .venv/lowest
+LOWEST_TESTS ?= tests/table/test_inputs.py tests/files/test_folders.py tests/cli/test_predict.py \
+	tests/cli/test_export.py tests/cli/test_tune.py tests/forest/test_exports_sklearn.py \
+	tests/releases/test_stored.py
 
-.PHONY: install demo test test-slow test-compose check-extras lint format kernels sanitize
+.PHONY: install demo test test-lowest test-slow test-compose check-extras lint format kernels \
+	sanitize
 
 install: $(INSTALLED)
 
@@ -19,11 +26,26 @@ $(S3_SERVER):
 	$(PYTHON) -m venv .venv/s3-server
 	.venv/s3-server/bin/pip install --quiet "moto[s3]" flask flask-cors
 
+# The tests' own tools come last, at their latest versions that leave the others as they are.
+$(LOWEST)/installed: pyproject.toml | $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--editable ".[dashboard,export,plot,s3,tune]"
+	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable >$(LOWEST)/versions.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/versions.txt \
+		hypothesis onnxruntime polars pytest pytest-timeout shap
+	touch $@
+
 demo: install
 	$(BIN)/python examples/local_cluster.py
 
 test: install $(S3_SERVER)
 	$(BIN)/pytest
+
+# Its kernels are kept apart, since two releases of Numba overwrite each other's.
+test-lowest: $(LOWEST)/installed $(S3_SERVER)
+	PATH="$(abspath $(dir $(S3_SERVER))):$$PATH" DISTRF_CACHE_DIR="$(abspath $(LOWEST))-cache" \
+		$(LOWEST)/bin/pytest $(LOWEST_TESTS)
 
 test-slow: install
 	$(BIN)/pytest -m slow
