@@ -16,6 +16,7 @@ MODULES = (
     "distrf.estimators.classifiers",
     "distrf.estimators.regressors",
     "distrf.service.jobs",
+    "distrf.workflows.train",
     "pytest",
     "tests.clusters",
     "tests.problems",

@@ -8,16 +8,13 @@ import shlex
 import subprocess
 import tarfile
 import urllib.request
-from pathlib import Path
 
 import pandas as pd
 import pytest
 from distributed import Client
-from numba.core.caching import UserProvidedCacheLocator
 
 import distrf
-from distrf.engines import cache
-from distrf.engines.cpu import builder
+from distrf.engines.cpu.caching import FunctionCache
 from distrf.engines.warming import warm_cpu
 from distrf.service.jobs import Jobs
 from tests.clusters import free_port, wait_until
@@ -110,24 +107,15 @@ class Stack:
 def seed_kernels(stack):
     """Give the volume all of this host's kernels but one, which a worker must compile and store.
 
-    Numba names their folder after the package's path. It ignores those of another Python or Numba.
+    Containers with another Python or Numba ignore them, and take a minute to compile their own.
     """
     warm_cpu()
-    own = Path(builder.__file__)
-    found = cache.root().glob(f"cpu-*/{UserProvidedCacheLocator.get_suitable_cache_subpath(own)}")
-    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
-        for path in (path for folder in found for path in folder.iterdir()):
-            if LEFT_TO_COMPILE not in path.name:
-                tar.add(path, f"{path.parents[1].name}/seeded/{path.name}")
-    rename = """
-import hashlib, importlib.util, pathlib
-package = importlib.util.find_spec("distrf").submodule_search_locations[0]
-name = "cpu_" + hashlib.sha1(f"{package}/engines/cpu".encode()).hexdigest()
-for folder in list(pathlib.Path().glob("*/seeded")):
-    folder.rename(folder.with_name(name))
-"""
-    line = f"cd /var/cache/distrf && tar -x && python -c {shlex.quote(rename)}"
-    stack.client(line, input=archive.getvalue())
+    folder, archive = FunctionCache(warm_cpu).folder, io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for path in folder.glob("*.nbc"):
+            if not path.name.startswith(LEFT_TO_COMPILE):
+                tar.add(path, f"{folder.name}/{path.name}")
+    stack.client("tar -x -C /var/cache/distrf", input=archive.getvalue())
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +163,7 @@ class TestWithoutTls:
             assert stack(f"exec -T {service} id -u").stdout == b"1000\n"
 
     def test_a_worker_stores_what_it_compiles_in_the_volume(self, stack):
-        found = stack(f"exec -T scheduler find /var/cache/distrf -name *{LEFT_TO_COMPILE}*.nbc")
+        found = stack(f"exec -T scheduler find /var/cache/distrf -name {LEFT_TO_COMPILE}-*.nbc")
         assert found.stdout
 
     def test_a_detached_job_outlives_its_client_and_is_fetched(self, client, held_job, run):

@@ -130,7 +130,7 @@ def test_arrays_of_a_reordered_frame_are_refused_until_it_is_persisted(
     client, parquet_frame, reorder
 ):
     frame = parquet_frame.assign(k=(parquet_frame.b * 3).round())
-    keys = dd.from_pandas(pd.DataFrame({"k": np.arange(-20.0, 20)}), 4)
+    keys = dd.from_pandas(pd.DataFrame({"k": np.arange(-20, 20, dtype=np.float32)}), 4)
     frame = {
         "merge": lambda: frame.merge(keys, on="k", broadcast=False),
         "sort": lambda: frame.sort_values("k"),

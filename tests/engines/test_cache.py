@@ -1,6 +1,7 @@
 """Compiled kernels are shared, never stale, and optional."""
 
 import importlib
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -15,7 +16,9 @@ import pytest
 import distrf
 from distrf.engines.cpu import compiling
 from tests.paths import ROOT
-from tests.processes import forked
+from tests.processes import fork, forked
+
+COMPILED, LOADED = 10, 11  # exit codes
 
 # Prints whether a small kernel was compiled or loaded, and what it computes.
 USE_A_KERNEL = """
@@ -49,19 +52,38 @@ def install(tmp_path):
     return tmp_path / "install"
 
 
+def double(number):
+    return 2 * number
+
+
+def use_a_tiny_kernel(cache, together):
+    """Exit with LOADED or COMPILED."""
+    os.environ["DISTRF_CACHE_DIR"] = str(cache)
+    kernel = compiling.Kernel(double, ((numba.int64,),))
+    together.wait(60)
+    assert kernel(4) == 8
+    sys.exit(LOADED if kernel.compile().stats.cache_hits else COMPILED)
+
+
+def ways_of(n_processes, cache):
+    together = multiprocessing.get_context("forkserver").Barrier(n_processes)
+    processes = [fork(use_a_tiny_kernel, cache, together) for _ in range(n_processes)]
+    for process in processes:
+        process.join(60)
+    return sorted(process.exitcode for process in processes)
+
+
+@pytest.mark.usefixtures("_fork_server")
 def test_processes_that_start_together_compile_once_between_them(tmp_path):
-    ways, results = zip(*map(output, [start(tmp_path) for _ in range(3)]), strict=True)
-    assert sorted(ways) == ["compiled", "loaded", "loaded"]
-    assert all(result == results[0] for result in results)
+    assert ways_of(4, tmp_path) == [COMPILED, LOADED, LOADED, LOADED]
 
 
+@pytest.mark.usefixtures("_fork_server")
 def test_a_frozen_process_that_holds_the_lock_keeps_nobody_from_a_cached_kernel(tmp_path):
-    output(start(tmp_path))
-    (lock,) = tmp_path.rglob("draw_counts.lock")
+    assert ways_of(1, tmp_path) == [COMPILED]
+    (lock,) = tmp_path.rglob("double.lock")
     with filelock.FileLock(lock):
-        process = start(tmp_path)
-        process.wait(120)
-    assert output(process)[0] == "loaded"
+        assert ways_of(1, tmp_path) == [LOADED]
 
 
 def test_a_change_in_another_file_is_never_served_stale(install, tmp_path):
@@ -87,10 +109,6 @@ def test_nothing_is_written_to_the_install(install, tmp_path, cache):
     before = sorted(install.rglob("*"))
     assert output(start(tmp_path / cache, cwd=install))[0] == "compiled"
     assert sorted(install.rglob("*")) == before
-
-
-def double(number):
-    return 2 * number
 
 
 def test_warm_fills_the_cache_and_clear_empties_only_ours(run, tmp_path, monkeypatch):

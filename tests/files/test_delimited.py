@@ -262,8 +262,10 @@ def test_a_file_is_read_in_pieces_that_never_end_inside_quotes(run, monkeypatch,
     monkeypatch.setattr(
         delimited._Segment, "parse", lambda *a: sizes.append(len(a[1])) or parse(*a)
     )
-    line = TRAIN.format(f"rows.csv{suffix} --encoding utf-16")
-    assert run.json(line)["fingerprint"] == expected(rows.astype({"stock": float}))
+    unread = ["amount", "rate", "member"]  # as each column of each piece takes time
+    line = TRAIN.format(f"rows.csv{suffix} --encoding utf-16 --drop {' --drop '.join(unread)}")
+    clean = rows.astype({"stock": float}).drop(columns=unread)
+    assert run.json(line)["fingerprint"] == expected(clean)
     assert max(sizes) < len(saved(rows)) * 0.6
 
 

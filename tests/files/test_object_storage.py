@@ -51,7 +51,7 @@ def test_a_model_is_saved_overwritten_and_loaded(bucket):
         distrf.load(f"{bucket}/models/b")
 
 
-@pytest.mark.parametrize("table", ["made up", "flights"])
+@pytest.mark.parametrize("table", ["made up", pytest.param("flights", marks=pytest.mark.slow)])
 def test_a_nightly_job(run, bucket, scheduler, real_table, table):
     if table == "flights":
         rows = real_table("flights").sort_values("month", kind="stable")
