@@ -55,7 +55,7 @@ async def _fetch_through_scheduler(future: Future) -> dict[Any, Any]:
     return (await future.client.scheduler.gather(keys=[future.key])).get("data", {})
 
 
-async def call_handler(client: Client, name: str, **arguments: Any) -> Any:
+async def call_handler(client: Client, name: str, /, **arguments: Any) -> Any:
     """Call a handler that a plugin has added to the scheduler."""
     return await getattr(client.scheduler, name)(**arguments)
 
