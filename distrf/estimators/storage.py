@@ -14,6 +14,7 @@ from distrf.errors import ModelFileError
 from distrf.estimators.parameters import VALUE_CRITERIA
 from distrf.forest import file
 from distrf.forest.forest import Forest
+from distrf.forest.labels import classes_as_json, decode_label, encode_label
 from distrf.forest.validation import validate
 from distrf.locations import shown
 from distrf.table.targets import Labels
@@ -25,6 +26,8 @@ UNSAVED = ("client", "workers", "checkpoint")
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     document, arrays = estimator.forest_.encode()
+    if "classes" in document:
+        document["classes"] = [*map(classes_as_json, document["classes"])]
     ours = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("distrf."))
     document["estimator"] = {
         "class": ours.__name__,
@@ -91,15 +94,23 @@ def _encode_parameters(estimator: Any, cls: Any) -> dict[str, Any]:
     if values["categorical_features"] is not None:
         values["categorical_features"] = list(values["categorical_features"])
     if isinstance(weights := values.get("class_weight"), Mapping):  # JSON's keys are only text
-        values["class_weight"] = {"pairs": list(weights.items())}
+        values["class_weight"] = {"pairs": _encode_weights(weights)}
     elif isinstance(weights, list | tuple):
-        values["class_weight"] = [list(own.items()) for own in weights]
+        values["class_weight"] = [*map(_encode_weights, weights)]
     return values
 
 
 def _decode_parameters(values: dict[str, Any]) -> dict[str, Any]:
     if isinstance(weights := values.get("class_weight"), dict):
-        return values | {"class_weight": dict(weights["pairs"])}
+        return values | {"class_weight": _decode_weights(weights["pairs"])}
     if isinstance(weights, list):
-        return values | {"class_weight": [dict(pairs) for pairs in weights]}
+        return values | {"class_weight": [*map(_decode_weights, weights)]}
     return values
+
+
+def _encode_weights(weights: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    return [(encode_label(label), weight) for label, weight in weights.items()]
+
+
+def _decode_weights(pairs: list[list[Any]]) -> dict[Any, Any]:
+    return {decode_label(label): weight for label, weight in pairs}

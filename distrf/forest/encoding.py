@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any
 
-import numpy as np
-
 from distrf.forest.bounds import decode_bins, encode_bins
+from distrf.forest.labels import decode_classes, encode_classes
 from distrf.forest.trees import Packed
 from distrf.table.arrays import HostArray
 from distrf.table.columns import NUMBERS, Column
@@ -24,7 +23,7 @@ def encode_schema(schema: Schema) -> tuple[dict[str, Any], dict[str, HostArray]]
     document: dict[str, Any] = {"names": schema.layout.names, "columns": columns}
     document |= {name: getattr(schema, name) for name in _NOTES}
     if isinstance(schema.targets, Labels):
-        document["classes"] = [_encode_classes(classes) for classes in schema.targets.classes]
+        document["classes"] = [encode_classes(classes) for classes in schema.targets.classes]
     else:
         document["scale"] = vars(schema.targets)
     return document, encode_bins(schema.bins)
@@ -42,7 +41,7 @@ def decode_trees(arrays: dict[str, HostArray]) -> Packed:
 
 
 def _encode_column(column: Column) -> dict[str, Any] | None:
-    if column == NUMBERS:
+    if column is NUMBERS or column == NUMBERS:  # the first test is quicker, for wide models
         return None
     return {"kind": column.kind, "levels": column.levels, "ordered": column.ordered}
 
@@ -55,28 +54,9 @@ def _decode_column(encoded: dict[str, Any] | None) -> Column:
 
 def _decode_targets(document: dict[str, Any]) -> TargetCodec:
     if "classes" in document:
-        return Labels(tuple(map(_decode_classes, document["classes"])))
+        return Labels(tuple(map(decode_classes, document["classes"])))
     scale = document["scale"]
     return Scale(tuple(scale["lows"]), tuple(scale["highs"]), scale["exponent"], scale["from_zero"])
-
-
-def _encode_classes(classes: HostArray) -> dict[str, Any]:
-    if classes.dtype.kind in "mM":
-        values = classes.view(np.int64).tolist()
-    elif classes.dtype.kind == "S":
-        values = [label.decode("latin-1") for label in classes.tolist()]
-    else:
-        values = classes.tolist()
-    return {"dtype": classes.dtype.str, "values": values}
-
-
-def _decode_classes(encoded: dict[str, Any]) -> HostArray:
-    dtype, values = np.dtype(encoded["dtype"]), encoded["values"]
-    if dtype.kind not in "biufmMOSU":
-        raise ValueError(f"labels cannot be of dtype {dtype}")
-    if dtype.kind == "S":
-        values = [label.encode("latin-1") for label in values]
-    return np.fromiter(values, dtype, len(values))
 
 
 def _optional_tuple(values: Any) -> tuple[Any, ...] | None:

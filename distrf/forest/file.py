@@ -110,6 +110,6 @@ def _as_json(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError(
-        f"A model file cannot hold {value!r}, of type {type(value).__name__}. Use text, numbers or "
-        "datetime64 for labels, or pickle the model."
+        f"A model file cannot hold {value!r}, of type {type(value).__name__}. Use text or numbers "
+        "for parameters, or pickle the model."
     )

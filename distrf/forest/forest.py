@@ -100,7 +100,7 @@ class Forest:
         return Forest(replace(self.schema, targets=scale), trees, self.origin)
 
     def encode(self) -> tuple[dict[str, Any], dict[str, HostArray]]:
-        """Return a JSON document and the arrays of the current format."""
+        """Return the document and the arrays of the current format. Labels are not yet JSON."""
         document, arrays = encoding.encode_schema(self.schema)
         document |= {"format_version": encoding.FORMAT_VERSION, "origin": vars(self.origin)}
         return document, arrays | vars(self.packed)

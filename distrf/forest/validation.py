@@ -9,7 +9,7 @@ import numpy as np
 from distrf.forest.forest import Forest
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, Tree
 from distrf.table.arrays import HostArray
-from distrf.table.bins import MAX_BINS, MISSING_BIN
+from distrf.table.bins import MISSING_BIN
 from distrf.table.columns import Kind
 from distrf.table.schema import Schema
 from distrf.table.targets import Labels
@@ -21,8 +21,6 @@ def validate(forest: Forest) -> None:
     n_features, counts = len(schema.layout.columns), schema.bins.counts
     _validate_schema(schema)
     _require(counts.shape == (n_features,), "the bins do not match the columns")
-    _require(counts.dtype == np.int32, "the bin counts have the wrong type")
-    _require(((counts >= 0) & (counts <= MAX_BINS)).all(), "a bin count is out of range")
     _require(forest.n_trees > 0, "it has no trees")
     _require(
         packed.redraws.dtype == np.int64 and packed.redraws.ndim == 1,
@@ -46,7 +44,7 @@ def _validate_schema(schema: Schema) -> None:
     _require(len(layout.columns) > 0 and targets.n_outputs > 0, "it has no columns or no outputs")
     names = layout.names or [""] * len(layout.columns)
     _require([*map(type, names)] == [str] * len(layout.columns), "the names do not fit the columns")
-    for column in layout.columns:
+    for column in {id(column): column for column in layout.columns}.values():  # most are one object
         plain_levels = all(isinstance(level, str | int | float) for level in column.levels or ())
         has_levels = column.kind != "text" or column.levels is not None
         _require(column.kind in get_args(Kind) and plain_levels and has_levels, "a column is bad")
@@ -69,8 +67,22 @@ def _validate_splits(tree: Tree, n_features: int, name: str) -> None:
     # Every node but the root has one parent, so a walk from the root ends.
     one_parent_each = np.array_equal(np.sort(children), np.arange(1, len(tree.nodes), 2))
     _require(one_parent_each, f"{name} has a bad child index")
+    _require(_all_reach_root(tree), f"{name} has a cycle of nodes that its root cannot reach")
     _require((tests >> FEATURE_SHIFT < n_features).all(), f"{name} reads an unknown feature")
     _require((tests & 0xFF < MISSING_BIN).all(), f"{name} has a bad cut")
+
+
+def _all_reach_root(tree: Tree) -> bool:
+    """Follow every split's parents upwards, twice as far in each round."""
+    splits = np.flatnonzero(tree.nodes[:, 1] < LEAF)
+    # Pair 0 is the root, and pair k is nodes 2k - 1 and 2k.
+    ancestors = np.zeros(len(splits) + 1, np.intp)
+    ancestors[(tree.nodes[splits, 1] + 1) >> 1] = (splits + 1) >> 1
+    for _ in range(len(ancestors).bit_length()):
+        if not ancestors.any():
+            break
+        ancestors = ancestors[ancestors]
+    return not ancestors.any()
 
 
 def _validate_leaves(tree: Tree, forest: Forest, name: str) -> None:
