@@ -1,4 +1,4 @@
-"""GPUs that the tests' host lacks, with a stand-in for CuPy: an old one, and a second one."""
+"""The CUDA engine's host side, with a stand-in for CuPy: an old GPU, a second one, and the cache."""
 
 import gc
 import sys
@@ -163,3 +163,19 @@ def test_a_forests_copy_on_gpu_1_is_freed_by_any_thread_without_touching_gpu_0(i
     in_a_new_thread(lambda: forests.clear() or gc.collect())
     assert not predicting._cache
     assert cupy.opened == {1}
+
+
+def test_a_cuda_binary_is_mended_and_needs_no_cache(install, monkeypatch, tmp_path):
+    install()
+    from distrf.engines.cuda import compiling, sources
+
+    compilations = iter([b"first", b"second", b"third"])
+    monkeypatch.setattr(compiling, "_compile", lambda source: next(compilations))
+    monkeypatch.setenv("DISTRF_CACHE_DIR", str(tmp_path))
+    assert [compiling.binary(sources.TABLE) for _ in range(2)] == [b"first"] * 2
+    (path,) = (own for own in tmp_path.rglob("table-*") if own.suffix != ".lock")
+    path.write_bytes(b"")
+    assert [compiling.binary(sources.TABLE) for _ in range(2)] == [b"second"] * 2
+    path.unlink()
+    path.mkdir()  # which can be neither read nor replaced
+    assert compiling.binary(sources.TABLE) == b"third"
