@@ -1,14 +1,12 @@
-"""A request for a column of some files, and the segments that each format answers it with."""
+"""A request for a column of some files, and the type that its values come back with."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 
 import pyarrow as pa
 
-from distrf.files.listing import File
 from distrf.table.columns import Kind
 
 Role: TypeAlias = Literal[
@@ -19,6 +17,8 @@ Role: TypeAlias = Literal[
     "verbatim",  # a delimited file's own text
 ]
 
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+
 
 @dataclass(frozen=True)
 class ColumnRequest:
@@ -26,15 +26,22 @@ class ColumnRequest:
     role: Role = "value"
     kind: Kind | None = None  # what a model expects
 
-
-class Segment(Protocol):
     @property
-    def file(self) -> File: ...
+    def is_copied(self) -> bool:
+        """Whether the column goes to the output, rather than to a forest or a filter."""
+        return self.role in ("kept", "verbatim")
 
-    @property
-    def n_rows(self) -> int: ...
+    def read_type(self, arrow: pa.DataType) -> pa.DataType:
+        """Return the type that values of type `arrow` are read as: a forest's text is coded."""
+        if self.role not in ("value", "category"):
+            return arrow
+        if pa.types.is_dictionary(arrow) and not arrow.ordered:
+            return CODED_TEXT if is_text(arrow.value_type) else arrow
+        return CODED_TEXT if is_text(arrow) else arrow
 
-    def read(self, requests: Sequence[ColumnRequest]) -> list[pa.ChunkedArray]: ...
+
+def is_text(arrow: pa.DataType) -> bool:
+    return arrow in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def kind_of(arrow: pa.DataType) -> Kind:
@@ -47,11 +54,3 @@ def kind_of(arrow: pa.DataType) -> Kind:
     if pa.types.is_temporal(arrow):
         return "duration"
     return "number" if pa.types.is_primitive(arrow) or pa.types.is_decimal(arrow) else "text"
-
-
-def require_in_file(file: File, names: Sequence[str], requests: Sequence[ColumnRequest]) -> None:
-    if lacking := [request.name for request in requests if request.name not in names]:
-        raise ValueError(
-            f"{file} has no column {lacking[0]!r}, which other files have. Give all files the same "
-            "columns, or leave it out of training with --drop."
-        )

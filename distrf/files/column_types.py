@@ -9,24 +9,36 @@ from typing import NoReturn
 import pyarrow as pa
 
 from distrf.files import cells, dates
-from distrf.files.cells import MOST_EXAMPLES, Profile
-from distrf.files.column_requests import ColumnRequest
+from distrf.files.column_requests import CODED_TEXT, ColumnRequest
 from distrf.files.options import TextOptions
+from distrf.files.profiles import MOST_EXAMPLES, Place, Profile
 
 NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True)
 class Conversion:
+    """How a column's cells become values of one type."""
+
     type: pa.DataType
     options: TextOptions | None = None  # None leaves the text as it is
     spelling: str | None = None  # of dates and times
 
-    def __call__(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
+    def __call__(self, column: pa.DictionaryArray, request: ColumnRequest) -> pa.Array:
+        """Convert each distinct cell once, and return the rows as the request's `read_type`."""
+        values = self._values(column.dictionary)
+        if request.read_type(self.type) != CODED_TEXT:
+            return values.take(column.indices)
+        levels = values.dictionary_encode()
+        are_distinct = len(levels.dictionary) == len(values)
+        codes = column.indices if are_distinct else levels.indices.take(column.indices)
+        return pa.DictionaryArray.from_arrays(codes, levels.dictionary, safe=False)
+
+    def _values(self, text: pa.Array) -> pa.Array:
         if self.options is None:
             return text
         if pa.types.is_null(self.type):
-            return pa.chunked_array([pa.nulls(len(text))])
+            return pa.nulls(len(text))
         if self.spelling:
             return cells.as_times(text, self.options, self.spelling)
         if pa.types.is_string(self.type):
@@ -40,7 +52,10 @@ VERBATIM = Conversion(pa.string())
 def choose_conversion(
     request: ColumnRequest, seen: Profile, options: TextOptions, doubt_points: bool
 ) -> Conversion:
-    """`doubt_points` is for files of the kind whose writers may put a point between thousands."""
+    """Return the conversion that suits a request and its column's cells, or raise why none does.
+
+    With `doubt_points`, as for files parted by semicolons, 1.234 might mean over a thousand.
+    """
     if request.role == "verbatim":
         return VERBATIM
     if request.role == "kept":
@@ -85,6 +100,7 @@ def looks_like_numbers(seen: Profile) -> bool:
 
 
 def _are_codes(seen: Profile) -> bool:
+    """Whether two cells could be one number but differ as labels, as 07 and 7, or 1.1 and 1.10."""
     return seen.n_lossy > 0 or seen.n_round < seen.n_cells
 
 
@@ -130,6 +146,6 @@ def _thousands(lead: str, mark: str | None) -> str:
     return "" if mark is None else f"{lead}--thousands {mark!r}"
 
 
-def _first(examples: dict[str, str]) -> str:
+def _first(examples: dict[str, Place]) -> str:
     cell, place = next(iter(examples.items()))
     return f"{cell!r}, in {place}"

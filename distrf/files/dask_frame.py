@@ -15,9 +15,10 @@ import pyarrow as pa
 from dask.dataframe.utils import clear_known_categories
 
 from distrf.estimators.placement import choose_client, open_mapper
-from distrf.files.column_requests import ColumnRequest
-from distrf.files.dataset import Dataset, FilePartition, with_plain_numbers
+from distrf.files.column_requests import CODED_TEXT, ColumnRequest, is_text
+from distrf.files.dataset import Dataset, with_plain_numbers
 from distrf.files.options import TextOptions
+from distrf.files.partitions import FilePartition
 
 _KEYWORDS = {f"--{own.name.replace('_', '-')}": f"{own.name}=" for own in fields(TextOptions)}
 _KEYWORDS |= {"--header": "header=True", "--no-header": "header=False"}
@@ -62,13 +63,14 @@ def read_table(
         names, labels = _listed(columns), _listed(categorical) or []
         if names == []:
             raise ValueError("columns must name at least one column.")
-        data.require(labels)
+        names, labels = names and data.find(names), data.find(labels)
         requests = {
             name: ColumnRequest(name, "category" if name in labels else "value")
             for name in names or data.own_names
         }
         selection = data.select(list(requests.values()), where, mapper)
-    read = _Reader(requests, selection.empty(list(requests.values())))
+    types = {name: selection.stored_types[request] for name, request in requests.items()}
+    read = _Reader(requests, pa.schema(types).empty_table())
     meta = clear_known_categories(read(None))
     partitions = [*selection.partitions] or [None]
     return dd.from_map(read, partitions, meta=meta, label="read-table", enforce_metadata=False)
@@ -76,7 +78,7 @@ def read_table(
 
 @dataclass(frozen=True, eq=False)
 class _Reader:
-    """Dask passes `columns` when only some are in use."""
+    """Reads a partition as a pandas frame. Dask passes `columns` when only some are in use."""
 
     requests: dict[str, ColumnRequest]
     empty: pa.Table
@@ -87,6 +89,9 @@ class _Reader:
     ) -> pd.DataFrame:
         chosen = [self.requests[name] for name in columns or self.requests]
         table = partition.read(chosen) if partition else self.empty.select([c.name for c in chosen])
+        for at, own in enumerate(table.schema):
+            if own.type == CODED_TEXT and not pa.types.is_dictionary(self.empty[own.name].type):
+                table = table.set_column(at, own.name, table.column(at).cast(pa.large_string()))
         frame = with_plain_numbers(table).to_pandas(
             date_as_object=False, use_threads=False, types_mapper=_pandas_type
         )
@@ -99,13 +104,13 @@ class _Reader:
 
 
 def _pandas_type(arrow: pa.DataType) -> object:
-    """A dtype that is the same whether or not a partition has gaps, and is never `object`."""
+    """Return a dtype that is the same whether or not there are gaps, and is never `object`."""
     is_a = pa.types
     if is_a.is_integer(arrow):
         return pd.api.types.pandas_dtype(str(arrow).capitalize().replace("Ui", "UI"))
     if is_a.is_boolean(arrow):
         return pd.BooleanDtype()
-    if is_a.is_string(arrow) or is_a.is_large_string(arrow):
+    if is_text(arrow):
         return pd.StringDtype("pyarrow")
     usual = is_a.is_floating, is_a.is_timestamp, is_a.is_date, is_a.is_duration, is_a.is_dictionary
     return None if any(is_(arrow) for is_ in (*usual, is_a.is_null)) else pd.ArrowDtype(arrow)
@@ -117,7 +122,7 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
 
 @contextlib.contextmanager
 def _naming_keywords() -> Iterator[None]:
-    """The readers' messages advise flags, so say which keywords those are here."""
+    """Add to a message that advises flags which keywords those are in `read_table`."""
     try:
         yield
     except ValueError as error:

@@ -1,11 +1,13 @@
-"""Connections to DuckDB. Starting a database takes longer than reading a small file."""
+"""Connections to DuckDB, which is imported and started once, and only when it is needed."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
-
-import duckdb
 
 
 def connect(reads_files: bool) -> Any:
@@ -13,8 +15,25 @@ def connect(reads_files: bool) -> Any:
     return _database(reads_files).cursor()
 
 
+@contextlib.contextmanager
+def connect_to_text(text: str) -> Iterator[tuple[Any, str]]:
+    """Yield a connection, and the path of a file that holds the text."""
+    with tempfile.TemporaryDirectory(prefix="distrf-") as folder, connect(True) as connection:
+        path = Path(folder, "rows.csv")
+        path.write_bytes(text.encode())
+        yield connection, str(path)
+
+
+def error_type() -> type[Exception]:
+    import duckdb
+
+    return duckdb.Error
+
+
 @functools.cache
 def _database(reads_files: bool) -> Any:
+    import duckdb
+
     settings: dict[str, Any] = {
         "enable_external_access": reads_files,
         "autoinstall_known_extensions": False,

@@ -2,79 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import collections
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
 
 from distrf import locations
 from distrf.files import cells, filtering
-from distrf.files.column_requests import ColumnRequest, Segment
+from distrf.files.column_requests import CODED_TEXT, ColumnRequest
 from distrf.files.column_types import VERBATIM, choose_conversion
 from distrf.files.delimited import DelimitedFiles
 from distrf.files.listing import File, keys_of, list_files
 from distrf.files.options import TextOptions
 from distrf.files.parquet import ParquetFiles
+from distrf.files.partitions import FilePartition as FilePartition
+from distrf.files.partitions import Selection as Selection
+from distrf.files.profiles import profile
 from distrf.training.mapping import Mapper
 
 _KEY_SPELLING = TextOptions(missing=[])
 
 
-@dataclass(frozen=True)
-class FilePartition:
-    """A segment with its folders' keys and the row filter."""
-
-    segment: Segment
-    keys: Mapping[ColumnRequest, pa.Scalar]
-    condition: str | None = None
-    tested: tuple[ColumnRequest, ...] = ()  # the columns of the condition
-
-    def read(self, requests: Sequence[ColumnRequest]) -> pa.Table:
-        """Return the rows that pass, with a column for each request."""
-        columns = self._columns([*requests, *self.tested])
-        table = pa.table(
-            [columns[request] for request in requests], [request.name for request in requests]
-        )
-        return table if self.condition is None else table.take(self._passing(columns))
-
-    def count(self) -> int:
-        return len(self._passing(self._columns(self.tested)))
-
-    def _columns(self, requests: Sequence[ColumnRequest]) -> dict[ColumnRequest, pa.ChunkedArray]:
-        stored = list({request: None for request in requests if request not in self.keys})
-        columns = dict(zip(stored, self.segment.read(stored), strict=True))
-        keys = {request: self.keys[request] for request in requests if request in self.keys}
-        return columns | {
-            request: pa.repeat(key, self.segment.n_rows) for request, key in keys.items()
-        }
-
-    def _passing(self, columns: dict[ColumnRequest, pa.ChunkedArray]) -> Sequence[int]:
-        assert self.condition is not None
-        tested = {request.name: columns[request] for request in self.tested}
-        return filtering.passing_rows(self.condition, tested, self.segment.n_rows)  # type: ignore[return-value]
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The partitions that may have passing rows, and the type that each request gets."""
-
-    partitions: list[FilePartition]
-    types: dict[ColumnRequest, pa.DataType]
-
-    def empty(self, requests: Sequence[ColumnRequest]) -> pa.Table:
-        return pa.schema(
-            [(request.name, self.types[request]) for request in requests]
-        ).empty_table()
-
-    def count(self, mapper: Mapper) -> list[int]:
-        if any(own.condition for own in self.partitions):
-            return mapper.map("count", FilePartition.count, self.partitions)
-        return [own.segment.n_rows for own in self.partitions]
-
-
 class Dataset:
-    """Opening one reads only the files' headers or footers."""
+    """The files of a location. Making one reads only their headers or footers."""
 
     def __init__(self, location: str, options: TextOptions) -> None:
         self.name = locations.shown(location)
@@ -95,24 +48,50 @@ class Dataset:
         aside = self._stored.indexes | (keys_of(root).keys() & set(self._keys))
         self.own_names = [name for name in self.names if name not in aside]
 
-    def require(self, names: Iterable[str]) -> None:
-        if missing := [name for name in names if name not in self.names]:
-            hint = " If it has more, pass --delimiter." if len(self.names) == 1 else ""
-            raise ValueError(
-                f"{self.name} has no column {', '.join(map(repr, missing))}. "
-                f"Its columns are {', '.join(map(repr, self.names))}.{hint}"
-            )
+    def find(self, names: Iterable[str], taken: Collection[str] = ()) -> list[str]:
+        """Return the names as the files spell them, or raise if one names no column.
+
+        A name that no column has exactly stands for the only one that differs from it in case,
+        unless that one's own name is in `taken`.
+        """
+        names, exact = list(names), set(self.names)
+        alike = collections.defaultdict(list)
+        for name in self.names if not exact.issuperset(names) else ():
+            if name not in taken:
+                alike[_caseless(name)].append(name)
+        found = {name: [name] if name in exact else alike[_caseless(name)] for name in names}
+        if missing := [name for name, columns in found.items() if len(columns) != 1]:
+            raise self._lacks(missing)
+        return [found[name][0] for name in names]
+
+    def find_each(self, names: Iterable[str], taken: Collection[str] = ()) -> dict[str, str]:
+        """As `find`, by name, for names such as a model's, no two of which can be one column."""
+        names = list(dict.fromkeys(names))
+        found = dict(zip(names, self.find(names, {*names, *taken}), strict=True))
+        counts = collections.Counter(found.values())
+        if rivals := [name for name in names if counts[found[name]] > 1]:
+            raise self._lacks(rivals)
+        return found
+
+    def _lacks(self, names: Iterable[str]) -> ValueError:
+        hint = " If it has more, pass --delimiter." if len(self.names) == 1 else ""
+        return ValueError(
+            f"{self.name} has no column {', '.join(map(repr, names))}. "
+            f"Its columns are {', '.join(map(repr, self.names))}.{hint}"
+        )
 
     def select(
         self, requests: Sequence[ColumnRequest], condition: str | None, mapper: Mapper
     ) -> Selection:
-        self.require(request.name for request in requests)
-        values = {
-            request.name: request for request in requests if request.role in ("value", "category")
-        }
-        named = filtering.columns_in(condition or "", self.names)
+        """Return the rows for which the SQL `condition` holds. Delimited files are scanned."""
+        spelt = self.find_each(request.name for request in requests if not request.is_copied)
+        spelt |= self.find_each(request.name for request in requests if request.is_copied)
+        respelt = {r: replace(r, name=spelt[r.name]) for r in requests if spelt[r.name] != r.name}
+        needed = [respelt.get(request, request) for request in requests]
+        values = {own.name: own for own in needed if own.role in ("value", "category")}
+        named = filtering.columns_in(condition, self.names) if condition else []
         tested = tuple(values.get(name, ColumnRequest(name, "lenient")) for name in named)
-        needed = list(dict.fromkeys([*requests, *tested]))
+        needed = list(dict.fromkeys([*needed, *tested]))
         keys = {request: self._key(request) for request in needed if request.name in self._keys}
         chosen = list(range(len(self._files)))
         if condition is not None and set(tested) <= keys.keys():  # whole files pass or fail
@@ -120,30 +99,36 @@ class Dataset:
             chosen = filtering.passing_rows(condition, tested_keys, len(chosen)).tolist()
             condition, tested = None, ()
         places = {self._files[at]: at for at in chosen}
-        stored = [request for request in needed if request not in keys]
-        segments, types = self._stored.cut(list(places), stored, mapper)
-        types |= {request: column.type for request, column in keys.items()}
+        cut = self._stored.segment(list(places), [r for r in needed if r not in keys], mapper)
+        stored_types = cut.types | {request: column.type for request, column in keys.items()}
+        stored_types |= {request: stored_types[own] for request, own in respelt.items()}
+        types = {request: request.read_type(own) for request, own in stored_types.items()}
         if condition is not None:  # so that a mistake in it is found here, and at once
-            filtering.passing_rows(condition, {w.name: pa.nulls(0, types[w]) for w in tested}, 0)
-        partitions = [
-            FilePartition(
-                segment,
-                {request: keys[request][places[segment.file]] for request in keys},
-                condition,
-                tested,
-            )
-            for segment in segments
-        ]
-        return Selection(partitions, types)
+            filtering.passing_rows(condition, {r.name: pa.nulls(0, types[r]) for r in tested}, 0)
+        partitions = []
+        for run in cut.runs:
+            files = [places[segment.file] for segment in run] if keys else []
+            own = {request: _as_read(keys[request].take(files), request) for request in keys}
+            partitions.append(FilePartition(cut.reader, run, own, respelt, condition, tested))
+        return Selection(partitions, types, stored_types)
 
-    def _key(self, request: ColumnRequest) -> pa.ChunkedArray:
+    def _key(self, request: ColumnRequest) -> pa.Array:
         """Return a key's value for each file: numbers or dates where all are, and else text."""
-        texts = pa.chunked_array([[_value_of(request.name, f) for f in self._files]], pa.string())
-        seen = cells.profile(texts, _KEY_SPELLING, f"the folders of {self.name}", 0)
-        if request.role == "value":
-            request = replace(request, role="lenient")
-        conversion = choose_conversion(request, seen, _KEY_SPELLING, doubt_points=False)
-        return (VERBATIM if seen.n_dashes else conversion)(texts)
+        texts = [_value_of(request.name, file) for file in self._files]
+        column = cells.coded(pa.chunked_array([texts], pa.string()))
+        seen = profile(column, _KEY_SPELLING, f"the folders of {self.name}")
+        lenient = replace(request, role="lenient")
+        asked = lenient if request.role == "value" else request
+        conversion = choose_conversion(asked, seen, _KEY_SPELLING, doubt_points=False)
+        return (VERBATIM if seen.n_dashes else conversion)(column, lenient)
+
+
+def _as_read(values: pa.Array, request: ColumnRequest) -> pa.Array:
+    return values.dictionary_encode() if request.read_type(values.type) == CODED_TEXT else values
+
+
+def _caseless(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _value_of(key: str, file: File) -> str | None:
@@ -157,7 +142,7 @@ def as_frame(table: pa.Table) -> pd.DataFrame:
 
 
 def with_plain_numbers(table: pa.Table) -> pa.Table:
-    """By way of text a decimal becomes the nearest float, as it does in Python."""
+    """Return the table with its decimals as the nearest floats, which a direct cast can miss."""
     columns = [
         column.cast(pa.string()).cast(pa.float64()) if pa.types.is_decimal(column.type) else column
         for column in table.columns

@@ -1,31 +1,23 @@
-"""How one delimited file is written: its dialect, and where its table starts."""
+"""How a delimited file parts and quotes its cells."""
 
 from __future__ import annotations
 
-import collections
-import contextlib
 import csv
 import io
-import itertools
 import re
-import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-import duckdb
-import pyarrow as pa
+import numpy as np
 
-from distrf.files import cells, database
+from distrf.files import database
 from distrf.files.listing import File
 from distrf.files.options import TextOptions
 from distrf.lazy import cached_property
+from distrf.table.arrays import HostArray
 
-HEAD_CHARACTERS = 1 << 18
-HEAD_ROWS = 500
-MOST_TITLES = 12
 LONGEST_ROW = 1 << 24  # characters; a quote that is still open after so many is taken for a slip
+USUAL_DELIMITERS = ";\t|,"
 
 
 @dataclass(frozen=True)
@@ -34,192 +26,113 @@ class Dialect:
     quote: str
     escape: str
 
-    def ends_in_quotes(self, text: str) -> bool:
-        """A quote opens a cell only at its start; elsewhere it is an inch sign."""
-        return (
-            bool(self.quote) and self.quote in text and self._closed.match(text).end() < len(text)
-        )
+    def regular_quotes(self, rows: bytes) -> HostArray | None:
+        """Return where the quotes are, if each opens a cell, closes it or is doubled within it.
+
+        All parsers agree on such rows. An odd number of quotes means that the last cell is open.
+        """
+        if not self.quote or self.quote.encode() not in rows:
+            return np.empty(0, np.intp)
+        if self.escape != self.quote or not self.delimiter.isascii():
+            return None
+        characters = np.frombuffer(rows, np.uint8)
+        quotes = np.flatnonzero(characters == ord(self.quote))
+        may_touch = np.zeros(256, bool)
+        may_touch[list(f"{self.delimiter}{self.quote}\r\n".encode())] = True
+        before = characters.take(quotes[::2] - 1, mode="clip")  # at either end, the quote itself
+        after = characters.take(quotes[1::2] + 1, mode="clip")
+        return quotes if may_touch[before].all() and may_touch[after].all() else None
+
+    def ends_in_quotes(self, rows: bytes) -> bool:
+        """Whether the last cell is still open. A quote inside an unquoted cell is an inch sign."""
+        if (quotes := self.regular_quotes(rows)) is not None:
+            return len(quotes) % 2 == 1
+        return bool(self._closed.match(rows).end() < len(rows))
 
     @cached_property
     def _closed(self) -> Any:
         quote, escape = re.escape(self.quote), re.escape(self.escape)
-        before = rf"{re.escape(self.delimiter[-1])}\n"
+        before = rf"\x{self.delimiter.encode()[-1]:02x}\r\n"
         inner = f"{escape}{quote}" if quote == escape else rf"{escape}[\s\S]"
         literal = f"(?<=[^{before} ]){quote}|(?<=[^{before}] ){quote}"
         quoted = f"{quote}(?:[^{quote}{escape}]++|{inner})*+{quote}"
-        return re.compile(f"(?:[^{quote}]++|{literal}|{quoted})*+")
+        return re.compile(f"(?:[^{quote}]++|{literal}|{quoted})*+".encode())
 
-
-@dataclass(frozen=True)
-class Head:
-    dialect: Dialect
-    n_lines: int  # above the first row of data
-    header: tuple[str, ...] | None  # its cells
-    names: tuple[str, ...]
-
-
-@contextlib.contextmanager
-def reading_text(file: File, options: TextOptions) -> Iterator[TextIO]:
-    try:
-        with file.open("rt", encoding=options.encoding, compression=file.compression) as text:
-            yield text
-    except UnicodeError as error:
-        raise _wrong_encoding(file, options, str(error)) from None
-    except (EOFError, OSError) as error:
-        raise OSError(f"{file} cannot be read: {error}") from error
-
-
-@contextlib.contextmanager
-def in_duckdb(text: str) -> Iterator[tuple[Any, str]]:
-    """Yield a connection, and a file of the text for it."""
-    with (
-        tempfile.TemporaryDirectory(prefix="distrf-") as folder,
-        database.connect(reads_files=True) as connection,
-    ):
-        path = Path(folder, "rows.csv")
-        path.write_bytes(text.encode())
-        yield connection, str(path)
-
-
-def read_head(file: File, options: TextOptions) -> Head | None:
-    """Return None for a file that has no text, as a compressed empty part has not."""
-    with reading_text(file, options) as stream:
-        for _ in range(options.skip_rows or 0):
-            stream.readline()
-        text = (stream.read(HEAD_CHARACTERS) + stream.readline(LONGEST_ROW)).lstrip("\ufeff")
-    if "\0" in text:
-        raise _wrong_encoding(file, options, "it has NUL characters, as UTF-16 and binary files do")
-    if not text.strip():
-        return None
-    dialect = _sniff(file, text, options)
-    rows = _first_rows(file, text, dialect)
-    skipped, first = options.skip_rows or 0, next(iter(rows))
-    if options.header is False:
-        width = collections.Counter(map(len, rows.values())).most_common(1)[0][0]
-        return Head(dialect, skipped, None, _names(file, ("",) * width))
-    line = first if options.skip_rows is not None else _header_line(file, rows, options)
-    if options.header is None and _looks_like_data(line, rows, options):
-        raise ValueError(
-            f"{file} seems to have no header: line {skipped + line} holds values, not names. Pass "
-            "--no-header to call its columns column1, column2 and so on. If it has a header, pass "
-            "--header, with --skip-rows for any lines above it."
+    def rows_of(self, text: str) -> Any:
+        """Return a `csv.reader` of the text."""
+        return csv.reader(
+            io.StringIO(text),
+            delimiter=self.delimiter,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            escapechar=None if self.escape == self.quote else self.escape,
+            skipinitialspace=True,
         )
-    header, below = rows[line], [row for later, row in rows.items() if later > line]
-    if below and all(len(row) == len(header) + 1 for row in below) and any(r[-1] for r in below):
-        header = ("", *header)  # R gives its row names no heading
-    header = header[: max(at for at, cell in enumerate(header) if cell) + 1]
-    return Head(dialect, skipped + line, header, _names(file, header))
 
 
-def _sniff(file: File, text: str, options: TextOptions) -> Dialect:
+def find_dialect(file: File, text: str, options: TextOptions) -> Dialect:
+    """Return the dialect of a file that starts with `text`, but for what `options` say of it."""
     delimiter = {"tab": "\t", "\\t": "\t"}.get(options.delimiter or "", options.delimiter)
     if delimiter is not None and len(delimiter) != 1:
         raise ValueError(f"--delimiter must be one character or 'tab', not {delimiter!r}.")
-    delimiter = delimiter or _rival_of_comma(text)
+    found = _evident(text, delimiter) or _sniff(file, text, delimiter or _rival_of_comma(text))
+    if options.quote == "none":
+        return Dialect(found.delimiter, "", "")
+    has_apostrophes = found.quote == "'" and f"'{found.delimiter}'" in text
+    quote = options.quote or ("'" if has_apostrophes else '"')
+    escape = options.escape or ("\\" if found.escape == "\\" else quote)
+    return Dialect(found.delimiter, quote, escape)
+
+
+def may_quote_oddly(text: str, delimiter: str) -> bool:
+    """Whether cells might be quoted by apostrophes, or quotes escaped by backslashes."""
+    has_apostrophes = "'" in text and f"'{delimiter}'" in text
+    return has_apostrophes or ("\\" in text and '\\"' in text)
+
+
+def _evident(text: str, delimiter: str | None) -> Dialect | None:
+    """Return the dialect if the first line has one delimiter, and every row has as many of it."""
+    first = re.sub('"[^"]*"', "", text.partition("\n")[0])
+    marks = [delimiter] if delimiter else [mark for mark in USUAL_DELIMITERS if mark in first]
+    if len(marks) != 1 or marks[0] not in USUAL_DELIMITERS or may_quote_oddly(text, marks[0]):
+        return None
+    dialect, rows = Dialect(marks[0], '"', '"'), text.encode()
+    if (quotes := dialect.regular_quotes(rows)) is None:
+        return None
+    characters = np.frombuffer(rows + b"\n", np.uint8)
+
+    def unquoted(mark: str) -> HostArray:
+        places = np.flatnonzero(characters == ord(mark))
+        return places[np.searchsorted(quotes, places) % 2 == 0]
+
+    ends = unquoted("\n")
+    n_marks = np.diff(np.searchsorted(unquoted(dialect.delimiter), ends), prepend=0)
+    is_filled = np.diff(ends, prepend=-1) > 1
+    return dialect if len(set(n_marks[is_filled].tolist())) == 1 else None
+
+
+def _sniff(file: File, text: str, delimiter: str | None) -> Dialect:
     query = (
         "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, header = false, all_varchar = true, "
         f"null_padding = true, ignore_errors = true, comment = ''{', delim = ?' * bool(delimiter)})"
     )
-    with in_duckdb(text) as (connection, path):
+    with database.connect_to_text(text) as (connection, path):
         try:
             found = connection.execute(query, [path, *filter(None, [delimiter])]).fetchone()
-        except duckdb.Error as error:
+        except database.error_type() as error:
             raise ValueError(
                 f"{file} cannot be read as a table: no delimiter fits its lines. Check its quotes, "
                 "or pass --delimiter."
             ) from error
-    if options.quote == "none":
-        return Dialect(found[0], "", "")
-    quote = options.quote or ("'" if found[1] == "'" and f"'{found[0]}'" in text else '"')
-    return Dialect(found[0], quote, options.escape or ("\\" if found[2] == "\\" else quote))
+    return Dialect(*found)
 
 
 def _rival_of_comma(text: str) -> str | None:
-    """Decimal commas can outnumber the delimiters, and DuckDB takes what gives most columns."""
+    """Return a delimiter that is on as many lines as the comma, if the text has commas.
+
+    Decimal commas can outnumber the delimiters, and DuckDB takes what gives most columns.
+    """
     lines = re.sub('"[^"\n]*"', "", text).splitlines()
-    n_lines = {mark: sum(mark in line for line in lines) for mark in ";\t|,"}
+    n_lines = {mark: sum(mark in line for line in lines) for mark in USUAL_DELIMITERS}
     best = max(n_lines, key=n_lines.__getitem__)
     return best if best != "," and n_lines[","] else None
-
-
-def _first_rows(file: File, text: str, dialect: Dialect) -> dict[int, tuple[str, ...]]:
-    """Return the rows that are not blank, by the line on which each ends."""
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=dialect.delimiter,
-        quotechar=dialect.quote or None,
-        quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
-        escapechar=None if dialect.escape == dialect.quote else dialect.escape,
-        skipinitialspace=True,
-    )
-    rows = {}
-    with contextlib.suppress(csv.Error):  # a very long cell: the rows above it will do
-        for row in itertools.islice(reader, HEAD_ROWS):
-            if any(stripped := tuple(cell.strip() for cell in row)):
-                rows[reader.line_num] = stripped
-    if not rows:
-        raise ValueError(f"{file} has no rows, or its first has a quote that is never closed.")
-    return rows
-
-
-def _header_line(file: File, rows: dict[int, tuple[str, ...]], options: TextOptions) -> int:
-    line = _first_full_line(rows)
-    above = [earlier for earlier in rows if earlier < line]
-    has_gaps = above and 2 * sum(map(bool, rows[above[-1]])) >= len(rows[line])
-    if has_gaps and _looks_like_data(line, rows, options):
-        line = above.pop()
-    tabular = [at for at in above if sum(map(bool, rows[at])) > 2 and any(map(_is_value, rows[at]))]
-    if (len(tabular) > 1 or len(above) > MOST_TITLES) and not _looks_like_data(line, rows, options):
-        raise ValueError(
-            f"The header of {file} seems to be line {line}, but the lines above it may be rows of "
-            f"a table. To leave them out, pass --skip-rows {line - 1}."
-        )
-    return line
-
-
-def _first_full_line(rows: dict[int, tuple[str, ...]]) -> int:
-    """Titles fill few cells. A header fills each column that is mostly filled, but an index's."""
-    filled = [{at for at, cell in enumerate(row) if cell} for row in rows.values()]
-    counts = collections.Counter(itertools.chain.from_iterable(filled))
-    dense = {at for at, count in counts.items() if 2 * count >= len(rows)} - {min(counts)}
-    for line, own in zip(rows, filled, strict=True):
-        if dense <= own and 2 * len(own) >= len(counts):
-            return line
-    return next(iter(rows))
-
-
-def _looks_like_data(line: int, rows: dict[int, tuple[str, ...]], options: TextOptions) -> bool:
-    """Whether a row has numbers or dates wherever those below have, or else repeats their words."""
-    below = [row for later, row in rows.items() if later > line]
-    is_like_them, is_repeated = [], []
-    for at, cell in enumerate(rows[line]):
-        column = [row[at] for row in below if at < len(row)]
-        is_repeated.append(column.count(cell) > below.count(rows[line]))
-        if cell and _has_values(column, options):
-            is_like_them.append(_has_values([cell], options) is not False)
-    return all(is_like_them) if is_like_them else 2 * sum(is_repeated) >= len(is_repeated)
-
-
-def _has_values(column: list[str], options: TextOptions) -> bool | None:
-    """Whether most cells are numbers or dates. None if all are missing."""
-    texts = cells.as_text(pa.chunked_array([column], pa.string()), options).drop_null().to_pylist()
-    return 2 * sum(map(_is_value, texts)) > len(texts) if texts else None
-
-
-def _is_value(text: str) -> bool:
-    return bool(re.fullmatch(r"\W*\d[\d\WeET]*Z?", text))
-
-
-def _names(file: File, header: tuple[str, ...]) -> tuple[str, ...]:
-    tidied = cells.tidy(pa.array(header, pa.string())).to_pylist()
-    names = tuple(cell or f"column{at + 1}" for at, cell in enumerate(tidied))
-    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise ValueError(f"{file} has more than one column called {repeated[0]!r}.")
-    return names
-
-
-def _wrong_encoding(file: File, options: TextOptions, cause: str) -> ValueError:
-    return ValueError(
-        f"{file} is not {options.encoding} text ({cause}). Name its encoding with --encoding; "
-        'spreadsheets write cp1252, or utf-16 for "Unicode text".'
-    )

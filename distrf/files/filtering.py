@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import re
 import uuid
 from collections.abc import Iterable
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,13 +18,25 @@ _TOKEN = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")*)"|(\w+)""")
 
 
 def columns_in(condition: str, names: Iterable[str]) -> list[str]:
-    words = {
-        (quoted.replace('""', '"') or bare).lower() for quoted, bare in _TOKEN.findall(condition)
-    }
-    return [name for name in names if name.lower() in words]
+    """Return the names that the condition uses, in any case; but of `a` and `A`, the one spelt."""
+    words = {quoted.replace('""', '"') or bare for quoted, bare in _TOKEN.findall(condition)}
+    alike: dict[str, list[str]] = collections.defaultdict(list)
+    for name in names:
+        alike[name.lower()].append(name)
+    used = []
+    for word in sorted({word.lower() for word in words} & alike.keys()):
+        found = [name for name in alike[word] if name in words] or alike[word]
+        if len(found) > 1:
+            raise ValueError(
+                f"The filter {condition!r} cannot be used. SQL does not tell the columns "
+                f"{' and '.join(map(repr, found))} apart; name just one, as it is spelt."
+            )
+        used += found
+    return used
 
 
 def passing_rows(condition: str, columns: dict[str, pa.ChunkedArray], n_rows: int) -> HostArray:
+    """Return the positions, in order, of the rows for which the condition holds."""
     number = f"row_{uuid.uuid4().hex}"
     columns = {name: _nan_as_null(column) for name, column in columns.items()}
     table = pa.table(columns | {number: np.arange(n_rows)})
@@ -32,7 +44,7 @@ def passing_rows(condition: str, columns: dict[str, pa.ChunkedArray], n_rows: in
         with database.connect(reads_files=False) as connection:
             passing = connection.from_arrow(table).filter(condition).project(number)
             return np.sort(passing.fetchnumpy()[number])
-    except duckdb.Error as error:
+    except database.error_type() as error:
         cause = str(error).split("\n")[0].rstrip("!.")
         raise ValueError(
             f"The filter {condition!r} cannot be used. {cause}. It is an SQL condition, such as "
@@ -41,6 +53,6 @@ def passing_rows(condition: str, columns: dict[str, pa.ChunkedArray], n_rows: in
 
 
 def _nan_as_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """To a forest NaN is missing. To SQL it is greater than every number."""
+    """Make NaN null, since SQL would take it to be greater than every number."""
     is_float = column.type in (pa.float32(), pa.float64())
     return pc.if_else(pc.is_nan(column), None, column) if is_float else column

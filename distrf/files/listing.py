@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import glob
+import io
+import math
+import os
 import re
 import urllib.parse
 import zipfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from fsspec.utils import infer_compression
 
@@ -17,6 +22,9 @@ NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 PARQUET = (".parquet", ".parq", ".pq")
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _FOREIGN = (".xls", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".feather", ".arrow", ".orc")
+OPENING_THREADS = 16  # which mostly wait for a disk or a store
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -27,8 +35,12 @@ class File:
 
     def __str__(self) -> str:
         protocol = self.location.partition("://")[0] + "://"
-        whole = not locations.is_url(self.location) or "://" in self.path
+        whole = not self.is_remote or "://" in self.path
         return locations.redact(self.path if whole else protocol + self.path)
+
+    @property
+    def is_remote(self) -> bool:
+        return locations.is_url(self.location)
 
     @property
     def compression(self) -> str | None:
@@ -38,8 +50,21 @@ class File:
     def keys(self) -> dict[str, str | None]:
         return keys_of(self.path.rpartition("/")[0])
 
-    def open(self, mode: str = "rb", **options: Any) -> Any:
-        return locations.resolve(self.location)[0].open(self.path, mode, **options)
+    def open(self, reads_ahead: bool = True) -> Any:
+        """Return a stream of the stored bytes, with a position that no other thread shares."""
+        if not self.is_remote:
+            return open(self.path, "rb")
+        how = {} if reads_ahead else {"cache_type": "none"}
+        stream = locations.resolve(self.location)[0].open(self.path, "rb", **how)
+        return io.BytesIO(stream.getvalue()) if isinstance(stream, io.BytesIO) else stream
+
+    def details(self) -> dict[str, Any]:
+        """Return what the file system says of the file now."""
+        return dict(locations.resolve(self.location)[0].info(self.path))
+
+    def has_listed_size(self) -> bool:
+        size = self.details()["size"] if self.is_remote else os.path.getsize(self.path)
+        return bool(size == self.size)
 
     def is_parquet(self) -> bool:
         name = self.path.lower()
@@ -59,7 +84,17 @@ class File:
             raise ValueError(f"{self} holds {len(members)} entries, not one table. Unpack it.")
 
 
+def map_files(function: Callable[[File], Result], files: Sequence[File]) -> list[Result]:
+    """Return `function(file)` for each file. Each thread takes a run of them."""
+    step = max(1, math.ceil(len(files) / OPENING_THREADS))
+    runs = [files[start : start + step] for start in range(0, len(files), step)]
+    with concurrent.futures.ThreadPoolExecutor(OPENING_THREADS) as pool:
+        done = pool.map(lambda run: [function(file) for file in run], runs)
+        return [result for run in done for result in run]
+
+
 def keys_of(folder: str) -> dict[str, str | None]:
+    """Return the keys and values of a path's `key=value` steps."""
     pairs = [step.split("=", 1) for step in folder.split("/") if "=" in step[1:]]
     unquote = urllib.parse.unquote
     return {unquote(key): None if value == NULL_KEY else unquote(value) for key, value in pairs}
@@ -68,6 +103,8 @@ def keys_of(folder: str) -> dict[str, str | None]:
 def list_files(location: str) -> tuple[str, list[File]]:
     """Return the folder that the location names or searches, and the files that hold rows."""
     files, path = locations.resolve(location)
+    if not locations.is_url(location):
+        path = path.replace(os.sep, "/")  # as fsspec spells what it finds on Windows
     if files.isfile(path):
         root, found = path.rpartition("/")[0], {path: files.info(path)}
     else:
@@ -94,7 +131,7 @@ def list_files(location: str) -> tuple[str, list[File]]:
 
 
 def _files_under(files: Any, path: str, details: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Links are followed, which `find` does not do for folders."""
+    """Return the details of each file at or below a path. Unlike `find`, this follows links."""
     if details.get("islink"):
         details = details | {"type": "directory" if files.isdir(path) else "file"}
         details["size"] = files.size(path)
@@ -114,6 +151,6 @@ def _is_hidden(relative: str) -> bool:
 
 
 def _in_order(path: str) -> tuple[list[list[Any]], str]:
-    """Folder by folder, with runs of digits compared as numbers."""
+    """Return a key that sorts folder by folder, with runs of digits compared as numbers."""
     steps = [re.split(r"([0-9]+)", step) for step in path.split("/")]
     return [[int(run) if at % 2 else run for at, run in enumerate(step)] for step in steps], path

@@ -45,11 +45,12 @@ class TextOptions:
         return self.decimal or ("," if self.thousands == "." else ".")
 
     def lasting(self) -> dict[str, Any]:
-        """Return what a model should remember: the flags whose absence would raise no error."""
+        """Return the flags that a model remembers: those whose absence raises no error."""
         kept = {"missing": self.missing, "thousands": self.thousands}
         return {name: value for name, value in kept.items() if value is not None}
 
     def for_model(self, lasting: dict[str, Any]) -> TextOptions:
+        """Return these options, with the `missing` of a model's `lasting` flags as a default."""
         if lasting.get("thousands") == "." and not (self.thousands or self.decimal):
             warnings.warn(
                 "The model was trained with --thousands . so pass that, or --decimal . for files "

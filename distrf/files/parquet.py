@@ -2,119 +2,176 @@
 
 from __future__ import annotations
 
-import concurrent.futures
-import contextlib
+import collections
+import itertools
+import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from distrf import locations
-from distrf.files import cells
-from distrf.files.column_requests import ColumnRequest, Segment, require_in_file
+from distrf.files import cells, parquet_types
+from distrf.files.column_requests import CODED_TEXT, ColumnRequest, is_text
 from distrf.files.column_types import looks_like_numbers
-from distrf.files.listing import File
+from distrf.files.footers import Footer, naming_faults, read_footer
+from distrf.files.listing import File, map_files
 from distrf.files.options import TextOptions
+from distrf.files.profiles import profile
+from distrf.files.segments import Segmented, join_small, require_in_file
 from distrf.training.mapping import Mapper
 
-SEGMENT_CELLS = 1 << 24  # of the columns in use
+SEGMENT_CELLS = 1 << 22  # of the columns in use
+JOINED_BYTES = 1 << 26  # of whole files, which bounds a partition whose cells are long
+HELD_FOOTER_BYTES = 1 << 25  # as stored, of all files; parsed, they take several times as much
 GLANCE_ROWS = 10_000
 
 
-class _Footer(NamedTuple):
-    schema: pa.Schema
+@dataclass(frozen=True)
+class _Stored:
+    footer: Footer
+    schema: int  # its position among the distinct ones
     group_rows: list[int]
-
-
-class ParquetFiles:
-    def __init__(self, files: Sequence[File]) -> None:
-        with concurrent.futures.ThreadPoolExecutor(16) as pool:
-            self._footers = dict(zip(files, pool.map(_read_footer, files), strict=True))
-        schemas = [footer.schema for footer in self._footers.values()]
-        self.names = list({name: None for schema in schemas for name in schema.names})
-        self.indexes = {
-            name
-            for schema in schemas
-            for name in (schema.pandas_metadata or {}).get("index_columns", ())
-            if isinstance(name, str)
-        }
-
-    def cut(
-        self, files: Sequence[File], requests: Sequence[ColumnRequest], _mapper: Mapper
-    ) -> tuple[list[Segment], dict[ColumnRequest, pa.DataType]]:
-        for file in files:
-            require_in_file(file, self._footers[file].schema.names, requests)
-        types = {
-            request.name: self._common_type(files or [*self._footers], request)
-            for request in requests
-        }
-        most_rows = SEGMENT_CELLS // max(1, len(types))
-        segments = [
-            _Segment(file, groups, n_rows, types)
-            for file in files
-            for groups, n_rows in _runs(self._footers[file].group_rows, most_rows)
-        ]
-        guessed = [
-            request.name for request in requests if request.role == "value" and request.kind is None
-        ]
-        if segments and (texts := [name for name in guessed if _is_text(types[name])]):
-            _refuse_spelt_numbers(segments[0].file, texts)
-        return list(segments), {request: types[request.name] for request in requests}
-
-    def _common_type(self, files: Sequence[File], request: ColumnRequest) -> pa.DataType:
-        schemas = {file: self._footers[file].schema for file in files}
-        found = {
-            s.field(request.name).type: f for f, s in schemas.items() if request.name in s.names
-        }
-        if len(found) == 1:
-            return next(iter(found))
-        plain = [own.value_type if pa.types.is_dictionary(own) else own for own in found]
-        for types in (found, plain):
-            with contextlib.suppress(pa.ArrowException):
-                each = [pa.schema({"column": own}) for own in types]
-                return pa.unify_schemas(each, promote_options="permissive").types[0]
-        clash = " and ".join(f"{own} in {file}" for own, file in found.items())
-        raise ValueError(f"Column {request.name!r} is {clash}. Give it one type.")
 
 
 @dataclass(frozen=True)
 class _Segment:
-    file: File
+    footer: Footer
+    schema: int
     groups: range
     n_rows: int
-    types: Mapping[str, pa.DataType]
 
-    def read(self, requests: Sequence[ColumnRequest]) -> list[pa.ChunkedArray]:
-        with _opened(self.file) as parquet:
-            names = list({request.name: None for request in requests})
-            table = parquet.read_row_groups(self.groups, names, use_threads=False)
-        if names and len(table) != self.n_rows:
-            raise ValueError(f"{self.file} changed while it was being read.")
-        return [table[request.name].cast(self.types[request.name]) for request in requests]
+    @property
+    def file(self) -> File:
+        return self.footer.file
 
 
-@contextlib.contextmanager
-def _opened(file: File) -> Iterator[Any]:
-    remote = locations.is_url(file.location)  # where reading ahead would fetch unused columns
-    try:
-        with file.open(**{"cache_type": "none"} if remote else {}) as stream:
-            yield pq.ParquetFile(stream, pre_buffer=remote)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{file} cannot be read as Parquet: {error}") from error
+class ParquetFiles:
+    """Columns are examined once for each distinct schema, however many files have it."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        found: dict[bytes, pa.Schema] = {}
+        pandas_notes: set[bytes] = set()
+        most_bytes = HELD_FOOTER_BYTES // len(files)
+
+        def read(file: File) -> tuple[Footer, bytes, list[int]]:
+            footer, schema = read_footer(file)
+            metadata, notes = footer.metadata, schema.metadata or {}
+            pandas_notes.add(notes.get(b"pandas", b"{}"))
+            key = schema.remove_metadata().serialize().to_pybytes()
+            found.setdefault(key, schema)
+            rows = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
+            is_held = metadata.serialized_size <= most_bytes
+            return footer if is_held else replace(footer, metadata=None), key, rows
+
+        self._stored: dict[File, _Stored] = {}
+        self._schemas: list[pa.Schema] = []
+        positions: dict[bytes, int] = {}
+        for file, (footer, key, rows) in zip(files, map_files(read, files), strict=True):
+            if key not in positions:
+                positions[key] = len(self._schemas)
+                self._schemas.append(_with_unique_names(found[key], file))
+            self._stored[file] = _Stored(footer, positions[key], rows)
+        self.names = list({name: None for schema in self._schemas for name in schema.names})
+        indexes = (json.loads(own).get("index_columns", ()) for own in pandas_notes)
+        self.indexes = {name for own in indexes for name in own if isinstance(name, str)}
+
+    def segment(
+        self, files: Sequence[File], requests: Sequence[ColumnRequest], mapper: Mapper
+    ) -> Segmented:
+        examples: dict[int, File] = {}  # the first file of each schema
+        for file in files or self._stored:
+            examples.setdefault(self._stored[file].schema, file)
+        for at, file in examples.items() if files else ():
+            require_in_file(file, self._schemas[at].names, requests)
+        stored: dict[str, dict[pa.DataType, File]] = {request.name: {} for request in requests}
+        for at, file in examples.items():
+            for own in (own for own in self._schemas[at] if own.name in stored):
+                stored[own.name].setdefault(own.type, file)
+
+        most_rows = max(1, SEGMENT_CELLS // max(1, len(stored)))
+        segments = [
+            _Segment(own.footer, own.schema, groups, n_rows)
+            for own in map(self._stored.__getitem__, files)
+            for groups, n_rows in _runs_of_groups(own.group_rows, most_rows)
+        ]
+        runs = join_small(segments, lambda own: _fullness(own, most_rows))
+        unit = _int96_unit(stored, runs, mapper)
+        types = {
+            request: parquet_types.common_type(
+                request,
+                {
+                    parquet_types.with_int96_unit(t, unit): f
+                    for t, f in stored[request.name].items()
+                },
+            )
+            for request in requests
+        }
+        if any(getattr(own, "ordered", False) for own in types.values()):
+            runs = [(segment,) for segment in segments]  # each may list only some of the levels
+        reader = _Reader({r: r.read_type(own) for r, own in types.items()}, unit)
+        guessed = [r for r in requests if r.role == "value" and not r.kind and is_text(types[r])]
+        if segments and guessed:
+            _refuse_spelt_numbers(segments[0], reader, guessed)
+        return Segmented(reader, runs, types)
 
 
-def _read_footer(file: File) -> _Footer:
-    with _opened(file) as parquet:
-        schema, groups = parquet.schema_arrow, range(parquet.num_row_groups)
-        group_rows = [parquet.metadata.row_group(group).num_rows for group in groups]
-    if repeated := [name for name in schema.names if len(schema.get_all_field_indices(name)) > 1]:
+@dataclass(frozen=True)
+class _Reader:
+    types: Mapping[ColumnRequest, pa.DataType]
+    int96_unit: str
+
+    def read(
+        self, segments: Sequence[_Segment], requests: Sequence[ColumnRequest]
+    ) -> list[pa.ChunkedArray]:
+        if not requests:
+            return []
+        names = list({request.name: None for request in requests})
+        coded = [request.name for request in requests if self.types[request] == CODED_TEXT]
+        parts = []
+        for _, run in itertools.groupby(segments, lambda own: own.schema):
+            loaded = [(own.file, _load(own, names, coded, self.int96_unit)) for own in run]
+            try:
+                parts.append(self.cast(loaded[0][0], _joined([own for _, own in loaded]), requests))
+            except (ValueError, pa.ArrowException):  # a file at a time, to name the right one
+                parts += [self.cast(file, table, requests) for file, table in loaded]
+        return list(pa.concat_tables(parts).columns)
+
+    def cast(self, file: File, table: pa.Table, requests: Sequence[ColumnRequest]) -> pa.Table:
+        """Return a file's rows with the requests' types, or raise with the column and file."""
+        columns = []
+        for request in requests:
+            column, arrow = table.column(request.name), self.types[request]
+            try:
+                columns.append(parquet_types.cast(column, request, arrow))
+            except pa.ArrowException as error:
+                raise parquet_types.cannot_cast(file, column, request.name, arrow, error) from error
+        return pa.table(columns, [request.name for request in requests])
+
+
+def _load(segment: _Segment, names: list[str], coded: list[str], int96_unit: str) -> pa.Table:
+    """Return a segment's columns as they are stored."""
+    with segment.footer.opened(coded, int96_unit) as parquet:
+        try:
+            return parquet.read_row_groups(segment.groups, names, use_threads=False)
+        except (pa.ArrowException, OSError):
+            for name in names:
+                with naming_faults(segment.file, name):
+                    parquet.read_row_groups(segment.groups, [name], use_threads=False)
+            raise
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
+
+
+def _with_unique_names(schema: pa.Schema, file: File) -> pa.Schema:
+    if repeated := [name for name, n in collections.Counter(schema.names).items() if n > 1]:
         raise ValueError(f"{file} has more than one column called {repeated[0]!r}.")
-    return _Footer(schema, group_rows)
+    return schema
 
 
-def _runs(group_rows: list[int], most_rows: int) -> Iterator[tuple[range, int]]:
+def _runs_of_groups(group_rows: list[int], most_rows: int) -> Iterator[tuple[range, int]]:
+    """Yield runs of row groups, and their rows: at most `most_rows`, unless a run is one group."""
     first = n_rows = 0
     for group, own in enumerate(group_rows):
         if n_rows and n_rows + own > most_rows:
@@ -125,17 +182,36 @@ def _runs(group_rows: list[int], most_rows: int) -> Iterator[tuple[range, int]]:
         yield range(first, len(group_rows)), n_rows
 
 
-def _is_text(arrow: pa.DataType) -> bool:
-    return bool(pa.types.is_string(arrow) or pa.types.is_large_string(arrow))
+def _fullness(segment: _Segment, most_rows: int) -> float:
+    return max(segment.n_rows / most_rows, min(1, segment.file.size / JOINED_BYTES))
 
 
-def _refuse_spelt_numbers(file: File, names: list[str]) -> None:
-    """A CSV with one odd cell often becomes Parquet with a column of text."""
-    with _opened(file) as parquet:
-        batch = next(parquet.iter_batches(GLANCE_ROWS, columns=names))
-    for name in names:
-        column = pa.chunked_array([batch[name].cast(pa.string())])
-        seen = cells.profile(column, TextOptions(), str(file), 0)
+def _int96_unit(
+    stored: Mapping[str, Mapping[pa.DataType, File]],
+    runs: Sequence[Sequence[_Segment]],
+    mapper: Mapper,
+) -> str:
+    """Return "ns" unless an INT96 time lies beyond its range, where pyarrow would wrap it round."""
+    names = [
+        name
+        for name, types in stored.items()
+        if any(parquet_types.with_int96_unit(own, "ns") != own for own in types)
+    ]
+    return "ns" if not names or all(mapper.map("times", _fit_nanoseconds, runs, names)) else "us"
+
+
+def _fit_nanoseconds(segments: Sequence[_Segment], names: list[str]) -> bool:
+    return all(parquet_types.fits_nanoseconds(_load(own, names, [], "us")) for own in segments)
+
+
+def _refuse_spelt_numbers(first: _Segment, reader: _Reader, requests: list[ColumnRequest]) -> None:
+    """Raise if a column of text starts with numbers, as one from a CSV with an odd cell does."""
+    with first.footer.opened() as parquet:
+        names = [request.name for request in requests]
+        batch = next(parquet.iter_batches(GLANCE_ROWS, columns=names, use_threads=False))
+    table = reader.cast(first.file, pa.table(batch), requests)
+    for name, column in zip(names, table.columns, strict=True):
+        seen = profile(cells.coded(column.cast(pa.string())), TextOptions(), str(first.file))
         if looks_like_numbers(seen):
             cell, place = next(iter((seen.others or seen.numbers).items()))
             raise ValueError(

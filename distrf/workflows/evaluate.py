@@ -30,8 +30,10 @@ def run(spec: EvaluateSpec, client: Client | None = None) -> dict[str, Any]:
     schema = estimator.forest_.schema
     if not (names := spec.targets or schema.target_names):
         raise ValueError("The model does not know its target's name; pass --target.")
-    features = features_of(schema, dataset, [*names, spec.weight or ""])
-    weight = ColumnRequest(spec.weight, kind="number") if spec.weight else None
+    weights = dataset.find(filter(None, [spec.weight]))
+    names = dataset.find(names, taken=schema.layout.names or ())
+    features = features_of(schema, dataset, [*names, *weights])
+    weight = ColumnRequest(weights[0], kind="number") if weights else None
     roles = ColumnRoles(features, targets_of(schema, names), weight)
     if len({request.name for request in roles.requests}) < len(roles.requests):
         raise ValueError("A feature of the model cannot also be the --target or the --weight.")

@@ -71,9 +71,9 @@ class LabelledPartition:
         frame = as_frame(table)
         for request in roles.requests[len(roles.features) :]:
             if frame[request.name].isna().any():
-                quoted = request.name.replace('"', '""')
+                quoted, file = request.name.replace('"', '""'), self.stored.file_with_gaps(request)
                 raise ValueError(
-                    f"Column {request.name!r} has missing values in {self.stored.segment.file}. "
+                    f"Column {request.name!r} has missing values in {file}. "
                     f"To leave those rows out, pass --where '\"{quoted}\" IS NOT NULL'."
                 )
         weights = frame[roles.weight.name].to_numpy(np.float64) if roles.weight else None

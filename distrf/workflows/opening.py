@@ -11,7 +11,7 @@ from distrf.workflows.specs import EvaluateSpec, PredictSpec
 
 
 def open_model_and_data(spec: EvaluateSpec | PredictSpec, on_cluster: bool) -> tuple[Any, Dataset]:
-    """The model drops the threads that its fit was held to, and lends its reading flags."""
+    """Return the model, free to use every core, and the files, read with the flags that it kept."""
     if not on_cluster:
         devices.choose(spec.device)
     estimator = load(spec.model).set_params(device=spec.device, n_jobs=None)

@@ -32,9 +32,11 @@ def check_outputs(spec: PredictSpec, on_cluster: bool) -> None:
 def run(spec: PredictSpec, client: Client | None = None) -> dict[str, Any]:
     """Return how many rows were written, and where."""
     estimator, dataset = open_model_and_data(spec, on_cluster=client is not None)
-    features = features_of(estimator.forest_.schema, dataset, spec.keep)
+    schema, keep = estimator.forest_.schema, dataset.find(spec.keep)
+    features = features_of(schema, dataset, keep)
+    dataset.find_each((request.name for request in features), taken=schema.target_names or ())
     role: Role = "verbatim" if writing.delimiter_of(spec.output) else "kept"
-    kept = tuple(ColumnRequest(name, role) for name in dict.fromkeys(spec.keep))
+    kept = tuple(ColumnRequest(name, role) for name in dict.fromkeys(keep))
     columns = OutputColumns(
         estimator._predictor(), features, kept, spec.proba, tuple(spec.quantiles)
     )
@@ -42,7 +44,7 @@ def run(spec: PredictSpec, client: Client | None = None) -> dict[str, Any]:
     with open_mapper(client) as mapper:
         selection = dataset.select([*kept, *features], spec.where, mapper)
         drifts = write(selection, columns, spec.output, mapper)
-    drift.warn_of(drifts, estimator.forest_.schema)
+    drift.warn_of(drifts, schema)
     return {"rows": sum(own.n_rows for own in drifts), "output": locations.shown(spec.output)}
 
 

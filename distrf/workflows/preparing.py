@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -35,6 +35,7 @@ class Prepared:
 def prepare(problem: Problem, mapper: Mapper) -> Prepared:
     earlier = load(problem.warm_start) if problem.warm_start else None
     data = Dataset(problem.data, problem.text)
+    problem = _as_spelt_in(data, problem)
     roles = _roles(problem, data, earlier)
     rows, unseen = LabelledRows.select(data, roles, problem.where, mapper), None
     if earlier is None:
@@ -42,7 +43,7 @@ def prepare(problem: Problem, mapper: Mapper) -> Prepared:
         model = _ESTIMATORS[task, problem.extra_trees](random_state=0)
     else:  # the limits were that fit's
         model = earlier.set_params(max_time=None, max_memory=None, warm_start=True)
-    given = _parameters(problem, rows)
+    given = _parameters(problem, data, rows)
     if foreign := sorted(given.keys() - model.get_params().keys()):
         raise ValueError(f"--{foreign[0].replace('_', '-')} is not for a {type(model).__name__}.")
     model.set_params(**given, device=problem.device, client=mapper.client)
@@ -54,10 +55,25 @@ def prepare(problem: Problem, mapper: Mapper) -> Prepared:
     return Prepared(model, rows, unseen)
 
 
+def _as_spelt_in(data: Dataset, problem: Problem) -> Problem:
+    """Return the problem with its columns named as in the files, and so as in the model."""
+    categorical = problem.parameters.get("categorical_features") or []
+    names = [*problem.targets, *problem.drop, *filter(None, [problem.weight]), *categorical]
+    spelt = dict(zip(names, data.find(names), strict=True))
+    respelt = {"categorical_features": [spelt[name] for name in categorical]} if categorical else {}
+    return replace(
+        problem,
+        targets=[spelt[name] for name in problem.targets],
+        drop=[spelt[name] for name in problem.drop],
+        weight=problem.weight and spelt[problem.weight],
+        parameters=problem.parameters | respelt,
+    )
+
+
 def _roles(problem: Problem, data: Dataset, earlier: Any) -> ColumnRoles:
+    """Return the requests for the features, targets and weight, as any `earlier` model has them."""
     categorical = problem.parameters.get("categorical_features") or []
     others = [*problem.targets, *problem.drop, *filter(None, [problem.weight])]
-    data.require([*others, *categorical])
     weight = ColumnRequest(problem.weight, kind="number") if problem.weight else None
     if earlier is not None:
         schema = earlier.forest_.schema
@@ -75,21 +91,25 @@ def _roles(problem: Problem, data: Dataset, earlier: Any) -> ColumnRoles:
     return ColumnRoles(features, targets, weight)
 
 
-def _parameters(problem: Problem, rows: LabelledRows) -> dict[str, Any]:
+def _parameters(problem: Problem, data: Dataset, rows: LabelledRows) -> dict[str, Any]:
     """Return the problem's parameters as the estimator takes them."""
     values = dict(problem.parameters)
     if isinstance(weights := values.get("class_weight"), dict):
-        target = rows.selection.types[rows.roles.targets[0]]
+        target = rows.selection.stored_types[rows.roles.targets[0]]
         values["class_weight"] = {
             _label(text, weights[text], target): weights[text] for text in weights
         }
     if categorical := values.get("categorical_features"):
-        features = {request.name for request in rows.roles.features}
-        values["categorical_features"] = [name for name in categorical if name in features]
+        spelt = data.find_each(request.name for request in rows.roles.features)
+        features = {in_files: in_model for in_model, in_files in spelt.items()}
+        values["categorical_features"] = [
+            features[name] for name in categorical if name in features
+        ]
     return values
 
 
 def _label(text: str, weight: float, target: pa.DataType) -> Any:
+    """Return the class that a key of `--class-weight` spells."""
     try:
         return pa.array([text]).cast(target)[0].as_py()
     except (ValueError, pa.ArrowException):

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import distrf
-from distrf.files import delimited
+from distrf.files import delimited, extents
 from tests.problems import fingerprint
 
 _chance = np.random.default_rng(0)
@@ -257,11 +257,9 @@ def test_a_file_is_read_in_pieces_that_never_end_inside_quotes(run, monkeypatch,
     rows.loc[59, "stock"] = 0.5  # so that no single piece knows the column's type
     with fsspec.open(f"rows.csv{suffix}", "wb", compression="infer") as file:
         file.write(saved(rows).replace('"5"" nail"', '5" nail').encode("utf-16"))
-    parse, sizes = delimited._Segment.parse, []
-    monkeypatch.setattr(delimited, "SEGMENT_CHARACTERS", 97 if suffix == "" else 200)
-    monkeypatch.setattr(
-        delimited._Segment, "parse", lambda *a: sizes.append(len(a[1])) or parse(*a)
-    )
+    digest, sizes = extents.digest, []
+    monkeypatch.setattr(delimited, "SEGMENT_BYTES", 97 if suffix == "" else 200)
+    monkeypatch.setattr(extents, "digest", lambda block: sizes.append(len(block)) or digest(block))
     unread = ["amount", "rate", "member"]  # as each column of each piece takes time
     line = TRAIN.format(f"rows.csv{suffix} --encoding utf-16 --drop {' --drop '.join(unread)}")
     clean = rows.astype({"stock": float}).drop(columns=unread)

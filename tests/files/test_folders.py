@@ -84,7 +84,8 @@ def test_only_the_columns_and_files_in_use_are_read(monkeypatch):
         return stream
 
     monkeypatch.setattr(listing.File, "open", counting_open)
-    assert read("data", ["c3", "c4"], "month = 2")["c3"] == noise[3].tolist()
+    url = Path("data").resolve().as_uri()  # a plain path would be read by pyarrow itself
+    assert read(url, ["c3", "c4"], "month = 2")["c3"] == noise[3].tolist()
     assert 2 * noise[0].nbytes < sum(n_bytes) < 4 * noise[0].nbytes
 
 
