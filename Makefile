@@ -11,9 +11,19 @@ LOWEST := .venv/lowest
 LOWEST_TESTS ?= tests/table/test_inputs.py tests/files/test_folders.py tests/cli/test_predict.py \
 	tests/cli/test_export.py tests/cli/test_tune.py tests/forest/test_exports_sklearn.py \
 	tests/releases/test_stored.py
+# A file or two from each layer.
+FAST_TESTS := tests/table/test_inputs.py tests/forest/test_model_file.py \
+	tests/engines/test_handle.py tests/training/test_checkpoint.py \
+	tests/cluster/test_lazy_predictions.py tests/estimators/test_criteria.py \
+	tests/estimators/test_out_of_bag.py tests/files/test_folders.py tests/tuning/test_search.py \
+	tests/service/test_jobs.py tests/workflows/test_specs.py tests/cli/test_evaluate.py \
+	tests/test_compat.py tests/releases
+# Each process of tests has a cluster of its own. With JOBS=0 they run in pytest's own process.
+JOBS ?= 2
+PARALLEL := --numprocesses $(JOBS) --dist worksteal
 
-.PHONY: install demo test test-lowest test-slow test-compose check-extras lint format kernels \
-	sanitize
+.PHONY: install demo test test-fast test-lowest test-slow test-compose check-extras lint format \
+	kernels sanitize
 
 install: $(INSTALLED)
 
@@ -33,21 +43,22 @@ $(LOWEST)/installed: pyproject.toml | $(INSTALLED)
 		--editable ".[dashboard,export,plot,s3,tune]"
 	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable >$(LOWEST)/versions.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/versions.txt \
-		hypothesis onnxruntime polars pytest pytest-timeout shap
+		hypothesis onnxruntime polars pytest pytest-timeout pytest-xdist shap
 	touch $@
 
 demo: install
 	$(BIN)/python examples/local_cluster.py
 
 test: install $(S3_SERVER)
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
-# Its kernels are kept apart, since two releases of Numba overwrite each other's.
+test-fast: install
+	$(BIN)/pytest $(PARALLEL) $(FAST_TESTS)
+
 test-lowest: $(LOWEST)/installed $(S3_SERVER)
-	PATH="$(abspath $(dir $(S3_SERVER))):$$PATH" DISTRF_CACHE_DIR="$(abspath $(LOWEST))-cache" \
-		$(LOWEST)/bin/pytest $(LOWEST_TESTS)
+	PATH="$(abspath $(dir $(S3_SERVER))):$$PATH" $(LOWEST)/bin/pytest $(PARALLEL) $(LOWEST_TESTS)
 
-test-slow: install
+test-slow: install $(S3_SERVER)
 	$(BIN)/pytest -m slow
 
 test-compose: install
