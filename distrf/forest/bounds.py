@@ -19,7 +19,7 @@ import numpy as np
 from distrf.forest.compressing import compress, decompress
 from distrf.host import cpu_count
 from distrf.table.arrays import HostArray
-from distrf.table.bins import BIN_SLOTS, MAX_BINS, Bins
+from distrf.table.bins import MAX_BINS, Bins
 
 BAND_BINS = 1 << 16  # a band has about this many, unless it has only the least number of slots
 LEAST_BAND_SLOTS = 8  # of a feature, which fill a cache line
@@ -62,7 +62,7 @@ def decode_bins(arrays: dict[str, HostArray]) -> Bins:
     except zlib.error as error:
         raise ValueError(f"the bins' bounds are damaged: {error}") from error
     planes = data.reshape(2, _WORD.itemsize, -1)
-    lows, highs = np.full((2, len(counts), BIN_SLOTS), np.inf)
+    lows, highs = np.full((2, len(counts), counts.max(initial=1)), np.inf)
     last_keys = np.zeros(len(counts), np.int64)
     for band in _bands(counts):
         low_keys, high_keys = (_read_steps(own, band) for own in planes)
@@ -92,12 +92,12 @@ def _bands(counts: HostArray) -> list[_Band]:
 
 def _encode_band(bins: Bins, shifts: HostArray, planes: HostArray, band: _Band) -> None:
     features, first, shifts = band.features, band.slots.start, shifts[band.features]
-    low_keys = _as_keys(bins.lows[features, band.slots].T, shifts)
-    high_keys = _as_keys(bins.highs[features, band.slots].T, shifts)
+    low_keys = _as_keys(bins.least[features, band.slots].T, shifts)
+    high_keys = _as_keys(bins.greatest[features, band.slots].T, shifts)
     _write_steps(high_keys - low_keys, planes[1], band)
     low_keys[1:] -= high_keys[:-1]
     if first:
-        low_keys[0] -= _as_keys(bins.highs[features, first - 1], shifts)
+        low_keys[0] -= _as_keys(bins.greatest[features, first - 1], shifts)
     _write_steps(low_keys, planes[0], band)
 
 
@@ -144,6 +144,6 @@ def _read_steps(planes: HostArray, band: _Band) -> HostArray:
 def _shared_zero_bits(bins: Bins) -> HostArray:
     """How many low bits each feature's bounds leave clear: 29 or more if they were float32."""
     shared, most = _INFINITY, bins.counts.max()
-    for bounds in (bins.lows, bins.highs):
+    for bounds in (bins.least, bins.greatest):
         shared = shared | np.bitwise_or.reduce(bounds[:, :most].view(np.int64), axis=1)
     return np.log2(shared & -shared).round().astype(np.uint8)

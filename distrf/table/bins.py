@@ -27,11 +27,13 @@ MOST_CAPS = 2**10  # gaps of more caps than this count alike
 class Bins:
     """The least and greatest sampled value of each bin.
 
-    `lows` and `highs` are (n_features, BIN_SLOTS) float64, padded with infinity.
+    `least` and `greatest` are (n_features, n_slots) float64, padded with infinity. A loaded model
+    has only the slots that some feature uses. `lows` and `highs` are the same with all BIN_SLOTS,
+    as the engines read them.
     """
 
-    lows: HostArray
-    highs: HostArray
+    least: HostArray
+    greatest: HostArray
     counts: HostArray  # (n_features,) int32; 0 for a feature with no values
 
     @classmethod
@@ -45,19 +47,33 @@ class Bins:
         )
 
     @cached_property
+    def lows(self) -> HostArray:
+        return _with_all_slots(self.least)
+
+    @cached_property
+    def highs(self) -> HostArray:
+        return _with_all_slots(self.greatest)
+
+    @cached_property
     def edges(self) -> HostArray:
         """(n_features, BIN_SLOTS): edge i is the greatest value that takes bin i or lower.
 
         It lies midway between two bins, or on the lower one where the midpoint is not finite or
         not below the upper. The last bin's edge, and the padding, is infinity.
         """
-        edges, width = np.full(self.lows.shape, np.inf), max(1, self.counts.max())
+        edges, width = np.full((len(self.counts), BIN_SLOTS), np.inf), max(1, self.counts.max())
         for start in range(0, len(edges), EDGES_AT_ONCE):
             own = slice(start, start + EDGES_AT_ONCE)
-            below, above = self.highs[own, : width - 1], self.lows[own, 1:width]
+            below, above = self.greatest[own, : width - 1], self.least[own, 1:width]
             with np.errstate(invalid="ignore"):
                 middle = below * 0.5 + above * 0.5
             inner = np.arange(1, width, dtype=np.int32) < self.counts[own, None]
             usable = (middle >= below) & (middle < above)
             np.copyto(edges[own, : width - 1], np.where(usable, middle, below), where=inner)
         return edges
+
+
+def _with_all_slots(bounds: HostArray) -> HostArray:
+    if bounds.shape[1] == BIN_SLOTS:
+        return bounds
+    return np.pad(bounds, ((0, 0), (0, BIN_SLOTS - bounds.shape[1])), constant_values=np.inf)

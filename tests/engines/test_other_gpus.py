@@ -1,4 +1,4 @@
-"""The CUDA engine's host side, with a stand-in for CuPy: an old GPU, a second one, and the cache."""
+"""The CUDA engine with a stand-in for CuPy: an old GPU, a second one, and the kernel cache."""
 
 import gc
 import sys

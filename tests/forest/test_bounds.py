@@ -42,8 +42,10 @@ def test_bins_are_written_as_documented_and_read_back(counts, band_bins, monkeyp
     bins = make_bins(counts)
     arrays = bounds.encode_bins(bins)
     assert zlib.decompress(arrays["bin_bounds"]) == as_documented(bins, arrays["bin_shifts"])
-    for name, array in vars(bounds.decode_bins(arrays)).items():
-        assert array.tobytes() == getattr(make_bins(counts), name).tobytes()
+    decoded = bounds.decode_bins(arrays)
+    assert decoded.least.shape == (len(counts), max(1, *counts))
+    for name in ("lows", "highs", "counts", "edges"):
+        assert getattr(decoded, name).tobytes() == getattr(make_bins(counts), name).tobytes()
 
 
 @pytest.mark.parametrize("name", ["classifier", "regressor"])
