@@ -31,6 +31,11 @@ lengths = pytest.mark.parametrize(
 )
 
 
+@pytest.fixture(autouse=True)
+def _hold_trees_after_forty(gate):
+    gate.close(at=40)
+
+
 def usage():
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or what glibc keeps of freed forests would count
@@ -70,14 +75,14 @@ def play(n_rounds, rows, y, device, kept):
             if turn == "refuse":
                 model.set_params(max_memory=10_000)
             if turn == "stop":
-                model.set_params(n_estimators=20_000, max_depth=None, max_time=0.2)
+                model.set_params(n_estimators=80, max_depth=None, max_time=0.2)
             if turn == "fail":
                 model.set_params(class_weight=dict.fromkeys(range(3), 0))
             with warnings.catch_warnings(action="ignore"):
                 model.fit(rows, y)
             if turn == "fit":
                 np.asarray(model.predict(rows))
-            assert turn in ("fit", "stop")
+            assert turn == "fit" or (turn == "stop" and model.fit_report_.stopped_early)
         except (MemoryLimitError, TimeLimitError, ValueError) as error:
             assert turn != "fit"
             kept.append(error)
