@@ -101,7 +101,7 @@ class Stack:
             yield self
         finally:
             print(self("logs", check=False).stdout.decode())
-            self("down --timeout 10")
+            self("down --timeout 1")
 
 
 def seed_kernels(stack):
