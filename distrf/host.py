@@ -1,12 +1,22 @@
-"""This host's cores and memory. Prediction needs only the cores, and so never imports Dask."""
+"""This host's cores, memory and signals. Only the memory needs Dask, and prediction does not."""
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
+import signal
 import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 LOOPBACK = "127.0.0.1"
+WORKER_SHARE = 0.8  # of a Dask worker's memory limit; past it the worker pauses, and fits hang
+# Those that ask a process to end. Windows has no SIGHUP, and only Windows has SIGBREAK.
+ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
+
+_served: contextvars.ContextVar[Any] = contextvars.ContextVar("worker", default=None)
 
 
 @functools.cache
@@ -19,17 +29,62 @@ def cpu_count() -> int:
 
 def on_worker() -> bool:
     """Whether this thread runs a Dask worker's task, and so shares the cores with others."""
-    if distributed := sys.modules.get("distributed"):
-        with contextlib.suppress(ValueError):
-            return distributed.get_worker() is not None
-    return False
+    return _worker_of_task() is not None
+
+
+@contextlib.contextmanager
+def within_memory_of(worker: Any) -> Iterator[None]:
+    """Hold a thread that runs on a Dask worker, but is no task's, to that worker's memory limit."""
+    token = _served.set(worker)
+    try:
+        yield
+    finally:
+        _served.reset(token)
 
 
 def memory_limit() -> int:
-    """The host's memory, or its container's limit."""
+    """The bytes that this process may hold: the host's, its container's or its Dask worker's."""
     from distributed.system import MEMORY_LIMIT
 
+    worker = _served.get() or _worker_of_task()
+    if worker is not None and (limit := worker.memory_manager.memory_limit):
+        return int(min(MEMORY_LIMIT, WORKER_SHARE * limit))
     return int(MEMORY_LIMIT)
+
+
+def _worker_of_task() -> Any:
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):
+            return distributed.get_worker()
+    return None
+
+
+@contextlib.contextmanager
+def handling(names: Iterable[str], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Give the named signals to `handler` during the block.
+
+    Those that this host lacks or this process ignores are left alone, as all are outside the main
+    thread, which alone may handle them.
+    """
+    with contextlib.ExitStack() as restoring:
+        if threading.current_thread() is threading.main_thread():
+            for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
+                if (before := signal.getsignal(number)) not in (signal.SIG_IGN, None):
+                    restoring.callback(signal.signal, number, before)
+                    signal.signal(number, handler)
+        yield
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and the signals that end a process until the block is over."""
+    received: list[int] = []
+    try:
+        with handling(("SIGINT", *ENDING_SIGNALS), lambda number, _: received.append(number)):
+            yield
+    finally:
+        for number in dict.fromkeys(received):
+            signal.raise_signal(number)
 
 
 def format_bytes(n_bytes: int) -> str:

@@ -1,18 +1,26 @@
-"""Put the commands together, and turn errors and warnings into plain messages."""
+"""Put the commands together, word their errors and warnings, and clean up on signals."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
+import signal
 import sys
+import threading
 import warnings
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+from distrf import host
 from distrf._version import __version__
 from distrf.cli import cache, doctor, evaluate, export, hosts, info, jobs, predict, train, tune
 from distrf.cli.flags import grouped
 from distrf.errors import DistrfError
+
+REPEAT_SECONDS = 1.0  # between two deliveries of a signal that the command has not acted on
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (
@@ -57,7 +65,61 @@ def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
     warnings.showwarning = _show_warning
+    run_until_signalled(_run_command)
+
+
+def run_until_signalled(command: Callable[[], object]) -> None:
+    """Call `command`. SIGTERM and its like interrupt it as Ctrl-C does, so that it cleans up.
+
+    The process then dies of that signal, as it would have at once.
+    """
+    received: list[int] = []
+    ended = threading.Event()
+
+    def interrupt(number: int, _frame: object) -> None:
+        if not received:
+            received.append(number)
+            threading.Thread(target=repeat, daemon=True).start()
+        if not (ended.is_set() or _is_cleaning_up()):
+            raise KeyboardInterrupt
+
+    def repeat() -> None:  # Python drops an interrupt that lands in a finalizer or a C callback
+        while not ended.wait(REPEAT_SECONDS):
+            signal.raise_signal(received[0])
+
+    with host.handling(host.ENDING_SIGNALS, interrupt):
+        try:
+            command()
+        except BaseException:
+            if not received:
+                raise
+        finally:
+            ended.set()
+        if received:
+            gc.collect()  # closes the context managers that were interrupted as they began or ended
+            _die_of(received[0])
+
+
+def _is_cleaning_up() -> bool:
+    """Whether this thread is handling an interrupt, or an error that arose while it did."""
+    error = sys.exception()
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+def _die_of(number: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    sys.exit(128 + number)  # a container's first process outlives the signal
+
+
+def _run_command() -> None:
     try:
         app(prog_name="distrf")
     except Exception as error:

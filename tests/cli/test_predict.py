@@ -158,7 +158,7 @@ def test_workers_write_a_folder_with_no_stale_parts_and_the_marker_last(
     monkeypatch.setattr(locations, "move", noting_move)
     monkeypatch.setattr(pq, "write_table", None)  # only the workers can write
     run(line.format("fewer.parquet"))
-    assert marked == [False, False]
+    assert marked == [True] + [False] * 15  # it and 12 parts move out; 2 parts and it move in
     assert sorted(path.name for path in Path("out").iterdir()) == [
         "_SUCCESS",
         "predictions-00000.parquet",
