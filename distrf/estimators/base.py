@@ -21,6 +21,7 @@ from distrf.estimators.scoring import Predictions, flat_if_one
 from distrf.forest.forest import Forest
 from distrf.table.adapters import Features, as_features, feature_names, is_lazy
 from distrf.table.arrays import HostArray
+from distrf.training import checkpoint
 from distrf.training.driver import LeafSums, train
 from distrf.training.predictor import Method, Predictor, ResultShape
 from distrf.training.report import FitReport
@@ -100,10 +101,11 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
         settings = read_settings(values, source.template, self._random_cuts, earlier)
         self._check_request(settings, source, earlier)
 
-        with placement.open_runner(client, workers, source, resources) as runner:
-            trained = train(runner, settings, earlier)
-        scores = self._score_out_of_bag(trained.forest, trained.out_of_bag)
-        self._adopt(trained.forest, trained.report, scores)
+        with checkpoint.held():
+            with placement.open_runner(client, workers, source, resources) as runner:
+                trained = train(runner, settings, earlier)
+            scores = self._score_out_of_bag(trained.forest, trained.out_of_bag)
+            self._adopt(trained.forest, trained.report, scores)
         return self
 
     def apply(self, X: Any) -> Any:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import time
 import uuid
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
@@ -23,39 +24,62 @@ from distrf.forest.trees import Packed
 from distrf.training.plan import Plan
 
 WRITE_SECONDS = 1.0  # trees that arrive sooner than this after a write share the next one
+FAILURE_PAUSE = 10  # times as long as a failed write took, so that a silent store costs a tenth
 
+_CONSEQUENCES = {
+    "read": "The trees that cannot be read are grown again.",
+    "written": "The fit goes on, but if it dies the trees that were not written are lost.",
+    "removed": "It is no longer needed, and is yours to delete.",
+}
 
 _held: contextvars.ContextVar[list[Checkpoint]] = contextvars.ContextVar("held")
 
 
 @contextlib.contextmanager
 def held() -> Iterator[None]:
-    """Keep the checkpoints of the block's fits until it ends well, as by saving their models."""
-    delivered: list[Checkpoint] = []
-    token = _held.set(delivered)
+    """Remove the checkpoints of the block's whole forests only if it ends without an error.
+
+    Blocks nest, and the outermost one removes. A checkpoint that outlives a block has every tree.
+    """
+    outer = _held.get(None)
+    checkpoints: list[Checkpoint] = []
+    token = _held.set(checkpoints)
     try:
         yield
+    except BaseException:
+        for checkpoint in checkpoints:
+            checkpoint.flush()
+        raise
     finally:
         _held.reset(token)
-    for checkpoint in delivered:
-        checkpoint.remove()
+    for checkpoint in checkpoints:
+        if outer is None:
+            checkpoint.remove()
+        else:
+            outer.append(checkpoint)
+            checkpoint.flush()
 
 
 def require_usable(location: str) -> None:
-    """Try the location now, so that a mistake in it does not cost the survey and the binning."""
+    """Raise ValueError for a folder that cannot be written, before the survey and the binning.
+
+    A full disk passes: it may hold trees to resume from, and the first write warns of it.
+    """
     try:
         files, root = locations.resolve(location)
-        files.makedirs(root, exist_ok=True)
-        trial = f"{root}/distrf-{uuid.uuid4().hex}.partial"
-        files.pipe_file(trial, b"")
-        files.rm_file(trial)
+        locations.make_folder(files, root)
+        locations.try_writing(files, root)
     except (ImportError, OSError, ValueError) as error:
-        cause = locations.redact(str(error))
-        raise ValueError(f"The checkpoint folder cannot be written: {cause}") from error
+        if getattr(error, "errno", None) not in locations.NO_ROOM:
+            message = f"The checkpoint folder {location} cannot be written: {error}"
+            raise ValueError(locations.redact(message)) from error
 
 
 class Checkpoint:
-    """A folder of its own under `location`, named after the table and all that shapes a tree."""
+    """A folder of its own under `location`, named after the table and all that shapes a tree.
+
+    A fault of the storage is a warning, once for each of reading, writing and removing.
+    """
 
     def __init__(self, location: str, plan: Plan, checksum: str, seed_is_given: bool) -> None:
         self._files, root = locations.resolve(location)
@@ -65,19 +89,23 @@ class Checkpoint:
         digest = hashlib.sha256(json.dumps(shaping).encode())
         digest.update(plan.schema.bins.lows.data)
         digest.update(plan.schema.bins.highs.data)
-        self._folder = f"{root}/distrf-{digest.hexdigest()[:32]}"
+        name = f"distrf-{digest.hexdigest()[:32]}"
+        self._folder = f"{root}/{name}"
+        self._shown = f"{locations.shown(locations.absolute(location)).rstrip('/')}/{name}"
         self._unwritten: Shard = {}
-        self._written_at = -WRITE_SECONDS
+        self._next_write_at = 0.0
+        self._warned_of: set[str] = set()
         self.seed = plan.rules.seed
 
     def resume(self) -> Shard:
         """Return the trees of every whole shard, and take over the seed that they grew from."""
-        self._files.makedirs(self._folder, exist_ok=True)
+        names: list[str] = []
+        with self._warning_unless("read"):
+            names = locations.names_in(self._files, self._folder)
         by_seed: dict[int, Shard] = {}
-        for path in sorted(self._files.find(self._folder)):
-            if not path.endswith(".shard"):
-                continue
-            with contextlib.suppress(ModelFileError, FileNotFoundError):  # its trees are regrown
+        for path in (f"{self._folder}/{name}" for name in names if name.endswith(".shard")):
+            torn_or_gone = contextlib.suppress(ModelFileError, FileNotFoundError)
+            with self._warning_unless("read"), torn_or_gone:
                 document, arrays = file.from_bytes(self._files.cat_file(path), path)
                 trees = zip(arrays["numbers"].tolist(), decode_trees(arrays).trees(), strict=True)
                 by_seed.setdefault(document["seed"], {}).update(trees)
@@ -85,28 +113,51 @@ class Checkpoint:
         return by_seed.get(self.seed, {})
 
     def add(self, shard: Shard) -> None:
+        """Take finished trees, and write those that wait if a write is due."""
         self._unwritten |= shard
-        if time.monotonic() - self._written_at >= WRITE_SECONDS:
+        if time.monotonic() >= self._next_write_at:
             self.flush()
 
     def flush(self) -> None:
-        if not self._unwritten:
+        """Write the trees that wait as one shard. If the storage fails, they are left out."""
+        if not (shard := self._unwritten):
             return
-        shard, self._unwritten = self._unwritten, {}
         arrays = vars(Packed.of(list(shard.values()))) | {"numbers": np.array(list(shard))}
-        name = f"{self._folder}/{min(shard):07}-{uuid.uuid4().hex[:8]}"
-        self._files.makedirs(self._folder, exist_ok=True)  # a twin of this fit may have removed it
-        self._files.pipe_file(f"{name}.partial", file.to_bytes({"seed": self.seed}, arrays))
-        locations.move(self._files, f"{name}.partial", f"{name}.shard")
-        self._written_at = time.monotonic()
+        data = file.to_bytes({"seed": self.seed}, arrays)
+        path = f"{self._folder}/{min(shard):07}-{uuid.uuid4().hex[:8]}.shard"
+        started, is_written = time.monotonic(), False
+        with self._warning_unless("written"):
+            locations.make_folder(self._files, self._folder)  # an equal fit may have removed it
+            locations.write_whole(self._files, path, data)
+            is_written = True
+        ended = time.monotonic()
+        pause = 0.0 if is_written else FAILURE_PAUSE * (ended - started)
+        self._unwritten, self._next_write_at = {}, ended + max(WRITE_SECONDS, pause)
 
-    @property
-    def is_held(self) -> bool:
-        return _held.get(None) is not None
+    def remove_on_delivery(self) -> None:
+        """Have the enclosing `held` block, if any, remove this checkpoint of a whole forest."""
+        _held.get([]).append(self)
 
     def remove(self) -> None:
-        if self.is_held:
-            _held.get().append(self)
-            return
-        with contextlib.suppress(FileNotFoundError):
-            self._files.rm(self._folder, recursive=True)
+        """Delete the shards, and then their folder unless it holds something else."""
+        with self._warning_unless("removed"):
+            for name in locations.names_in(self._files, self._folder):
+                if name.endswith((".shard", ".partial")):
+                    with contextlib.suppress(FileNotFoundError):
+                        self._files.rm_file(f"{self._folder}/{name}")
+            locations.remove_if_empty(self._files, self._folder)
+
+    @contextlib.contextmanager
+    def _warning_unless(self, done: str) -> Iterator[None]:
+        """Turn the block's error into a warning that the checkpoint cannot be `done`."""
+        try:
+            yield
+        except Exception as error:  # the clients of object stores raise more than OSError
+            if done not in self._warned_of:
+                self._warned_of.add(done)
+                cause = locations.redact(getattr(error, "strerror", None) or str(error))
+                warnings.warn(
+                    f"The checkpoint {self._shown} cannot be {done}: {cause.rstrip('.')}. "
+                    f"{_CONSEQUENCES[done]}",
+                    stacklevel=3,
+                )

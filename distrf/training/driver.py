@@ -179,8 +179,10 @@ class Fit:
                         n_expected = len(self.trees) if may_stop_early else plan.n_trees
                         budget.require_model(held_bytes, len(self.trees), n_expected)
         finally:
-            about_to_deliver = len(self.trees) == plan.n_trees and not self.settings.out_of_bag
-            if self.checkpoint and (self.checkpoint.is_held or not about_to_deliver):
+            is_whole = len(self.trees) == plan.n_trees
+            if self.checkpoint and is_whole:
+                self.checkpoint.remove_on_delivery()
+            if self.checkpoint and (self.settings.out_of_bag or not is_whole):
                 self.checkpoint.flush()
 
     def _n_unbroken(self) -> int:
@@ -240,8 +242,6 @@ class Fit:
                 stacklevel=6,
             )
         workers = self.runner.workers(range(forest.n_trees))
-        if self.checkpoint and not stopped_early:
-            self.checkpoint.remove()
         return FitReport(self.progress.seconds, stopped_early, workers)
 
 
