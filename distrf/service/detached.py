@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed import Client, Reschedule, Status, Worker, get_client, get_worker, secede
 
-from distrf import locations
+from distrf import host, locations
 from distrf.cluster.tracking import Tracker, tracked
 from distrf.errors import FitCancelledError
 from distrf.workflows import specs
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def portable(spec: TrainSpec) -> TrainSpec:
-    """Return a spec as it must be to run on another host: silent, and with its paths in full."""
+    """Return the spec for another host to run: with absolute paths, and without a progress bar."""
     problem = spec.problem
     paths = {
         name: _in_full(getattr(problem, name)) for name in ("data", "validation", "warm_start")
@@ -32,6 +32,7 @@ def portable(spec: TrainSpec) -> TrainSpec:
 
 
 def _in_full(location: Any) -> Any:
+    """Return a location as an absolute one, or None for None. Refuse one with credentials."""
     if location is not None and locations.shown(location) != location:
         raise ValueError(
             f"{locations.shown(location)} holds credentials, which a job would leave on the "
@@ -41,22 +42,24 @@ def _in_full(location: Any) -> Any:
 
 
 def drive(job_id: str, spec: str) -> None:
-    """The task of a detached job. It leaves its place in the pool to the fit, which may need it.
+    """Run a detached job, whose spec is JSON, as a Dask task that frees its worker's thread.
 
-    What a task's own thread submits, Dask ranks with that task and runs last in, first out. One
-    job would then starve another, and every other client.
+    The job runs in a thread of its own. Dask ranks what a task's thread submits with that task,
+    and runs it last in, first out, so one job would starve the others and every other client.
     """
     worker, client = get_worker(), get_client()
     secede()
-    with concurrent.futures.ThreadPoolExecutor(1, "distrf-job") as apart:
-        apart.submit(_do, job_id, spec, worker, client).result()
+    with concurrent.futures.ThreadPoolExecutor(1, "distrf-job") as pool:
+        pool.submit(_run_job, job_id, spec, worker, client).result()
 
 
-def _do(job_id: str, spec: str, worker: Worker, client: Client) -> None:
+def _run_job(job_id: str, spec: str, worker: Worker, client: Client) -> None:
+    """Train, and report the outcome to the scheduler. A closing worker hands the job back."""
     try:
         with contextlib.suppress(FitCancelledError), tracked(client, job_id) as tracker:
             try:
-                _train(specs.from_json(spec), client, tracker)
+                with host.within_memory_of(worker):
+                    _train(specs.from_json(spec), client, tracker)
             except Exception:
                 if worker.status in (Status.closing, Status.closed):
                     raise Reschedule from None
@@ -68,20 +71,19 @@ def _do(job_id: str, spec: str, worker: Worker, client: Client) -> None:
 
 
 def _train(spec: TrainSpec, client: Client, tracker: Tracker) -> None:
-    """A job always has a checkpoint, from which another worker can take it up."""
+    """Train with a checkpoint, from which another worker or a later job can go on.
+
+    It is in `OUTPUT.checkpoint` unless the spec names a folder. The fit removes its own subfolder.
+    """
     from distrf.workflows import train
 
+    parameters = spec.problem.parameters
+    folder = parameters.get("checkpoint") or f"{spec.output}.checkpoint"
+    problem = replace(spec.problem, parameters=parameters | {"checkpoint": folder})
+    spec = replace(spec, problem=problem)
     train.check_outputs(spec)
-    if spec.problem.parameters.get("checkpoint"):
-        train.run(spec, client, tracker)
-        return
-    folder = f"{spec.output}.checkpoint"
-    problem = replace(spec.problem, parameters=spec.problem.parameters | {"checkpoint": folder})
-    files, path = locations.resolve(folder)
     try:
-        train.run(replace(spec, problem=problem), client, tracker)
-        with contextlib.suppress(FileNotFoundError):
-            files.rm(path, recursive=True)
+        train.run(spec, client, tracker)
     finally:
-        if files.isdir(path) and not files.find(path):
-            files.rm(path, recursive=True)
+        if not parameters.get("checkpoint"):
+            locations.remove_if_empty(*locations.resolve(folder))

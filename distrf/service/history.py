@@ -58,7 +58,7 @@ class History:
         self._ended: collections.deque[str] = collections.deque()
 
     def find(self, id_or_name: str) -> JobRecord | None:
-        """A name means the latest job that had it."""
+        """Return the job with this id, or else the latest with this name, or None."""
         named = (job for job in reversed(self.jobs.values()) if job.name == id_or_name)
         return self.jobs.get(id_or_name) or next(named, None)
 

@@ -7,10 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from distributed import (
-    Client,
-    fire_and_forget,
-)
+from distributed import Client, fire_and_forget
 
 from distrf import locations
 from distrf.cluster import dask_internals
@@ -91,22 +88,27 @@ class Jobs:
     def fetch(self, job: JobRecord, output: str) -> dict[str, str]:
         """Copy a detached job's model to `output`, by way of a worker."""
         from distrf.estimators.loading import load
+        from distrf.workflows.summary import model_digest
 
         if job.output is None:
             raise ValueError(f"Job {job.id} was not detached, so its model is with its client.")
         if job.summary is None:
-            cause = job.error or "To wait for it, use distrf jobs watch." * job.is_active
+            advice = "To wait for it, use distrf jobs watch." if job.is_active else ""
+            cause = job.error or advice
             raise ValueError(f"Job {job.id} is {job.state}, and has no model. {cause}")
-        fingerprint = job.summary["fingerprint"]
+        # A worker of the first release reports no digest.
+        fingerprint, digest = job.summary["fingerprint"], job.summary.get("model_digest")
         with locations.replacing(output) as partial:
             with partial.open("wb") as file:
                 file.writelines(self.read(job.output))
-            if load(partial).forest_.fingerprint() != fingerprint:
+            model = load(partial)
+            is_same_forest = model.forest_.fingerprint() == fingerprint
+            if not is_same_forest or digest not in (None, model_digest(model)):
                 raise ModelFileError(f"{job.output} has been overwritten since job {job.id}.")
         return {"id": job.id, "model": locations.shown(output), "fingerprint": fingerprint}
 
     def read(self, location: str) -> Iterator[bytes]:
-        """Yield a file that the workers can reach, though this client may not."""
+        """Yield a file's bytes in blocks. A worker reads them, as this client may not reach it."""
         with Session(self._client, None, Stop()) as session:
             start = 0
             while True:
@@ -118,6 +120,7 @@ class Jobs:
                     return
 
     def _ask(self, operation: str, **arguments: Any) -> Any:
+        """Call one of the plugin's handlers on the scheduler, and return its answer."""
         if self._client.status != "running":
             raise ClusterError("The scheduler has gone away.")
         question = Errand(

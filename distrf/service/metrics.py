@@ -16,7 +16,7 @@ class Collector(registry.Collector):
         self._history, self._present = history, present
 
     def describe(self) -> list[Metric]:
-        """Claim no names, so that two schedulers can live in one process."""
+        """Return no metrics to register, so that two schedulers in one process do not clash."""
         return []
 
     def collect(self) -> Iterator[Metric]:

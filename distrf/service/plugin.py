@@ -110,7 +110,7 @@ class JobsPlugin(SchedulerPlugin):
         return job_id not in self._owners
 
     def _cancel(self, job_id: str) -> None:
-        """A running fit hears of it, and reports its own end."""
+        """End a queued job now. List a running one as cancelled, for it to stop and report."""
         job = self.history.jobs.get(job_id)
         if job is None or not job.is_active:
             return

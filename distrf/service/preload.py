@@ -27,10 +27,10 @@ async def dask_setup(server: Any) -> None:
 
 
 def _warm() -> None:
-    """A worker joins the cluster only after this, so that no fit waits for a compiler."""
+    """Compile or load the kernels before the worker joins, so that no fit waits for a compiler."""
     logger.info("Compiling or loading distrf's kernels")
     if devices.count_gpus():
-        # Apart, because dask-cuda wants to be the one that makes this process's CUDA context.
+        # In another process, because dask-cuda must make this one's CUDA context.
         subprocess.run([sys.executable, "-m", "distrf", "cache", "warm"], check=False)
     logger.info("%d CPU kernels are ready", warming.warm_cpu())
 

@@ -41,7 +41,7 @@ def read_security(role: Role) -> Security | None:
 
 
 def for_every_role(security: Security) -> Security:
-    """Lend the client's certificate to a cluster that lives and dies with it."""
+    """Return settings in which a local cluster's hosts all use the client's certificate."""
     own = {"cert": security.tls_client_cert, "key": security.tls_client_key}
     files = {f"tls_{role}_{part}": own[part] for role in _ROLES for part in own}
     return Security(require_encryption=True, **files)

@@ -39,7 +39,7 @@ def scheduler_command(
 
 
 def worker_command(address: str, host: str | None, device: str, more: Sequence[str]) -> list[str]:
-    """One worker for each GPU, or one whose threads share a table on the CPU."""
+    """Return the command line that starts a worker for each GPU, or one for all of the CPU."""
     address = with_protocol(address, read_security("worker"))
     if host is None and not _is_placed(more) and not is_loopback(get_address_host(address)):
         raise ValueError(

@@ -16,7 +16,7 @@ SUFFIXES = {".onnx": "onnx", ".tl": "treelite", ".treelite": "treelite"}
 
 
 def run(spec: ExportSpec) -> dict[str, Any]:
-    """Return what was written, with the columns that its readers must encode."""
+    """Export a model. Return the output, its format, and the columns that users must encode."""
     require_writable(spec.output, spec.model)
     chosen, estimator = _choose_format(spec.format, spec.output), load(spec.model)
     if chosen == "onnx":

@@ -27,6 +27,7 @@ def require_drawable(location: str) -> None:
 
 
 def draw(location: str, model: Any, found: Predictions, is_unseen: bool) -> None:
+    """Write the plot to `location`. `is_unseen` says that the rows were kept out of the fit."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(12, 5.5), layout="constrained")
@@ -50,7 +51,7 @@ def draw(location: str, model: Any, found: Predictions, is_unseen: bool) -> None
 
 
 def _confusion(axes: Any, found: Predictions, classes: HostArray) -> None:
-    """The commonest classes have a row each. The rest share one with those that are unknown."""
+    """Draw the confusion matrix of the commonest classes. Rare and unknown ones are "(other)"."""
     truth, weights = found.truth[:, 0], found.weights
     sizes = np.bincount(truth[truth != UNKNOWN], minlength=len(classes))
     shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CLASSES])
@@ -71,7 +72,7 @@ def _confusion(axes: Any, found: Predictions, classes: HostArray) -> None:
 
 
 def _label(value: object) -> str:
-    """A dollar sign would start a formula."""
+    """Return a value as a short label, with dollar signs escaped: they would start a formula."""
     return str(value)[:LONGEST_LABEL].replace("$", r"\$")
 
 

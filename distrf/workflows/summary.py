@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import math
 from dataclasses import asdict
 from typing import Any
@@ -9,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from distrf import locations
+from distrf.forest.labels import classes_as_json
 
 N_TOP_FEATURES = 10
 
 
 def summarize(model: Any, output: str, n_rows: int) -> dict[str, Any]:
+    """Return what `train --json` prints of a model, fitted on `n_rows` and saved to `output`."""
     report, forest = model.fit_report_, model.forest_
     classifies = hasattr(model, "classes_")
     scores = {}
@@ -35,7 +39,23 @@ def summarize(model: Any, output: str, n_rows: int) -> dict[str, Any]:
     }
 
 
+def model_digest(model: Any) -> str:
+    """Return a hash of all that decides a model's predictions, and of nothing about its fit's run.
+
+    Unlike the fingerprint, it covers the labels, names, quantiles and flags for reading text.
+    """
+    document, arrays = model.forest_.encode()
+    document["classes"] = [classes_as_json(own) for own in document.get("classes", ())]
+    described = [document, getattr(model, "_reading", {})]
+    text = json.dumps(described, sort_keys=True, default=lambda value: value.tolist())
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).data)
+    return digest.hexdigest()
+
+
 def top_features(model: Any, most: int) -> dict[str, float]:
+    """Return the importances of the `most` most important features, by name, largest first."""
     shares = model.feature_importances_
     names = getattr(model, "feature_names_in_", range(len(shares)))
     return {str(names[at]): float(shares[at]) for at in np.argsort(-shares, kind="stable")[:most]}

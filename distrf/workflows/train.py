@@ -14,7 +14,7 @@ from distrf.training.mapping import Mapper
 from distrf.workflows import plotting
 from distrf.workflows.preparing import Prepared, prepare
 from distrf.workflows.specs import Problem, TrainSpec
-from distrf.workflows.summary import summarize
+from distrf.workflows.summary import model_digest, summarize
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -36,7 +36,10 @@ def check_outputs(spec: TrainSpec) -> None:
 def run(
     spec: TrainSpec, client: Client | None = None, tracker: Tracker | None = None
 ) -> dict[str, Any]:
-    """Return the summary. The model is saved before it is scored, so no later fault costs it."""
+    """Fit, save and score a forest, and return its summary. `tracker` is told of each step.
+
+    The checkpoint is kept until the model is saved, and that comes before it is scored.
+    """
     announce: Callable[..., None] = tracker.update if tracker else lambda **_: None
     started = time.perf_counter()
     with open_mapper(client, tracker.stop if tracker else None) as mapper:
@@ -49,20 +52,22 @@ def run(
             mapper.stop.check()
             save(model, spec.problem, spec.output)
         summary = summarize(model, spec.output, sum(prepared.training.counts()))
-        announce(step="evaluate", summary=summary)
+        for_fetch = {"model_digest": model_digest(model)} if tracker else {}
+        announce(step="evaluate", summary=summary | for_fetch)
         scores = summary["scores"] | _score_and_plot(spec, prepared, mapper)
     summary = summary | {"scores": scores, "seconds": time.perf_counter() - started}
-    announce(step=None, summary=summary)
+    announce(step=None, summary=summary | for_fetch)
     return summary
 
 
 def save(model: Any, problem: Problem, output: str) -> None:
+    """Save a model with the flags that its text was read by, for `predict` to read by too."""
     model._reading = problem.text.lasting()
     model.set_params(verbose=0, warm_start=False).save(output)
 
 
 def _score_and_plot(spec: TrainSpec, prepared: Prepared, mapper: Mapper) -> dict[str, Any]:
-    """Score the unseen rows. Without any, a plot shows the training rows."""
+    """Return the scores on held-out rows, if any, and plot those rows or else the training rows."""
     model, unseen = prepared.model, prepared.unseen
     if not (unseen or spec.plot):
         return {}

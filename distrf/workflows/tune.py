@@ -67,7 +67,10 @@ def _search(spec: TuneSpec, mapper: Mapper) -> tuple[dict[str, Any], pd.DataFram
 
 
 def _default_space(problem: Problem, model: Any) -> dict[str, Any]:
-    """Leave out what a flag has set. A fraction of the rows' total weight could mean anything."""
+    """Return the default search space, less the parameters that flags have set.
+
+    With weights `max_samples` is left out too, as it is then a fraction of their unknown total.
+    """
     space = {name: own for name, own in DEFAULT_SPACE.items() if name not in problem.parameters}
     if problem.weight or model.get_params().get("class_weight") or not model.bootstrap:
         space.pop("max_samples", None)
