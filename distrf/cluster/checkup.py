@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.metadata
 import platform
 import time
-import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -65,6 +64,7 @@ class Checkup:
 
 
 def examine() -> Checkup:
+    """Return this host's versions and problems, after fitting a tiny forest on it."""
     installed = _installed()
     checkup = Checkup({"distrf": release(), "python": platform.python_version(), **installed})
     checkup.problems += _broken_pins(installed)
@@ -129,7 +129,7 @@ def _installed() -> dict[str, str]:
 
 
 def _broken_pins(installed: dict[str, str]) -> list[str]:
-    """dask-cuda works with one release of Dask, which it pins through another package."""
+    """Describe each installed package that breaks dask-cuda's pins, which another package has."""
     try:
         pins = importlib.metadata.requires("rapids-dask-dependency") or []
     except importlib.metadata.PackageNotFoundError:
@@ -144,11 +144,9 @@ def _broken_pins(installed: dict[str, str]) -> list[str]:
 def _fit_a_tiny_forest(checkup: Checkup) -> None:
     X = (mix(0, np.arange(8_000)) % np.uint64(1_000)).reshape(-1, 4)
     source = MemorySource(as_partition(X, (X[:, 0] + X[:, 1]) // 700))
-    resources = Resources("auto", n_streams=1, n_jobs=1)
-    with (
-        warnings.catch_warnings(action="ignore"),
-        LocalRunner.open(source, resources, Stop()) as runner,
-    ):
+    # Chosen here, since "auto" would warn of a GPU that `examine` has reported already.
+    resources = Resources(devices.choose("auto"), n_streams=1, n_jobs=1)
+    with LocalRunner.open(source, resources, Stop()) as runner:
         checkup.device = runner.engine.name
         checkup.free_bytes = new_arena(runner.engine.handle.device, None).room()
         checkup.fingerprint = train(runner, _TINY_FOREST, None).forest.fingerprint()

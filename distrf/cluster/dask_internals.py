@@ -8,25 +8,93 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import re
-from collections.abc import Coroutine, Hashable
+import warnings
+from collections.abc import Callable, Coroutine, Hashable, Iterator
 from typing import Any
 
-from distributed import Client, Future, LocalCluster, Worker, WorkerPlugin
+import distributed.client
+from distributed import Client, Future, LocalCluster, Worker, WorkerPlugin, rejoin, secede
 from distributed.client import ClosedClientError
+from distributed.utils import set_thread_state, thread_state
 from distributed.worker import get_data_from_worker
 
 # What a client raises when it has lost its scheduler.
 CONNECTION_ERRORS = OSError, RuntimeError, ClosedClientError
 
 _REORDERING = re.compile(r"shuffle|hashjoin|(^|-)sample-")
+_is_submitting = contextvars.ContextVar("is_submitting", default=False)
 
 
 def start_on_loop(
     node: Client | Worker, coroutine: Coroutine[Any, Any, Any]
 ) -> concurrent.futures.Future[Any]:
-    """Start a coroutine on a client's or a worker's event loop, from another thread."""
-    return asyncio.run_coroutine_threadsafe(coroutine, node.loop.asyncio_loop)
+    """Start a coroutine on a client's or a worker's event loop, from another thread.
+
+    It gets an empty context. In a task's context, `scatter` ignores the worker that it is given.
+    """
+    loop = node.loop.asyncio_loop
+    return contextvars.Context().run(asyncio.run_coroutine_threadsafe, coroutine, loop)
+
+
+@contextlib.contextmanager
+def outside_worker_pool() -> Iterator[None]:
+    """In a task, let the worker run other tasks during the block. Elsewhere, do nothing."""
+    has_left = False
+    if getattr(thread_state, "key", None) and not getattr(thread_state, "actor", False):
+        # KeyError: it has left already. AttributeError: the pool is not Dask's own.
+        with contextlib.suppress(KeyError, AttributeError):
+            secede()
+            has_left = True
+    try:
+        yield
+    finally:
+        if has_left:
+            with contextlib.suppress(RuntimeError):  # the worker has shut its pool down
+                rejoin()
+
+
+@contextlib.contextmanager
+def submitting() -> Iterator[None]:
+    """Change two things about the graphs that this thread submits in the block.
+
+    They take their turn like any client's. Dask would rank what a task submits with that task and
+    run it last in, first out, so that one fit starves another.
+
+    Dask does not warn that they are large. A sample or a forest belongs in the graph, since
+    scattered data is lost with its worker.
+    """
+    distributed.client.warnings = _CLIENT_WARNINGS
+    token = _is_submitting.set(True)
+    try:
+        with set_thread_state(key=None):
+            yield
+    finally:
+        _is_submitting.reset(token)
+
+
+class _ClientWarnings:
+    """`warnings` as Dask's client sees it: the same, less one warning within `submitting`.
+
+    A filter, or Dask's own threshold, would change every thread of the process.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(warnings, name)
+
+    def warn(self, message: Any, category: Any = None, stacklevel: int = 1, **more: Any) -> None:
+        if not (_is_submitting.get() and str(message).startswith("Sending large graph")):
+            warnings.warn(message, category, stacklevel + 1, **more)
+
+
+_CLIENT_WARNINGS = _ClientWarnings()
+
+
+async def last_heartbeats(client: Client) -> dict[str, float]:
+    """Return when the scheduler last heard from each worker, by the scheduler's clock."""
+    workers = (await client.scheduler.identity(n_workers=-1))["workers"]
+    return {address: worker["last_seen"] for address, worker in workers.items()}
 
 
 async def fetch_alone(future: Future) -> Any:
@@ -40,7 +108,7 @@ async def fetch_alone(future: Future) -> Any:
 
 
 async def _fetch_directly(future: Future) -> dict[Any, Any]:
-    """Twice as fast, but in general a client cannot reach the workers."""
+    """Fetch from the worker, which is twice as fast, if the client is known to reach workers."""
     client = future.client
     if client.direct_to_workers or isinstance(client.cluster, LocalCluster):
         holders = await client.scheduler.who_has(keys=[future.key])
@@ -72,6 +140,21 @@ def add_plugin(worker: Worker, plugin: WorkerPlugin) -> None:
 
 def memory_limit(worker: Worker) -> int | None:
     return worker.memory_manager.memory_limit or None
+
+
+def spillable_bytes(worker: Worker) -> int:
+    """Return the size of the results in a worker's memory that it is able to move to disk."""
+    return int(getattr(getattr(worker.data, "fast", None), "total_weight", 0))
+
+
+def spill(worker: Worker, is_enough: Callable[[], bool]) -> None:
+    """From a task, move results to disk, the least recently used first, until `is_enough()`."""
+
+    async def spill_one() -> bool:
+        return bool(spillable_bytes(worker)) and worker.data.evict() != -1
+
+    while not is_enough() and start_on_loop(worker, spill_one()).result():
+        pass
 
 
 def worker_running(scheduler: Any, key: Hashable) -> str:

@@ -7,27 +7,30 @@ worker that is gone, so the dispatcher watches who is there and deals a lost wor
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
+import time
 import warnings
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from distributed import Future
 
 from distrf.cluster import tasks
+from distrf.cluster.backlog import Backlog
+from distrf.cluster.demand import Demand
 from distrf.cluster.plugin import TableLostError
 from distrf.cluster.session import Call, LostError, Session
+from distrf.cluster.sharing import Shared
 from distrf.cluster.tasks import Action, Order
-from distrf.cluster.worker_state import Claim, Member
+from distrf.cluster.worker_state import FitWorker
 from distrf.engines import devices
 from distrf.engines.devices import NoGpuError
 from distrf.errors import ClusterError, DeviceError, FitCancelledError, MemoryLimitError
+from distrf.training.plan import Plan
 from distrf.training.settings import Resources
 
-STRAGGLER_SECONDS = 10.0  # a claim that is this late may be given to another worker as well
-MOST_ATTEMPTS = 10  # at one item, before it is taken to be what kills the workers
+STRAGGLER_SECONDS = 10.0  # after which a claim, a table or a shared value is late
 
 
 class Pieces(Protocol):
@@ -35,231 +38,236 @@ class Pieces(Protocol):
         """Return the pieces that `worker` needs. Raises LostError if it is worth trying again."""
 
 
-class Backlog:
-    """The items of one run that are not yet done, and those of them that nobody has claimed."""
-
-    def __init__(self, items: Mapping[int, Sequence[Any]], seconds_left: float) -> None:
-        # Under a time limit, one late tree would cost all those after it.
-        self.patience = min(STRAGGLER_SECONDS, seconds_left / 4)
-        self.unclaimed = {group: sorted(own) for group, own in items.items() if own}
-        self.open = {item for own in items.values() for item in own}
-        self._attempts: collections.Counter[Any] = collections.Counter()
-
-    def claim(self, group: int, n_items: int) -> Claim:
-        waiting = self.unclaimed.pop(group)
-        if waiting[n_items:]:
-            self.unclaimed[group] = waiting[n_items:]
-        return Claim(group, waiting[:n_items])
-
-    def give_back(self, claim: Claim, cause: object) -> None:
-        if not (items := self.open.intersection(claim.items)):
-            return
-        self.unclaimed[claim.group] = sorted(items.union(self.unclaimed.get(claim.group, ())))
-        if cause is not None and claim.call is not None:
-            self._attempts.update(items)
-        if max(self._attempts[item] for item in items) >= MOST_ATTEMPTS:
-            raise ClusterError(f"The same work was lost {MOST_ATTEMPTS} times. Last, {cause}.")
-
-
 class Dispatcher:
-    def __init__(
-        self, session: Session, resources: Resources, plan: Future, pieces: Pieces
-    ) -> None:
-        self._session, self._resources, self._plan, self._pieces = session, resources, plan, pieces
-        self.members: dict[str, Member] = {}
-        self.departed: list[Member] = []
+    """Serves one fit after another: `start` begins each, and `run` does each of its steps."""
+
+    def __init__(self, session: Session, resources: Resources, pieces: Pieces) -> None:
+        self._session, self._resources, self._pieces = session, resources, pieces
+        self.workers: dict[str, FitWorker] = {}  # by address
+        self.departed: list[FitWorker] = []
         self.checksums: dict[int, int] = {}  # by group
+        self._gone_before: set[str] = set()  # the addresses that left before this fit began
+        self._action: Action | None = None  # the last run's
+
+    def start(self, plan: Shared[Plan], bin_rows: Callable[[], None], keep_tables: bool) -> None:
+        """Begin a fit. `bin_rows` makes its pieces anew; with `keep_tables` they are as before."""
+        for address, old in self.workers.items():
+            new = self.workers[address] = FitWorker(address, old.n_threads)
+            if keep_tables:
+                self._hand_on_table(old, new)
+            self._release_tasks(old)
+        self._gone_before.update(worker.address for worker in self.departed)
+        self._plan, self._bin_rows, self.departed, self.checksums = plan, bin_rows, [], {}
+        self._common: Shared[Any] = plan
+
+    def require_a_worker(self) -> None:
+        """Wait until some worker says that it can train on the table. If none can, raise why."""
+        with self._dealing({}) as (backlog, demand):
+            while not any(worker.is_probed for worker in self._usable()):
+                self._update_workers(backlog)
+                for worker in self._usable():
+                    self._submit_probe(worker, backlog.patience)
+                demand.update(0, 0.0)
+                self._wait()
+                for worker in self._usable():
+                    with self._recovering(worker, backlog):
+                        self._collect(worker, {})
 
     def run(
-        self, action: Action, common: Future, items: Mapping[int, Sequence[Any]]
-    ) -> Generator[tuple[Member, dict[Any, Any]], None, None]:
+        self, action: Action, common: Shared[Any], items: Mapping[int, Sequence[Any]]
+    ) -> Generator[tuple[FitWorker, dict[Any, Any]], None, None]:
         """Have `action` done to each group's items, and yield each item's result once."""
-        backlog = Backlog(items, self._session.stop.seconds_left)
-        self._session.note_progress()
-        try:
-            while backlog.open:
-                self._call_roll(backlog)
-                for member in self._able():
-                    self._claim(member, backlog)
-                    with self._coping(member, backlog):
-                        self._submit(member, action, common)
-                self._session.wait([call for member in self._able() for call in member.calls])
-                for member in self._able():
+        if items and action is not self._action:
+            self._action = action
+            for worker in self.workers.values():
+                worker.forget_pace()
+        self._common, pace = common, 0.0
+        with self._dealing(items) as (backlog, demand):
+            while backlog.unfinished:
+                self._update_workers(backlog)
+                self._replace_frozen_pieces(backlog)
+                for worker in (usable := self._usable()):
+                    backlog.deal(worker, usable)
+                    with self._recovering(worker, backlog):
+                        self._submit(worker, action, backlog.patience)
+                pace = min(filter(None, (worker.pace for worker in usable)), default=pace)
+                demand.update(backlog.n_unclaimed, pace)
+                self._wait()
+                for worker in self._usable():
                     results: dict[Any, Any] = {}
-                    with self._coping(member, backlog):
-                        self._collect(member, results)
-                    if fresh := {item: results[item] for item in results if item in backlog.open}:
-                        backlog.open -= fresh.keys()
-                        yield member, fresh
-        finally:
-            for member in self.members.values():
-                self._drop_claims(member)
-
-    def start_again(self, plan: Future) -> None:
-        """Turn to another fit on the same pieces. Workers keep their tables, and nothing else."""
-        for address, old in self.members.items():
-            new = self.members[address] = Member(address, old.n_threads)
-            if old.kept is None and old.loading and old.group in self.checksums:
-                new.kept, old.loading = old.loading.future, None
-            elif old.receipt or old.loading is None:  # else a task may still be changing its rates
-                new.kept, old.kept = old.kept, None
-            if new.kept is not None:
-                new.group, new.probe, new.is_probed = old.group, old.probe, True
-                new.probing, old.probing = old.probing, None
-            self._let_go(old)
-        self._plan, self.departed, self.checksums = plan, [], {}
-
-    def close(self) -> None:
-        for member in self.members.values():
-            self._let_go(member)
+                    with self._recovering(worker, backlog):
+                        self._collect(worker, results)
+                    if fresh := backlog.finish(results):
+                        yield worker, fresh
 
     def warn(self) -> None:
-        """Say which workers did not train as they might have been expected to."""
-        for member in (*self.departed, *self.members.values()):
-            if member.probe and member.probe.unused_gpu:
-                devices.warn_of_unused_gpu(member.probe.unused_gpu, f"Worker {member.address}")
-            lacks_gpu = member.probe is None and isinstance(member.fault, NoGpuError)
-            if member.fault and not lacks_gpu:
-                warnings.warn(f"Worker {member.address} was left out: {member.fault}", stacklevel=2)
+        """Warn of each worker that was left out, or that did not use its GPU."""
+        for worker in (*self.departed, *self.workers.values()):
+            if worker.probe and worker.probe.unused_gpu:
+                devices.warn_of_unused_gpu(worker.probe.unused_gpu, f"Worker {worker.address}")
+            lacks_gpu = worker.probe is None and isinstance(worker.fault, NoGpuError)
+            if worker.fault and not lacks_gpu:
+                warnings.warn(f"Worker {worker.address} was left out: {worker.fault}", stacklevel=2)
 
-    def _able(self) -> list[Member]:
-        return [member for member in self.members.values() if member.fault is None]
+    @contextlib.contextmanager
+    def _dealing(self, items: Mapping[int, Sequence[Any]]) -> Iterator[tuple[Backlog, Demand]]:
+        # Under a time limit, one late tree would cost all those after it.
+        patience = min(STRAGGLER_SECONDS, self._session.stop.seconds_left / 4)
+        demand = Demand(self._session)
+        self._session.note_progress()
+        try:
+            yield Backlog(items, patience), demand
+        finally:
+            demand.withdraw()
+            for worker in self.workers.values():
+                self._release_claims(worker)
 
-    def _call_roll(self, backlog: Backlog) -> None:
+    def _usable(self) -> list[FitWorker]:
+        return [worker for worker in self.workers.values() if worker.fault is None]
+
+    def _update_workers(self, backlog: Backlog) -> None:
+        """Take back the items of workers that have left, and add those that have joined."""
         present = self._session.threads()
-        for address in self.members.keys() - present.keys():
-            self.departed.append(self.members.pop(address))
+        for address in self.workers.keys() - present.keys():
+            self.departed.append(self.workers.pop(address))
             self._reset(self.departed[-1], backlog, f"worker {address} left")
-        for address in sorted(present.keys() - self.members.keys()):
-            self.members[address] = Member(address, present[address])
-        faults = [member.fault for member in self.members.values() if member.fault]
-        if faults and len(faults) == len(self.members):
-            raise min(faults, key=lambda fault: isinstance(fault, NoGpuError))
+        for address in sorted(present.keys() - self.workers.keys()):
+            self.workers[address] = FitWorker(address, present[address])
 
-    def _claim(self, member: Member, backlog: Backlog) -> None:
-        """Give a worker items of the group that it has or, once it is idle, of the neediest."""
-        knows_its_pace_or_is_idle = member.claim_size or not (member.claims or backlog.unclaimed)
-        if member.probe and knows_its_pace_or_is_idle and len(member.claims) < member.capacity:
-            self._overtake(member, backlog.patience)
-        while len(member.claims) < member.capacity and backlog.unclaimed:
-            group = member.claims[0].group if member.claims else member.group
-            if group not in backlog.unclaimed:
-                if member.claims:
-                    return
-                group = max(
-                    backlog.unclaimed, key=lambda g: len(backlog.unclaimed[g]) / self._hands(g)
-                )
-            fair_share = -(-len(backlog.unclaimed[group]) // self._hands(group))
-            member.claims.append(backlog.claim(group, member.size_for(fair_share)))
+    def _wait(self) -> None:
+        """Wait a moment. If all workers are left out, raise why, unless a better one may return."""
+        faults = [worker.fault for worker in self.workers.values() if worker.fault]
+        fault = None
+        if faults and not self._usable():
+            fault = min(faults, key=lambda fault: isinstance(fault, NoGpuError))
+            if not self._has_lost_a_better_worker(fault):
+                raise fault
+        self._session.wait([call for worker in self._usable() for call in worker.calls], fault)
 
-    def _overtake(self, member: Member, patience: float) -> None:
-        """Have a worker also do a claim that a slow, busy or frozen one is holding up."""
-        groups = {claim.group for claim in member.claims}
-        for claim in (
-            claim for other in self._able() if other is not member for claim in other.claims
-        ):
-            if (
-                not claim.is_doubled
-                and groups <= {claim.group}
-                and member.would_overtake(claim, patience)
-            ):
-                claim.is_doubled = True
-                member.claims.append(Claim(claim.group, claim.items))
-                return
+    def _has_lost_a_better_worker(self, fault: BaseException) -> bool:
+        """Whether a worker has left that is not known to share the others' `fault`."""
+        if isinstance(fault, MemoryLimitError):  # likely of all alike, unless one showed otherwise
+            return any(worker.probe and not worker.fault for worker in self.departed)
+        faulty = {worker.address for worker in self.departed if worker.fault}
+        return bool(self._session.workers_seen - self._gone_before - self.workers.keys() - faulty)
 
-    def _hands(self, group: int) -> int:
-        """One, and the claims in hand or to come on workers that are at this group."""
-        at_group = [
-            m for m in self._able() if (m.claims[0].group if m.claims else m.group) == group
-        ]
-        return 1 + sum(member.capacity for member in at_group)
+    def _replace_frozen_pieces(self, backlog: Backlog) -> None:
+        """Bin the rows again, if every worker that could go on is waiting for a frozen one."""
+        late = [worker for worker in self._usable() if worker.seconds_loading > backlog.patience]
+        frozen = self._session.frozen() if late else set()
+        if not frozen or all(worker.address in frozen for worker in late):
+            return
+        loaded = {w.group for w in self._usable() if w.receipt and w.address not in frozen}
+        if loaded.isdisjoint(backlog.unfinished.values()) and self._session.avoid_frozen():
+            for worker in self._usable():
+                self._reset(worker, backlog, None)
+            self._bin_rows()
 
-    def _submit(self, member: Member, action: Action, common: Future) -> None:
-        session, address, resources = self._session, member.address, self._resources
-        if member.probing is None:
-            member.probing = Call(
-                session.submit("probe", address, tasks.probe, resources, self._plan)
-            )
-        for claim in member.claims if member.is_probed else ():
+    def _submit_probe(self, worker: FitWorker, patience: float) -> None:
+        if worker.probing is None and (plan := self._plan.copy_on(worker.address, patience)):
+            worker.probing = self._call(worker, "probe", tasks.probe, self._resources, plan)
+
+    def _submit(self, worker: FitWorker, action: Action, patience: float) -> None:
+        """Submit the worker's next tasks: its probe, or else its table and its new claims."""
+        self._submit_probe(worker, patience)
+        for claim in worker.claims if worker.is_probed else ():
             if claim.call is not None:
                 continue
-            if member.loading is None and member.kept is not None and member.group == claim.group:
-                member.loading = Call(
-                    session.submit(
-                        "reuse", address, tasks.reuse_table, resources, self._plan, member.kept
-                    )
-                )
-            if member.loading is None or member.group != claim.group:
-                self._drop_table(member)
-                arguments = resources, self._plan, *self._pieces.of(claim.group, address)
-                member.loading = Call(
-                    session.submit("table", address, tasks.load_table, *arguments)
-                )
-                member.group = claim.group
-            if common.key not in member.common:
-                session.release(member.common.values())
-                member.common = {common.key: session.submit("keep", address, tasks.keep, common)}
-            order = Order(action, tuple(claim.items), resources, session.stop.seconds_left)
-            work = functools.partial(tasks.work, order)
-            name = action.__name__.replace("_", "-")
-            inputs = member.loading.future, member.common[common.key]
-            claim.call = Call(session.submit(name, address, work, *inputs))
+            if worker.loading is None or worker.group != claim.group:
+                self._submit_table(worker, claim.group, patience)
+            common = self._common.copy_on(worker.address, patience)
+            if common is None or worker.loading is None or worker.group != claim.group:
+                return
+            order = Order(
+                action, tuple(claim.items), self._resources, self._session.stop.seconds_left
+            )
+            work, name = functools.partial(tasks.work, order), action.__name__.replace("_", "-")
+            claim.call = self._call(worker, name, work, worker.loading.future, common)
 
-    def _collect(self, member: Member, results: dict[Any, Any]) -> None:
-        if not member.is_probed and member.probing and member.probing.done():
-            member.probe, member.is_probed = member.probing.result(), True
+    def _submit_table(self, worker: FitWorker, group: int, patience: float) -> None:
+        if (plan := self._plan.copy_on(worker.address, patience)) is None:
+            return
+        if worker.earlier_table is not None and worker.group == group:
+            arguments = [self._resources, plan, worker.earlier_table]
+            worker.loading = self._call(worker, "reuse", tasks.reuse_table, *arguments)
+        else:
+            self._release_table(worker)
+            arguments = [self._resources, plan, *self._pieces.of(group, worker.address)]
+            worker.loading = self._call(worker, "table", tasks.load_table, *arguments)
+        worker.group, worker.loading_since = group, time.monotonic()
+
+    def _call(
+        self, worker: FitWorker, name: str, function: Callable[..., Any], *arguments: Any
+    ) -> Call:
+        return Call(self._session.submit(name, worker.address, function, *arguments))
+
+    def _collect(self, worker: FitWorker, results: dict[Any, Any]) -> None:
+        """Read the worker's finished tasks, and add its items' results to `results`."""
+        if not worker.is_probed and worker.probing and worker.probing.done():
+            worker.probe, worker.is_probed = worker.probing.result(), True
             self._session.note_progress()
-        if member.receipt is None and member.loading and member.loading.done():
-            self._accept_table(member, member.loading.result())
-        for claim in list(member.claims) if member.receipt else ():
+        if worker.receipt is None and worker.loading and worker.loading.done():
+            self._accept_table(worker, worker.loading.result())
+        for claim in list(worker.claims) if worker.receipt else ():
             if claim.call and claim.call.done():
                 outcome = claim.call.result()
                 results |= outcome.results
-                member.learn(outcome)
-                member.claims.remove(claim)
+                worker.learn(outcome)
+                worker.claims.remove(claim)
                 self._session.release([claim.call.future])
                 self._session.note_progress()
 
-    def _accept_table(self, member: Member, receipt: tasks.Receipt) -> None:
-        assert member.group is not None
-        if self.checksums.setdefault(member.group, receipt.checksum) != receipt.checksum:
+    def _accept_table(self, worker: FitWorker, receipt: tasks.Receipt) -> None:
+        assert worker.group is not None
+        if self.checksums.setdefault(worker.group, receipt.checksum) != receipt.checksum:
             raise ClusterError(
-                f"Worker {member.address} has built another table than the others from the same "
+                f"Worker {worker.address} has built another table than the others from the same "
                 "pieces. Check that all run the same version of distrf."
             )
-        member.receipt = receipt
-        member.peak_bytes = max(member.peak_bytes, receipt.peak_bytes)
+        worker.receipt = receipt
+        worker.peak_bytes = max(worker.peak_bytes, receipt.peak_bytes)
         self._session.note_progress()
 
+    def _hand_on_table(self, old: FitWorker, new: FitWorker) -> None:
+        """Move a worker's table and probe from its record of the last fit to that of the next."""
+        if old.earlier_table is None and old.loading and old.group in self.checksums:
+            new.earlier_table, old.loading = old.loading.future, None
+        elif old.receipt or old.loading is None:  # else a task may still be changing its rates
+            new.earlier_table, old.earlier_table = old.earlier_table, None
+        if new.earlier_table is not None:
+            new.group, new.probe, new.is_probed = old.group, old.probe, True
+            new.probing, old.probing = old.probing, None
+
     @contextlib.contextmanager
-    def _coping(self, member: Member, backlog: Backlog) -> Iterator[None]:
+    def _recovering(self, worker: FitWorker, backlog: Backlog) -> Iterator[None]:
         """Deal a worker's items again if they are lost, and leave it out if it cannot train."""
         try:
             yield
         except (LostError, TableLostError, FitCancelledError) as error:
-            self._reset(member, backlog, f"a task was lost ({error})")
+            self._reset(worker, backlog, f"a task was lost ({error})")
         except (DeviceError, MemoryLimitError) as error:
-            member.fault = error
-            self._reset(member, backlog, None)
+            worker.fault = error
+            self._reset(worker, backlog, None)
 
-    def _reset(self, member: Member, backlog: Backlog, cause: object) -> None:
-        for claim in member.claims:
+    def _reset(self, worker: FitWorker, backlog: Backlog, cause: str | None) -> None:
+        for claim in worker.claims:
             backlog.give_back(claim, cause)
-        self._let_go(member)
+        self._release_tasks(worker)
 
-    def _let_go(self, member: Member) -> None:
-        self._drop_claims(member)
-        self._drop_table(member)
+    def _release_tasks(self, worker: FitWorker) -> None:
+        self._release_claims(worker)
+        self._release_table(worker)
         # A worker that has come back at its old address is a new process, and must be probed again.
-        self._session.release([member.probing.future] if member.probing else [])
-        self._session.release(member.common.values())
-        member.probing, member.is_probed, member.common = None, False, {}
+        self._session.release([worker.probing.future] if worker.probing else [])
+        worker.probing, worker.is_probed = None, False
+        self._plan.release_copy(worker.address)
+        self._common.release_copy(worker.address)
 
-    def _drop_claims(self, member: Member) -> None:
-        self._session.release(claim.call.future for claim in member.claims if claim.call)
-        member.claims.clear()
+    def _release_claims(self, worker: FitWorker) -> None:
+        self._session.release(claim.call.future for claim in worker.claims if claim.call)
+        worker.claims.clear()
 
-    def _drop_table(self, member: Member) -> None:
-        self._session.release([member.loading.future] if member.loading else [])
-        self._session.release([] if member.kept is None else [member.kept])
-        member.group = member.loading = member.receipt = member.kept = None
+    def _release_table(self, worker: FitWorker) -> None:
+        self._session.release([worker.loading.future] if worker.loading else [])
+        self._session.release([] if worker.earlier_table is None else [worker.earlier_table])
+        worker.group = worker.loading = worker.receipt = worker.earlier_table = None

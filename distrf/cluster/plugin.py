@@ -21,16 +21,17 @@ class TableLostError(Exception):
 
 
 class Site:
-    """One fit's table on this worker, in its arena. It is freed once closed and out of use."""
+    """One fit's table on this worker, and its arena. Both are freed by the last `release`."""
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
         self.table: ReusableTable | None = None
         self._lock = threading.Condition()
-        self._n_holds = 1  # the cache's own
+        self._n_holds = 1  # one for its entry in `sites`, and one for each task that uses it
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
+        """Keep the table during the block. Raises TableLostError if it is freed already."""
         with self._lock:
             if self._n_holds == 0:
                 raise TableLostError
@@ -44,7 +45,7 @@ class Site:
             self.release()
 
     def wait_until_alone(self) -> None:
-        """Wait, while holding the site, for the cancelled tasks of an earlier fit to leave it."""
+        """Within `held`, wait until no other task, such as a cancelled one, uses the table."""
         with self._lock:
             self._lock.wait_for(lambda: self._n_holds <= 2)
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-from distributed import Client, Future
+from distributed import Client
 
 from distrf.cluster import tasks
 from distrf.cluster.dispatch import Dispatcher
 from distrf.cluster.reading import ClientReads, WorkersRead, open_reader
 from distrf.cluster.session import Session
-from distrf.cluster.source import shared
+from distrf.cluster.sharing import Shared
 from distrf.cluster.tracking import Tracker, tracked
 from distrf.engines.engine import Shard
 from distrf.forest.forest import Forest
@@ -41,6 +42,8 @@ def open_runner(
 
 
 class ClusterRunner:
+    """Reads rows through `reader`, and has a Dispatcher deal trees and out-of-bag blocks."""
+
     def __init__(
         self,
         session: Session,
@@ -54,7 +57,9 @@ class ClusterRunner:
         self._session, self._resources, self._reader = session, resources, reader
         self._growers: dict[int, str] = {}  # by tree
         self._n_grown: collections.Counter[str | None] = collections.Counter()  # by address
-        self._plan: Plan | None = None  # the last fit's, while its pieces are there
+        self._dispatcher = Dispatcher(session, resources, reader)
+        self._plan: Shared[Plan] | None = None  # the last fit's
+        self._binned_for: Plan | None = None
 
     def count(self) -> list[int]:
         return self._reader.count()
@@ -66,68 +71,67 @@ class ClusterRunner:
         return self._reader.find_schema(surveys, targets, n_bins)
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
-        earlier, self._plan = self._plan, None
-        self._growers = {}
-        if earlier is not None:
-            self._session.release([self._shared_plan])
-        self._shared_plan: Future = self._share(plan, "plan")
-        if plan.bins_like(earlier):
-            self._dispatcher.start_again(self._shared_plan)
-        else:
-            if earlier is not None:
-                self._dispatcher.close()
-            self._reader.bin(plan, self._shared_plan, expected)
-            self._dispatcher: Dispatcher = Dispatcher(
-                self._session, self._resources, self._shared_plan, self._reader
-            )
-        self._plan = plan
+        if self._plan is not None:
+            self._plan.release()
+        self._plan, self._growers = Shared(self._session, plan, "plan"), {}
+        bin_rows = functools.partial(self._bin_rows, self._plan, expected)
+        keep_tables = plan.bins_like(self._binned_for)
+        self._dispatcher.start(self._plan, bin_rows, keep_tables)
+        if not keep_tables:
+            self._binned_for = None
+            self._dispatcher.require_a_worker()
+            bin_rows()
+            self._binned_for = plan
+
+    def _bin_rows(self, plan: Shared[Plan], expected: Sequence[Expected]) -> None:
+        plan.release_original()  # which may be on a frozen worker
+        self._reader.bin(plan.value, plan.original(), expected)
 
     def checksums(self, plan: Plan) -> list[int]:
+        assert self._plan is not None
         known = self._dispatcher.checksums
         unloaded = {group: [group] for group in range(plan.n_groups) if group not in known}
-        collections.deque(self._dispatcher.run(tasks.acknowledge, self._shared_plan, unloaded), 0)
+        collections.deque(self._dispatcher.run(tasks.acknowledge, self._plan, unloaded), 0)
         return [known[group] for group in range(plan.n_groups)]
 
     def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
-        common = self._shared_plan if plan is self._plan else self._share(plan, "plan")
+        assert self._plan is not None
+        if plan is not self._plan.value:  # a checkpoint has changed its seed
+            self._plan = Shared(self._session, plan, "plan")
         with contextlib.closing(
-            self._dispatcher.run(tasks.grow, common, plan.by_group(trees))
+            self._dispatcher.run(tasks.grow, self._plan, plan.by_group(trees))
         ) as run:
-            for member, shard in run:
-                self._growers |= dict.fromkeys(shard, member.address)
-                self._n_grown[member.address] += len(shard)
-                self.announce(workers=[vars(worker) for worker in self._report(self._n_grown)])
+            for worker, shard in run:
+                self._growers |= dict.fromkeys(shard, worker.address)
+                self._n_grown[worker.address] += len(shard)
+                self.announce(workers=[vars(own) for own in self._report(self._n_grown)])
                 yield shard
 
     def out_of_bag(
         self, plan: Plan, forest: Forest
     ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
-        common = self._share((plan, forest), "forest")
+        common = Shared(self._session, (plan, forest), "forest")
         try:
             for _, found in self._dispatcher.run(
                 tasks.out_of_bag, common, steps.out_of_bag_blocks(plan)
             ):
                 yield from found.items()
         finally:
-            self._session.release([common])
+            common.release()
 
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
         self._dispatcher.warn()
         return self._report(collections.Counter(self._growers.get(tree) for tree in trees))
 
     def peak_bytes(self) -> int:
-        reports = self._report(self._n_grown) if self._plan else ()
-        return max((report.peak_bytes for report in reports), default=0)
+        return max((report.peak_bytes for report in self._report(self._n_grown)), default=0)
 
     def _report(self, n_grown: collections.Counter[str | None]) -> tuple[WorkerReport, ...]:
         dispatcher, left = self._dispatcher, dict(n_grown)  # an address can have come back
         return tuple(
             WorkerReport(
-                member.address, member.probe.device, left.pop(member.address, 0), member.peak_bytes
+                worker.address, worker.probe.device, left.pop(worker.address, 0), worker.peak_bytes
             )
-            for member in (*dispatcher.departed, *dispatcher.members.values())
-            if member.probe
+            for worker in (*dispatcher.departed, *dispatcher.workers.values())
+            if worker.probe
         )
-
-    def _share(self, value: object, name: str) -> Future:
-        return self._session.compute([shared(value, name)])[0]

@@ -1,4 +1,4 @@
-"""One fit's dealings with a client: submit, wait without ever hanging, and let go of it all."""
+"""Submit tasks through a Dask client, wait for them with deadlines, and release them all."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import contextlib
 import itertools
 import time
 import uuid
-import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -24,6 +23,11 @@ from distrf.errors import ClusterError
 
 POLL_SECONDS = 0.05
 ROLL_CALL_SECONDS = 0.25  # between two questions to the scheduler about its workers
+SILENT_SECONDS = 10.0  # without a heartbeat, after which a worker is taken to be frozen
+HEARTBEAT_SECONDS = 0.5  # between two questions about heartbeats, and Dask's shortest interval
+# Dask takes a task that it has never timed to last this long. So does a filler, if it ever runs.
+FILLER_SECONDS = 0.5
+FILLERS_PER_THREAD, MOST_FILLERS = 200, 2_000  # that are queued on a frozen worker
 NO_WORKERS = "distrf.no-workers-timeout", "60s"
 NO_PROGRESS = "distrf.no-progress-timeout", "30m"
 
@@ -33,7 +37,7 @@ class LostError(Exception):
 
 
 class Errand:
-    """Something awaited on the client's own loop.
+    """A coroutine that runs on the client's event loop, and that another thread can poll.
 
     The client's blocking calls wait for as long as a worker is frozen, or a lost result is being
     computed again. An errand is never cancelled: fetches of one client share their requests, so
@@ -58,7 +62,7 @@ class Errand:
 
 
 async def _settle(start: Callable[[], Awaitable[Any]]) -> tuple[Any, BaseException | None]:
-    """Errors are returned, since asyncio logs those that nobody waits for."""
+    """Return (value, None) or (None, error). asyncio would log an error that nobody awaits."""
     try:
         return await start(), None
     except (KilledWorker, concurrent.futures.CancelledError) as error:
@@ -68,7 +72,7 @@ async def _settle(start: Callable[[], Awaitable[Any]]) -> tuple[Any, BaseExcepti
 
 
 class Call(Errand):
-    """A task, and its result on the way to the client.
+    """An errand that waits for a task and fetches its result.
 
     The client fetches results that are ready together in one request, so a frozen worker holds up
     the others'. That is cheap for many small tasks, which can ask for it with `together`.
@@ -87,8 +91,32 @@ async def _finish(future: Future) -> None:
         await future  # raises
 
 
+class _Poll:
+    """The scheduler's latest answer to a question about its workers, by worker's address."""
+
+    def __init__(self, client: Client, ask: Callable[[], Awaitable[Any]], seconds: float) -> None:
+        self._client, self._ask, self._seconds = client, ask, seconds
+        self._answer: dict[str, Any] = {}
+        self._question: Errand | None = None
+        self._asked_at = -seconds
+
+    def latest(self) -> dict[str, Any]:
+        """Ask again if `seconds` have passed, and wait only a moment for the answer."""
+        if self._question is None and time.monotonic() - self._asked_at >= self._seconds:
+            self._question, self._asked_at = Errand(self._client, self._ask), time.monotonic()
+            concurrent.futures.wait([self._question.outcome], POLL_SECONDS)
+        if self._question is not None and self._question.done():
+            question, self._question = self._question, None
+            with _reaching_scheduler():
+                self._answer = question.result()
+        return self._answer
+
+
 class Session:
-    """A context manager; leaving it cancels and releases every task that it submitted."""
+    """The tasks of one fit, score or command, as a context manager that releases them on leaving.
+
+    Entered in a task, it frees that task's thread on the worker, which its own tasks may need.
+    """
 
     def __init__(self, client: Client, workers: Sequence[Any] | None, stop: Stop) -> None:
         self.client, self.stop = client, stop
@@ -96,58 +124,92 @@ class Session:
         self._token = uuid.uuid4().hex[:12]
         self._numbers = itertools.count()
         self._futures: dict[Any, Future] = {}
-        self._threads: dict[str, int] = {}
-        self._roll_call: Errand | None = None
-        self._asked_at = -ROLL_CALL_SECONDS
-        self._staffed_at = self._progress_at = time.monotonic()
+        self._threads = _Poll(client, partial(client.nthreads, self._chosen), ROLL_CALL_SECONDS)
+        self._heartbeats = _Poll(
+            client, partial(dask_internals.last_heartbeats, client), HEARTBEAT_SECONDS
+        )
+        self._silent_seconds = SILENT_SECONDS
+        self._fillers: dict[str, list[Future]] = {}  # by the frozen worker that they are queued on
+        self._exits = contextlib.ExitStack()
+        self.workers_seen: set[str] = set()
+        self._had_workers_at = self._progress_at = time.monotonic()
 
     def __enter__(self) -> Session:
+        self._exits.enter_context(dask_internals.outside_worker_pool())
         return self
 
     def __exit__(self, *exception: object) -> None:
         # Explicitly, because a traceback can keep a future alive, and its task running.
-        self.release(list(self._futures.values()))
+        with self._exits:
+            self.release(list(self._futures.values()))
+
+    @property
+    def may_use_new_workers(self) -> bool:
+        return self._chosen is None
 
     def threads(self) -> dict[str, int]:
         """Return the threads of each worker that the fit may use, as last heard."""
-        if self._roll_call is None and time.monotonic() - self._asked_at >= ROLL_CALL_SECONDS:
-            self._roll_call = Errand(self.client, lambda: self.client.nthreads(self._chosen))
-            self._asked_at = time.monotonic()
-            concurrent.futures.wait([self._roll_call.outcome], POLL_SECONDS)
-        if self._roll_call is not None and self._roll_call.done():
-            answer, self._roll_call = self._roll_call, None
-            with _reaching_scheduler():
-                self._threads = answer.result()
-        return self._threads
+        threads = self._threads.latest()
+        self.workers_seen.update(threads)
+        return threads
+
+    def frozen(self) -> set[str]:
+        """Return the workers whose last heartbeat is long before the latest of any worker."""
+        heard = self._heartbeats.latest()
+        since = max(heard.values(), default=0.0) - self._silent_seconds
+        return {worker for worker, last in heard.items() if last < since}
+
+    def avoid_frozen(self) -> bool:
+        """Keep Dask from giving tasks to frozen workers. Returns whether it found a new one.
+
+        Dask takes a frozen worker for idle, so it gets a long queue until it is heard from. Naming
+        the other workers would not do: Dask ignores that for the tasks that it knows already.
+        """
+        found = self.frozen() - self._fillers.keys()
+        for worker in found:
+            n_tasks = min(FILLERS_PER_THREAD * self.threads().get(worker, 1), MOST_FILLERS)
+            self._fillers[worker] = self.submit_fillers("frozen", n_tasks, workers=[worker])
+        return bool(found)
+
+    def submit_fillers(self, name: str, n_tasks: int, **restrictions: Any) -> list[Future]:
+        """Submit tasks that are not meant to run, but only to weigh in Dask's estimates of load."""
+        keys = [self._new_key(name) for _ in range(n_tasks)]
+        with _reaching_scheduler(), dask_internals.submitting():
+            seconds = [FILLER_SECONDS] * n_tasks
+            return self.own(self.client.map(time.sleep, seconds, key=keys, **restrictions))
 
     def submit(
         self, name: str, worker: str | None, function: Callable[..., Any], *arguments: Any
     ) -> Future:
-        """Pin a task to `worker`. The fit's token in its key gives it a task group of its own."""
-        key = f"{KEY_PREFIX}{name}-{self._token}", next(self._numbers)
+        """Run `function(*arguments)` on `worker`, or with None on any worker."""
         placement = self._placement() if worker is None else {"workers": [worker]}
-        with _reaching_scheduler(), quiet_about_size():
-            future = self.client.submit(function, *arguments, key=key, **placement)
+        with _reaching_scheduler(), dask_internals.submitting():
+            future = self.client.submit(function, *arguments, key=self._new_key(name), **placement)
         return self.own([future])[0]
 
     def compute(self, tasks: Sequence[Delayed]) -> list[Future]:
-        with _reaching_scheduler(), quiet_about_size():
+        with _reaching_scheduler(), dask_internals.submitting():
             return self.own(self.client.compute(tasks, **self._placement()))
 
     def evaluate(self, tasks: Sequence[Delayed]) -> list[Any]:
         return self.gather(self.compute(tasks))
 
     def own(self, futures: list[Future]) -> list[Future]:
+        """Have the session release these futures when it ends, and return them."""
         self._futures.update((future.key, future) for future in futures)
         return futures
 
     def scatter(self, value: object, worker: str) -> Future:
-        """Send a value to a worker. Raises LostError if that worker goes first."""
+        """Send a value to a worker. Raises LostError if that worker leaves or freezes first."""
+        started = time.monotonic()
         sending = Errand(self.client, lambda: self.client.scatter([value], [worker], hash=False))
         while not sending.done():
             self.wait([sending])
             if worker not in self.threads():
                 raise LostError(f"worker {worker} left")
+            if time.monotonic() - started > self._silent_seconds and worker in self.frozen():
+                self._silent_seconds *= 2  # it may be this very value that keeps workers silent
+                raise LostError(f"worker {worker} froze")
         try:
             return self.own(sending.result())[0]
         except (OSError, KeyError) as error:
@@ -161,17 +223,17 @@ class Session:
     def finish(self, futures: Sequence[Future]) -> None:
         """Wait for tasks and leave their results on the workers, or raise the first error."""
         self.note_progress()
-        self._see_through([Errand(self.client, partial(_finish, future)) for future in futures])
+        self._wait_for_all([Errand(self.client, partial(_finish, future)) for future in futures])
 
     def gather(self, futures: list[Future]) -> list[Any]:
         """Return the results and release the tasks, or raise the first error."""
         self.finish(futures)  # so that a few requests fetch them all
         calls = [Call(future, together=len(futures) > 1) for future in futures]
-        self._see_through(calls)
+        self._wait_for_all(calls)
         self.release(futures)
         return [call.result() for call in calls]
 
-    def _see_through(self, errands: Iterable[Errand]) -> None:
+    def _wait_for_all(self, errands: Iterable[Errand]) -> None:
         waiting = set(errands)
         while waiting:
             self.wait(waiting)
@@ -183,8 +245,11 @@ class Session:
                     raise lost_input(error) from None
                 self.note_progress()
 
-    def wait(self, errands: Collection[Errand]) -> None:
-        """Wait a moment for any errand, and raise if the fit is stopped or cannot go on."""
+    def wait(self, errands: Collection[Errand], unusable: BaseException | None = None) -> None:
+        """Wait a moment for any errand, and raise if the fit is stopped or cannot go on.
+
+        `unusable` says why none of the workers that are there counts as one.
+        """
         outcomes = [errand.outcome for errand in errands]
         if outcomes:
             concurrent.futures.wait(outcomes, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
@@ -193,16 +258,25 @@ class Session:
         self.stop.check()
         if self.client.status in ("closing", "closed"):
             raise ClusterError("The client has closed, or has lost its scheduler.")
-        if self.threads():
-            self._staffed_at = time.monotonic()
-        _check_deadline(self._staffed_at, NO_WORKERS, "has had no worker for this fit")
+        if self.threads() and unusable is None:
+            self._had_workers_at = time.monotonic()
+        for worker in self._fillers.keys() - self.frozen() if self._fillers else ():
+            self.release(self._fillers.pop(worker))
+            self._silent_seconds *= 2  # in case it was only slow
+        note = "" if unusable is None else f" Those that remain were left out: {unusable}"
+        _check_deadline(self._had_workers_at, NO_WORKERS, "has had no worker for this fit", note)
         _check_deadline(self._progress_at, NO_PROGRESS, "has finished none of this fit's tasks")
 
     def note_progress(self) -> None:
-        self._staffed_at = self._progress_at = time.monotonic()
+        """Restart the deadlines."""
+        self._had_workers_at = self._progress_at = time.monotonic()
+
+    def _new_key(self, name: str) -> tuple[str, int]:
+        """The session's token gives its tasks groups of their own in Dask's scheduling."""
+        return f"{KEY_PREFIX}{name}-{self._token}", next(self._numbers)
 
     def _placement(self) -> dict[str, Any]:
-        """Reading prefers the chosen workers, but must not wait for one that is gone."""
+        """Return the keywords by which a task prefers the chosen workers, while any is there."""
         return {"workers": self._chosen, "allow_other_workers": True} if self._chosen else {}
 
 
@@ -214,14 +288,6 @@ def lost_input(error: BaseException) -> ClusterError:
 
 
 @contextlib.contextmanager
-def quiet_about_size() -> Iterator[None]:
-    """A sample or a forest belongs in the graph: scattered, it would be lost with its worker."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        yield
-
-
-@contextlib.contextmanager
 def _reaching_scheduler() -> Iterator[None]:
     try:
         yield
@@ -229,12 +295,12 @@ def _reaching_scheduler() -> Iterator[None]:
         raise ClusterError(f"The scheduler cannot be reached: {error}") from error
 
 
-def _check_deadline(since: float, setting: tuple[str, str], fault: str) -> None:
+def _check_deadline(since: float, setting: tuple[str, str], fault: str, note: str = "") -> None:
     allowed = parse_timedelta(dask.config.get(*setting))
     if time.monotonic() - since > allowed:
         raise ClusterError(
             f"The cluster {fault} in {format_time(allowed)}. To wait longer, set {setting[0]} in "
-            "Dask's configuration."
+            f"Dask's configuration.{note}"
         )
 
 

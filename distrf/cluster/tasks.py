@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,18 +10,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dask.sizeof import sizeof
 from distributed import get_worker
-from distributed.system import MEMORY_LIMIT
 
-from distrf.cluster import dask_internals, plugin
+from distrf.cluster import dask_internals, plugin, worker_memory
 from distrf.cluster.plugin import Site, TableLostError
 from distrf.engines import devices
-from distrf.engines.arena import Arena
 from distrf.engines.engine import Engine, Shard
 from distrf.engines.opening import new_arena, open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
 from distrf.errors import ClusterError, FitCancelledError
 from distrf.forest.forest import Forest
+from distrf.host import memory_limit
 from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
 from distrf.training import budget, steps
@@ -39,13 +37,15 @@ Action: TypeAlias = Callable[[Engine, LoadedTable, Any, Sequence[Any], Stop], di
 
 
 class Probe(NamedTuple):
+    """A worker's answer that it can take part in a fit."""
+
     device: str
-    width: int
-    unused_gpu: str | None
+    width: int  # the trees that one task grows at once
+    unused_gpu: str | None  # why "auto" passes over its GPU
 
 
 class Receipt(NamedTuple):
-    """Stands in Dask for a table that is loaded on one worker."""
+    """The result of loading a table. The table itself stays in `plugin.sites`, under `key`."""
 
     key: Hashable
     checksum: int
@@ -55,6 +55,8 @@ class Receipt(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of `work`: each item's result, and what they cost."""
+
     results: dict[Any, Any]
     seconds: float
     n_bytes: int
@@ -62,12 +64,14 @@ class Outcome:
 
 
 sizeof.register(Table)(lambda table: table.nbytes)
+sizeof.register(Plan)(lambda plan: sizeof([plan.schema.bins.lows, plan.schema.bins.highs]))
 sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
 sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
 
 
 @contextlib.contextmanager
 def worker_engine(resources: Resources) -> Iterator[Engine]:
+    """Open an engine for one task. Raises ClusterError if the client has another version."""
     if resources.release != release():
         raise ClusterError(
             f"Worker {get_worker().address} has distrf {release()} and the client has "
@@ -80,38 +84,32 @@ def worker_engine(resources: Resources) -> Iterator[Engine]:
 
 
 def probe(resources: Resources, plan: Plan) -> Probe:
-    """Say what this worker trains on, or refuse before any of the table is sent to it."""
+    """Say what this worker trains on, or raise DeviceError or MemoryLimitError if it cannot."""
     dask_internals.add_plugin(get_worker(), plugin.FitPlugin())
     with worker_engine(resources) as engine:
-        assert engine.arena is not None
-        least = functools.partial(engine.least_bytes, rules=plan.rules)
-        on_host = engine.handle.device == "cpu"
-        budget.require_table(plan, least, engine.arena, budget.ONE_TREE)
-        budget.require_table(
-            plan,
-            lambda shape: budget.pieces_bytes(plan, shape) + least(shape) * on_host,
-            Arena(None, _process_limit()),
-            f"the table's pieces on worker {get_worker().address}",
-        )
+        worker_memory.require_table(plan, engine, _process_limit())
         return Probe(engine.name, engine.handle.width, devices.unused_gpu(resources.device))
 
 
 def load_table(resources: Resources, plan: Plan, *pieces: list[Table]) -> Receipt:
+    """Join a row group's pieces into a table, which this worker keeps until the task's key goes."""
     key, handle = get_worker().get_current_task(), resources.handle(on_worker=True)
     site = plugin.sites[key] = Site(
         new_arena(handle.device, resources.max_memory, _process_limit())
     )
     with site.held(), open_engine(handle, site.arena) as engine:
+        worker_memory.make_room_to_load(plan, engine, _process_limit())
         site.table = ReusableTable([piece for own in pieces for piece in own])
         return _receipt(key, site, engine, plan)
 
 
 def reuse_table(resources: Resources, plan: Plan, receipt: Receipt) -> Receipt:
-    """Ready for `plan` a table that was loaded for an earlier fit. It stays under its first key."""
+    """Prepare an earlier fit's table for `plan`. The table stays under its first key."""
     if (site := plugin.sites.get(receipt.key)) is None:
         raise TableLostError
     with site.held(), open_engine(resources.handle(on_worker=True), site.arena) as engine:
         site.wait_until_alone()
+        worker_memory.make_room_to_grow(plan, engine, _process_limit())
         budget.start_again(plan, engine)
         return _receipt(receipt.key, site, engine, plan)
 
@@ -123,6 +121,7 @@ def _receipt(key: Hashable, site: Site, engine: Engine, plan: Plan) -> Receipt:
 
 
 def keep(value: Result) -> Result:
+    """Return `value` under this task's key: a copy that Dask will not drop as a spare replica."""
     return value
 
 
@@ -137,6 +136,7 @@ class Order:
 
 
 def work(order: Order, receipt: Receipt, common: Any) -> Outcome:
+    """Do the order's action to its items, on the receipt's table."""
     site, stop = plugin.sites.get(receipt.key), plugin.stops.get(get_worker().get_current_task())
     if stop is None:
         raise FitCancelledError("The task was cancelled.")
@@ -151,6 +151,7 @@ def work(order: Order, receipt: Receipt, common: Any) -> Outcome:
 
 
 def grow(engine: Engine, table: LoadedTable, plan: Plan, trees: Sequence[int], stop: Stop) -> Shard:
+    worker_memory.make_room_to_grow(plan, engine, _process_limit())
     shard: Shard = {}
     for batch in steps.grow(engine, table, plan, trees, stop):
         shard |= batch
@@ -174,10 +175,11 @@ def out_of_bag(
 def acknowledge(
     _engine: Engine, _table: LoadedTable, _common: Any, groups: Sequence[int], _stop: Stop
 ) -> dict[int, None]:
-    """Do nothing with a table, which is a way to have it loaded."""
+    """Do nothing. Running this on a group makes some worker load and checksum its table."""
     return dict.fromkeys(groups)
 
 
 def _process_limit() -> int:
+    """Return the host memory that this worker's whole process may hold."""
     limit = dask_internals.memory_limit(get_worker())
-    return min(MEMORY_LIMIT, int(limit * WORKER_MEMORY_SHARE)) if limit else MEMORY_LIMIT
+    return min(memory_limit(), int(limit * WORKER_MEMORY_SHARE)) if limit else memory_limit()

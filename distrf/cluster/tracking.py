@@ -47,19 +47,20 @@ def describe_error(error: BaseException) -> str:
 
 
 class Tracker:
-    """`stop` is set when the fit is cancelled."""
+    """Reports a fit's state to the scheduler, and sets `stop` if someone cancels the fit."""
 
     def __init__(self, client: Client, fit_id: str) -> None:
         self.stop = Stop()
         self._client, self._id = client, fit_id
         self._news: dict[str, Any] = {"id": fit_id, "client": client.id, "state": "running"}
         self._has_ended = False
-        Errand(client, self._keep_in_touch)
+        Errand(client, self._report_and_listen)
 
     def update(self, **news: Any) -> None:
         self._news = self._news | news  # a new dict, since the client's loop may be sending the old
 
     def end(self, error: BaseException | None) -> None:
+        """Send the last report, on a fit that has raised `error` or, with None, has returned."""
         self._has_ended = True
         if isinstance(error, Reschedule):  # another worker goes on with it
             return
@@ -75,7 +76,7 @@ class Tracker:
                 last = Errand(self._client, lambda: self._client.log_event(TOPIC, self._news))
                 concurrent.futures.wait([last.outcome], LAST_REPORT_SECONDS)
 
-    async def _keep_in_touch(self) -> None:
+    async def _report_and_listen(self) -> None:
         told = None
         while not self._has_ended and self._client.status == "running":
             with contextlib.suppress(OSError):

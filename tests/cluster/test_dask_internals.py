@@ -2,15 +2,19 @@
 
 import threading
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
+import distributed.client
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, WorkerPlugin, fire_and_forget, get_worker
+from distributed import Client, WorkerPlugin, fire_and_forget, get_client, get_worker, secede
 
-from distrf.cluster import dask_internals
-from tests.clusters import wait_until
+from distrf.cluster import dask_internals, demand
+from distrf.cluster.session import FILLER_SECONDS, Session
+from distrf.engines.stop import Stop
+from tests.clusters import in_background, wait_until
 
 FRAME = dd.from_pandas(pd.DataFrame({"a": range(8), "b": 1.0, "c": 2}), 2)
 
@@ -100,3 +104,80 @@ def test_shuffles_and_samples_are_seen_in_an_arrays_graph():
     for frame in (FRAME.shuffle("a"), FRAME.sample(frac=0.5)):
         assert dask_internals.reordering_tasks(frame.values)
     assert not dask_internals.reordering_tasks(FRAME.values)
+
+
+def wait_for_another_task():
+    for _ in range(2):
+        with dask_internals.outside_worker_pool(), dask_internals.outside_worker_pool():
+            found = get_client().submit(abs, -3, pure=False).result(60)
+    secede()  # which raises unless the task is back in the pool
+    return found
+
+
+def test_a_task_leaves_the_pool_and_comes_back(processes):
+    processes.grow_to(1)
+    assert processes.client.submit(wait_for_another_task).result() == 3
+
+
+def test_the_large_graph_warning_is_dropped_only_in_the_thread_that_is_submitting(client):
+    with (
+        dask.config.set({"distributed.admin.large-graph-warning-threshold": "1B"}),
+        pytest.warns(UserWarning, match="Sending large graph") as caught,
+        dask_internals.submitting(),
+        in_background(client.submit, abs, 1),
+    ):
+        client.submit(abs, 2)
+    (warning,) = caught
+    assert warning.filename == distributed.client.__file__
+
+
+def scatter_to(address):
+    async def scatter():
+        return await client.scatter([1], [address])
+
+    client = get_client()
+    return list(*client.who_has(on_loop(client, scatter())).values())
+
+
+def test_a_coroutine_that_a_task_starts_scatters_to_the_worker_that_it_names(processes):
+    processes.grow_to(2)
+    here, there = processes.addresses().values()
+    assert processes.client.submit(scatter_to, there, workers=[here]).result() == [there]
+
+
+def test_each_workers_heartbeats_are_seen(client):
+    def all_have_beaten_again():
+        later = on_loop(client, dask_internals.last_heartbeats(client))
+        return all(later[worker] > first[worker] for worker in client.nthreads())
+
+    first = on_loop(client, dask_internals.last_heartbeats(client))
+    assert first.keys() == client.nthreads().keys()
+    wait_until(all_have_beaten_again)
+
+
+def spill_down_to(n_bytes):
+    worker = get_worker()
+    dask_internals.spill(worker, lambda: dask_internals.spillable_bytes(worker) <= n_bytes)
+    return dask_internals.spillable_bytes(worker) // 1_000_000
+
+
+def test_a_task_spills_results_until_it_has_enough_or_none_are_left(processes):
+    processes.grow_to(1, memory_limit=10**10)
+    client = processes.client
+    arrays = client.scatter([np.full(1_000_000, number, np.uint8) for number in range(3)])
+    left = [client.submit(spill_down_to, n).result() for n in (10**9, 1_500_000, -1)]
+    assert left == [3, 1, 0]
+    assert [array[0] for array in client.gather(arrays)] == [0, 1, 2]
+
+
+def test_tasks_that_cannot_run_raise_the_adaptive_target(processes):
+    processes.grow_to(1)
+    with Session(processes.client, None, Stop()) as session:
+        n_tasks = int(3 * demand.THREAD_SECONDS / FILLER_SECONDS)
+        session.submit_fillers("backlog", n_tasks, resources=demand.NO_SUCH_RESOURCE)
+        wait_until(lambda: len(processes.scheduler.unrunnable) == n_tasks)
+        assert processes.client.run_on_scheduler(adaptive_target) == 3
+
+
+def adaptive_target(dask_scheduler):
+    return dask_scheduler.adaptive_target()
