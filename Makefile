@@ -22,8 +22,8 @@ FAST_TESTS := tests/table/test_inputs.py tests/forest/test_model_file.py \
 JOBS ?= 2
 PARALLEL := --numprocesses $(JOBS) --dist worksteal
 
-.PHONY: install demo test test-fast test-lowest test-slow test-compose check-extras lint format \
-	kernels sanitize
+.PHONY: install demo test test-fast test-lowest test-slow test-soak test-compose check-extras lint \
+	format kernels sanitize
 
 install: $(INSTALLED)
 
@@ -60,6 +60,10 @@ test-lowest: $(LOWEST)/installed $(S3_SERVER)
 
 test-slow: install $(S3_SERVER)
 	$(BIN)/pytest -m slow
+
+# DISTRF_SOAK_FITS and DISTRF_SOAK_SEED change the number of fits and the faults.
+test-soak: install
+	$(BIN)/pytest -m soak -s tests/cluster/test_soak.py
 
 test-compose: install
 	$(BIN)/pytest -m compose tests/test_compose.py
