@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +17,8 @@ from distrf.files.options import TextOptions
 
 MISSING = ("?", "n/a", "na", "nan", "null", "#n/a", "<na>", "\\n", "nat")
 MISSING_AMONG_VALUES = ("none", "nil", "-", "--", ".", "\u2013", "\u2014")  # but levels among words
+MOST_REMEMBERED = 256  # distinct cells of a column; for more, pyarrow's calls pay for themselves
+MOST_REMEMBERED_BYTES = 1 << 13
 
 _ODD_SPACE = re.compile("[\u00a0\u2007\u2009\u202f]")
 
@@ -27,10 +30,32 @@ def coded(column: pa.ChunkedArray) -> pa.DictionaryArray:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def missing_spellings(options: TextOptions) -> set[str]:
+def remembering(convert: Callable[..., pa.Array], texts: pa.Array, *settings: object) -> pa.Array:
+    """Return `convert(texts, *settings)`, where `convert` treats each text by itself.
+
+    Most segments of a column have the same few cells, which are then converted only once.
+    """
+    if len(texts) > MOST_REMEMBERED or texts.get_total_buffer_size() > MOST_REMEMBERED_BYTES:
+        return convert(texts, *settings)
+    listed = texts.to_pylist()
+    arrow, values = _converted(convert, frozenset(listed), *settings)
+    return pa.array([values[text] for text in listed], arrow)
+
+
+@functools.lru_cache(maxsize=512)
+def _converted(
+    convert: Callable[..., pa.Array], texts: frozenset[str | None], *settings: object
+) -> tuple[pa.DataType, dict[str | None, object]]:
+    listed = list(texts)
+    values = convert(pa.array(listed, pa.string()), *settings)
+    return values.type, dict(zip(listed, values.to_pylist(), strict=True))
+
+
+@functools.lru_cache(maxsize=16)
+def missing_spellings(options: TextOptions) -> frozenset[str]:
     """Return the cells that mean missing, in lower case."""
     given = MISSING if options.missing is None else options.missing
-    return {"", *(spelling.strip().lower() for spelling in given)}
+    return frozenset(["", *(spelling.strip().lower() for spelling in given)])
 
 
 def tidy(cells: pa.Array) -> pa.Array:

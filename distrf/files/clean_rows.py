@@ -38,6 +38,7 @@ _PROOFS: dict[int, Proof] = {
     pa.date32().id: "date",
     pa.timestamp("s").id: "date",
 }
+_EMPTY = pa.scalar("")
 _USUAL_CASES = ("NaN", "NaT", "\\N")  # besides lower case, upper case and capitalised
 
 
@@ -83,7 +84,7 @@ def parse(
 def as_cells(column: pa.ChunkedArray) -> pa.DictionaryArray:
     """Return a column that `parse` read as CODED_TEXT, with its empty cells null as in DuckDB."""
     coded = cells.coded(column)
-    if not (is_empty := pc.equal(coded.dictionary, "")).true_count:
+    if not (is_empty := pc.equal(coded.dictionary, _EMPTY)).true_count:
         return coded
     distinct = pc.if_else(is_empty, None, coded.dictionary)
     return pa.DictionaryArray.from_arrays(coded.indices, distinct, safe=False)

@@ -42,8 +42,8 @@ class Conversion:
         if self.spelling:
             return cells.as_times(text, self.options, self.spelling)
         if pa.types.is_string(self.type):
-            return cells.as_text(text, self.options)
-        return cells.as_numbers(text, self.options, self.type)
+            return cells.remembering(cells.as_text, text, self.options)
+        return cells.remembering(cells.as_numbers, text, self.options, self.type)
 
 
 VERBATIM = Conversion(pa.string())

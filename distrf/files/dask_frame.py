@@ -72,7 +72,7 @@ def read_table(
     types = {name: selection.stored_types[request] for name, request in requests.items()}
     read = _Reader(requests, pa.schema(types).empty_table())
     meta = clear_known_categories(read(None))
-    partitions = [*selection.partitions] or [None]
+    partitions: list[FilePartition | None] = [*selection.partitions] or [None]
     return dd.from_map(read, partitions, meta=meta, label="read-table", enforce_metadata=False)
 
 

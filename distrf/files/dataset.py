@@ -138,6 +138,10 @@ def _value_of(key: str, file: File) -> str | None:
 
 
 def as_frame(table: pa.Table) -> pd.DataFrame:
+    for at, own in enumerate(table.schema):
+        if own.type == pa.time64("ns"):  # too fine for Python's times, but a duration to a forest
+            spans = table.column(at).cast(pa.int64()).cast(pa.duration("ns"))
+            table = table.set_column(at, own.name, spans)
     return with_plain_numbers(table).to_pandas(date_as_object=False, use_threads=False)
 
 

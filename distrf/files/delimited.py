@@ -27,7 +27,7 @@ from distrf.training.mapping import Mapper
 
 SEGMENT_BYTES = 16 << 20  # at most; a thread holds about three times as much while it reads one
 FEWEST_SEGMENT_BYTES = 2 << 20  # below which a thread gains less than a segment costs
-FEWEST_COLUMN_BYTES = 2 << 10  # likewise, for each column of a segment
+FEWEST_COLUMN_BYTES = 4 << 10  # likewise, for each column of a segment
 N_SEGMENTS = 16  # to cut the files into, within those limits
 
 _SOMEWHERE = {"": Place("", 0)}

@@ -94,14 +94,24 @@ def cut_between_rows(
         start = stream.tell()
         above = "".join(stream.readline() for _ in range(n_lines_above))
         while rows := stream.read(most_characters) + stream.readline():
-            more = 1 << 10
-            while dialect.ends_in_quotes(body := rows.encode()) and more < LONGEST_ROW:
-                rows, more = rows + stream.read(more) + stream.readline(), 2 * more
-            block = above.encode() + body
+            if dialect.ends_in_quotes(rows.encode()):
+                rows += _rest_of_row(stream, dialect)
+            block = (above + rows).encode()
             place = (offset, len(block)) if in_bytes else (start, len(above) + len(rows))
             yield Extent(*place, line), block
             above, start = "", stream.tell()
             offset, line = offset + len(block), line + count_lines(block)
+
+
+def _rest_of_row(stream: TextIO, dialect: Dialect) -> str:
+    """Read on from a line break inside a quoted cell, to the end of its row."""
+    lines, n_characters = [], 0
+    while n_characters < LONGEST_ROW and (line := stream.readline()):
+        lines.append(line)
+        n_characters += len(line)
+        if dialect.quote in line and not dialect.ends_in_quotes((dialect.quote + line).encode()):
+            break
+    return "".join(lines)
 
 
 @contextlib.contextmanager

@@ -54,5 +54,7 @@ def passing_rows(condition: str, columns: dict[str, pa.ChunkedArray], n_rows: in
 
 def _nan_as_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Make NaN null, since SQL would take it to be greater than every number."""
+    if column.type == pa.float16():  # which DuckDB lacks
+        column = column.cast(pa.float32())
     is_float = column.type in (pa.float32(), pa.float64())
     return pc.if_else(pc.is_nan(column), None, column) if is_float else column

@@ -40,6 +40,9 @@ class TextOptions:
                 "decimal mark."
             )
 
+    def __hash__(self) -> int:
+        return hash((self.decimal, self.thousands, self.date_format, *(self.missing or ())))
+
     @property
     def decimal_mark(self) -> str:
         return self.decimal or ("," if self.thousands == "." else ".")

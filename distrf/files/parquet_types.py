@@ -16,7 +16,9 @@ _NANOSECOND_RANGE = 2**63 // 1000 - 1  # in microseconds: the years 1677 to 2262
 
 def common_type(request: ColumnRequest, stored: Mapping[pa.DataType, File]) -> pa.DataType:
     """Return a type for the values of all the `stored` types, each with a file that has it."""
-    found = dict.fromkeys(own if request.role == "kept" else _bytes_as_text(own) for own in stored)
+    found = dict.fromkeys(stored)
+    if request.role != "kept":
+        found = dict.fromkeys(_usable(request, own, file) for own, file in stored.items())
     if len(found) == 1:
         return next(iter(found))
     plain = [own.value_type if pa.types.is_dictionary(own) else own for own in found]
@@ -33,7 +35,16 @@ def is_bytes(arrow: pa.DataType) -> bool:
     return arrow in usual or pa.types.is_fixed_size_binary(arrow)
 
 
-def _bytes_as_text(arrow: pa.DataType) -> pa.DataType:
+def _usable(request: ColumnRequest, arrow: pa.DataType, file: File) -> pa.DataType:
+    """Return the type that a forest, a filter or a CSV takes a stored type as: bytes are text."""
+    if zone := getattr(arrow, "tz", None):
+        try:
+            pa.array([0], arrow).cast(pa.string())
+        except pa.ArrowException:
+            cause = f"has the time zone {zone!r}, which this host does not know"
+            raise ValueError(f"Column {request.name!r} of {file} {cause}.") from None
+    if arrow == pa.uuid() and request.role == "verbatim":
+        return pa.string()
     if pa.types.is_dictionary(arrow) and is_bytes(arrow.value_type):
         return pa.dictionary(arrow.index_type, pa.string(), arrow.ordered)
     return pa.string() if is_bytes(arrow) else arrow
@@ -45,6 +56,8 @@ def cast(column: pa.ChunkedArray, request: ColumnRequest, arrow: pa.DataType) ->
     But whole numbers that are values, in a column that is floats in other files, are rounded as
     pandas rounds them.
     """
+    if column.type == pa.uuid() and arrow == pa.string():
+        return pa.chunked_array([[own and str(own) for own in column.to_pylist()]], arrow)
     if column.type != arrow:
         if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(arrow):
             column = column.cast(column.type.value_type)

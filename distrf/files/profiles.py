@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields, replace
+import enum
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,15 +58,17 @@ class Profile:
     n_dates: int = 0  # by their looks
     n_dashes: int = 0  # MISSING_AMONG_VALUES, which `n_cells` leaves out
     spellings: frozenset[str] | None = None  # those that fit every cell, once there is one
+    overruled: frozenset[str] = frozenset()  # that fit too, but the first cell has --date-format
     numbers: dict[str, Place] = field(default_factory=dict)
     others: dict[str, Place] = field(default_factory=dict)
     grouped: dict[str, Place] = field(default_factory=dict)
     odd_dates: dict[str, Place] = field(default_factory=dict)
 
     def __add__(self, other: Profile) -> Profile:
-        return Profile(
-            *(_join(getattr(self, own.name), getattr(other, own.name)) for own in fields(self))
-        )
+        """Return the profile of these cells followed by the other's."""
+        if self.spellings is not None and other.overruled:
+            other = replace(other, spellings=other.overruled.union(other.spellings or ()))
+        return Profile(*map(_join, vars(self).values(), vars(other).values()))
 
     def after(self, n_rows: int) -> Profile:
         """Return the profile with its examples placed `n_rows` further down."""
@@ -81,24 +84,42 @@ def _join(mine: Any, theirs: Any) -> Any:
     if isinstance(mine, int):
         return mine + theirs
     if isinstance(mine, dict):
+        if len(mine) == MOST_EXAMPLES or not theirs:
+            return mine
         return {cell: (theirs | mine)[cell] for cell in list(mine | theirs)[:MOST_EXAMPLES]}
     return theirs if mine is None else mine if theirs is None else mine & theirs
+
+
+class _Trait(enum.IntEnum):
+    """The bits that describe one cell."""
+
+    WORD = 1  # not missing among words
+    FILLED = 2  # nor among numbers and dates
+    NUMBER = 4
+    ROUND = 8
+    WHOLE = 16
+    SMALL = 32
+    GROUPED = 64
+    LOSSY = 128
+    DRESSED = 256
+    MAY_HAVE_UNIT = 512
+    BOOLEAN = 1024
+    LIKE_A_DATE = 2048
 
 
 def profile(column: pa.DictionaryArray, options: TextOptions, source: str) -> Profile:
     """Count the kinds of cell in a column, as `cells.coded` gives it, of the file `source`."""
     codes = column.indices.to_numpy()
     counts = np.bincount(codes, minlength=len(column.dictionary))
-    words = cells.as_text(column.dictionary, options)
-    texts = cells.without(words, cells.MISSING_AMONG_VALUES)
-    filled = np.flatnonzero(_flags(texts.is_valid()))
+    texts = cells.remembering(cells.as_text, column.dictionary, options)
+    traits = cells.remembering(_traits, texts, options).to_numpy()
 
     # Sets of cells are arrays of positions in the dictionary.
+    def having(trait: _Trait) -> HostArray:
+        return np.flatnonzero(traits & int(trait))
+
     def count(chosen: HostArray) -> int:
         return int(counts[chosen].sum())
-
-    def matching(chosen: HostArray, pattern: str, spelt: pa.Array = texts) -> HostArray:
-        return chosen[_flags(matches(spelt.take(chosen), pattern))] if len(chosen) else chosen
 
     def examples(chosen: HostArray) -> dict[str, Place]:
         found: dict[str, Place] = {}
@@ -107,39 +128,73 @@ def profile(column: pa.DictionaryArray, options: TextOptions, source: str) -> Pr
                 found[text] = Place(source, int((codes == code).argmax()))
         return found
 
-    perhaps = matching(filled, _PERHAPS_VALUE)
-    plain = cells.plain_numbers(texts, options) if len(perhaps) else texts
-    numbers = matching(perhaps, _NUMBER, plain)
-    doubtful, others = _less(perhaps, numbers), _less(filled, numbers)
-    round_numbers = matching(numbers, r"^[-+]?\d+(\.0*)?$", plain)
-    whole = matching(round_numbers, r"^[-+]?\d+$", plain)
-    too_long = matching(whole, r"[1-9]\d{18}", plain)
-    too_long = too_long[~_fit_64_bits(plain.take(too_long))] if len(too_long) else too_long
-    with_digits = matching(doubtful, r"\d")
-    dressed = np.union1d(matching(with_digits, _DRESSED), matching(doubtful, _STAND_IN))
-    led_by_digits = matching(with_digits, r"^[-+]?\d")
-    dressed = np.union1d(dressed, _sharing_a_unit(texts, led_by_digits, len(filled)))
-    grouped = matching(perhaps, _GROUPED)
-    like_dates = matching(with_digits, dates.LOOKS_LIKE_ONE)
-    spellings, odd_dates = _fit_dates(texts, filled, like_dates, options)
+    filled, numbers = having(_Trait.FILLED), having(_Trait.NUMBER)
+    with_units = _sharing_a_unit(texts, having(_Trait.MAY_HAVE_UNIT), len(filled))
+    spellings, odd_dates = _fit_dates(texts, filled, having(_Trait.LIKE_A_DATE))
+    overruled: frozenset[str] = frozenset()
+    if (
+        (given := options.date_format)
+        and len(filled)
+        and not len(_misfits(texts, filled[:1], given))
+    ):
+        overruled, odd_dates = spellings or overruled, _misfits(texts, filled, given)
+        spellings = frozenset([] if len(odd_dates) else [given])
     return Profile(
         n_cells=count(filled),
         n_numbers=count(numbers),
-        n_whole=count(whole) - count(too_long),
-        n_round=count(round_numbers),
-        n_lossy=count(matching(perhaps, _LOSSY)),
-        n_dressed=count(dressed),
-        n_grouped=count(grouped),
-        n_small=count(matching(whole, r"^-?\d{1,3}$")),
-        n_booleans=count(matching(doubtful, "(?i)^(true|false)$")),
-        n_dates=count(like_dates),
-        n_dashes=int(counts[_flags(words.is_valid())].sum()) - count(filled),
+        n_whole=count(having(_Trait.WHOLE)),
+        n_round=count(having(_Trait.ROUND)),
+        n_lossy=count(having(_Trait.LOSSY)),
+        n_dressed=count(having(_Trait.DRESSED)) + count(_less(with_units, having(_Trait.DRESSED))),
+        n_grouped=count(having(_Trait.GROUPED)),
+        n_small=count(having(_Trait.SMALL)),
+        n_booleans=count(having(_Trait.BOOLEAN)),
+        n_dates=count(having(_Trait.LIKE_A_DATE)),
+        n_dashes=count(having(_Trait.WORD)) - count(filled),
         spellings=spellings,
+        overruled=overruled,
         numbers=examples(numbers),
-        others=examples(others),
-        grouped=examples(grouped),
+        others=examples(_less(filled, numbers)),
+        grouped=examples(having(_Trait.GROUPED)),
         odd_dates=examples(odd_dates),
     )
+
+
+def _traits(words: pa.Array, options: TextOptions) -> pa.Array:
+    """Return the sum of each tidy text's traits. A pattern meets only the texts that could fit."""
+    texts = cells.without(words, cells.MISSING_AMONG_VALUES)
+
+    def matching(chosen: HostArray, pattern: str, spelt: pa.Array = texts) -> HostArray:
+        return chosen[_flags(matches(spelt.take(chosen), pattern))] if len(chosen) else chosen
+
+    filled = np.flatnonzero(_flags(texts.is_valid()))
+    perhaps = matching(filled, _PERHAPS_VALUE)
+    plain = cells.plain_numbers(texts, options) if len(perhaps) else texts
+    numbers = matching(perhaps, _NUMBER, plain)
+    round_numbers = matching(numbers, r"^[-+]?\d+(\.0*)?$", plain)
+    whole = matching(round_numbers, r"^[-+]?\d+$", plain)
+    long = matching(whole, r"[1-9]\d{18}", plain)
+    doubtful = _less(perhaps, numbers)
+    with_digits = matching(doubtful, r"\d")
+    wordless = matching(with_digits, "^[^a-df-z]*$")  # spares _DRESSED, which is slow to compile
+    found = {
+        _Trait.WORD: _flags(words.is_valid()),
+        _Trait.FILLED: filled,
+        _Trait.NUMBER: numbers,
+        _Trait.ROUND: round_numbers,
+        _Trait.WHOLE: _less(whole, long[~_fit_64_bits(plain.take(long))] if len(long) else long),
+        _Trait.SMALL: matching(whole, r"^-?\d{1,3}$"),
+        _Trait.GROUPED: matching(perhaps, _GROUPED),
+        _Trait.LOSSY: matching(perhaps, _LOSSY),
+        _Trait.DRESSED: np.append(matching(wordless, _DRESSED), matching(doubtful, _STAND_IN)),
+        _Trait.MAY_HAVE_UNIT: matching(with_digits, r"^[-+]?\d[\d.,]* ?\D.{0,6}$"),
+        _Trait.BOOLEAN: matching(doubtful, "(?i)^(true|false)$"),
+        _Trait.LIKE_A_DATE: matching(with_digits, dates.LOOKS_LIKE_ONE),
+    }
+    traits = np.zeros(len(texts), np.uint16)
+    for trait, chosen in found.items():
+        traits[chosen] |= int(trait)
+    return pa.array(traits)
 
 
 def _flags(array: pa.Array) -> HostArray:
@@ -147,7 +202,10 @@ def _flags(array: pa.Array) -> HostArray:
 
 
 def _less(chosen: HostArray, unwanted: HostArray) -> HostArray:
-    return chosen[~np.isin(chosen, unwanted, kind="table")] if len(unwanted) else chosen
+    """Return the positions that are not unwanted. Both are in order."""
+    if len(chosen) == 0 or len(unwanted) == 0:
+        return chosen
+    return chosen[unwanted.take(np.searchsorted(unwanted, chosen), mode="clip") != chosen]
 
 
 def _fit_64_bits(whole: pa.Array) -> HostArray:
@@ -167,19 +225,19 @@ def _sharing_a_unit(texts: pa.Array, chosen: HostArray, n_distinct: int) -> Host
 
 
 def _fit_dates(
-    texts: pa.Array, filled: HostArray, like_dates: HostArray, options: TextOptions
+    texts: pa.Array, filled: HostArray, like_dates: HostArray
 ) -> tuple[frozenset[str] | None, HostArray]:
     """Return the spellings that fit every filled text and, if none does, the texts in the way."""
     if len(filled) == 0:
         return None, filled
-    given = options.date_format
-    if given and dates.parse(texts.take(filled[:1]).to_pandas(), given).notna().all():
-        tried = [given]
-    elif len(like_dates) == len(filled):
-        tried = dates.candidates(texts[filled[0]].as_py())
-    else:
+    if len(like_dates) < len(filled):
         return frozenset(), _less(filled, like_dates)
-    series = texts.take(filled).to_pandas()
-    misfits = {own: filled[dates.parse(series, own).isna().to_numpy()] for own in tried}
-    fitting = frozenset(own for own in tried if len(misfits[own]) == 0)
+    tried = dates.candidates(texts[filled[0]].as_py())
+    misfits = {spelling: _misfits(texts, filled, spelling) for spelling in tried}
+    fitting = frozenset(spelling for spelling in tried if len(misfits[spelling]) == 0)
     return fitting, min(misfits.values(), key=len, default=filled)
+
+
+def _misfits(texts: pa.Array, chosen: HostArray, spelling: str) -> HostArray:
+    """Return those of the chosen texts that are not dates in this spelling."""
+    return chosen[dates.parse(texts.take(chosen).to_pandas(), spelling).isna().to_numpy()]

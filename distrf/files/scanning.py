@@ -157,15 +157,16 @@ def _scan_block(job: _Job, extent: Extent, block: bytes, wanted: Wanted) -> Scan
         has_label = any(totals.label_at(row) is not None for row in totals.last_rows(every_column))
         if options.quote is None and head.dialect.quote.encode() in rows:
             stray_rows.refuse_swallowed_rows(file, every_column, head.dialect.delimiter)
-    table, proofs = proven or (every_column, {})
+    table: pa.Table = proven[0] if proven else every_column
+    proofs = proven[1] if proven else {}
     unproven = [name for name in wanted.typed if name not in proofs]
     profiles = {
         name: profile(as_cells(column), options, str(file))
         for name in (*unproven, *wanted.spelt)
         if len(table) and (column := table.column(name)).type != pa.null()
     }
-    digest, as_cells_later = extents.digest(block), frozenset((*unproven, *as_text))
-    segment = TextSegment(file, head, extent, digest, form, len(table), as_cells_later)
+    digest, text_columns = extents.digest(block), frozenset((*unproven, *as_text))
+    segment = TextSegment(file, head, extent, digest, form, len(table), text_columns)
     return Scanned(segment, proofs, profiles, n_empty, has_label)
 
 
