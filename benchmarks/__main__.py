@@ -26,6 +26,12 @@ CPU_SUITES = {
     "growth": "growth:growth",
     "parquet": "parquet:parquet",
     "scaling": "clusters:scaling",
+    "parquet-stump": "overheads:parquet_stump",
+    "partitions": "overheads:partitions",
+    "host-memory": "overheads:host_memory",
+    "one-row": "overheads:one_row",
+    "reading": "reading:run",
+    "wide-model": "wide_model:run",
 }
 GPU_SUITES = {
     "first-fit": "first_fit:first_fit",
@@ -34,6 +40,7 @@ GPU_SUITES = {
     "streams": "gpu:streams",
     "timeline": "timeline:timeline",
     "dask-cuda": "clusters:dask_cuda",
+    "from-files": "from_files:from_files",
 }
 SUITES = CPU_SUITES | GPU_SUITES
 PACKAGES = (

@@ -1,18 +1,24 @@
-"""This host's cores, memory and signals. Only the memory needs Dask, and prediction does not."""
+"""This host's cores, memory and signals."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
 import functools
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 LOOPBACK = "127.0.0.1"
 WORKER_SHARE = 0.8  # of a Dask worker's memory limit; past it the worker pauses, and fits hang
+CGROUP_LIMITS = (
+    *("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.high"),
+    "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+)
 # Those that ask a process to end. Windows has no SIGHUP, and only Windows has SIGBREAK.
 ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
 
@@ -44,12 +50,20 @@ def within_memory_of(worker: Any) -> Iterator[None]:
 
 def memory_limit() -> int:
     """The bytes that this process may hold: the host's, its container's or its Dask worker's."""
-    from distributed.system import MEMORY_LIMIT
-
     worker = _served.get() or _worker_of_task()
     if worker is not None and (limit := worker.memory_manager.memory_limit):
-        return int(min(MEMORY_LIMIT, WORKER_SHARE * limit))
-    return int(MEMORY_LIMIT)
+        return int(min(_host_limit(), WORKER_SHARE * limit))
+    return _host_limit()
+
+
+@functools.cache
+def _host_limit() -> int:
+    """Dask knows this too, but takes longer to import than a small fit takes."""
+    import psutil
+
+    files = [path for path in map(Path, CGROUP_LIMITS) if os.access(path, os.R_OK)]
+    limits = [int(text) for path in files if (text := path.read_text().strip()).isdigit()]
+    return min([psutil.virtual_memory().total, *filter(None, limits)])
 
 
 def _worker_of_task() -> Any:

@@ -16,12 +16,12 @@ from distrf.engines import devices
 from distrf.engines.opening import new_arena
 from distrf.engines.rules import Criterion
 from distrf.engines.stop import Stop
-from distrf.table.adapters import as_partition
+from distrf.table.partition import as_partition
 from distrf.table.rows import mix
 from distrf.training.driver import train
 from distrf.training.runner import LocalRunner
 from distrf.training.settings import Resources, Settings, release
-from distrf.training.source import MemorySource
+from distrf.training.source import memory_source
 
 PACKAGES = ("dask", "distributed", "numpy", "numba", "cupy-cuda12x", "cupy-cuda13x", "dask-cuda")
 GPU_PACKAGES = frozenset(PACKAGES[4:])
@@ -143,7 +143,7 @@ def _broken_pins(installed: dict[str, str]) -> list[str]:
 
 def _fit_a_tiny_forest(checkup: Checkup) -> None:
     X = (mix(0, np.arange(8_000)) % np.uint64(1_000)).reshape(-1, 4)
-    source = MemorySource(as_partition(X, (X[:, 0] + X[:, 1]) // 700))
+    source = memory_source(as_partition(X, (X[:, 0] + X[:, 1]) // 700))
     # Chosen here, since "auto" would warn of a GPU that `examine` has reported already.
     resources = Resources(devices.choose("auto"), n_streams=1, n_jobs=1)
     with LocalRunner.open(source, resources, Stop()) as runner:

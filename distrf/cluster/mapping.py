@@ -9,9 +9,12 @@ from typing import Any
 
 from distributed import Future
 
+from distrf.cluster import reading_tasks
+from distrf.cluster.bundles import Bundles
+from distrf.cluster.graphs import shared, task
 from distrf.cluster.session import Session
-from distrf.cluster.source import DaskSource, partition_tasks, shared, task
 from distrf.training.mapping import Mapper
+from distrf.training.settings import Resources
 from distrf.training.source import Result, Source, spans_of
 
 
@@ -23,26 +26,38 @@ class ClusterMapper(Mapper):
         self.client, self._session = session.client, session
 
     def map(
-        self, name: str, function: Callable[..., Result], items: Sequence[Any], *common: Any
+        self,
+        name: str,
+        function: Callable[..., Result],
+        items: Sequence[Any],
+        *common: Any,
+        read: Callable[..., Any] | None = None,
     ) -> list[Result]:
         inputs = [shared(value, f"{name}-settings") for value in common]
+        call = functools.partial(_call, function, read)
         tasks = [
-            task(function, name, item, *inputs)
+            task(call, name, item, *inputs)
             if isinstance(item, Future)
-            else task(functools.partial(function, item), name, *inputs)
+            else task(functools.partial(call, item), name, *inputs)
             for item in items
         ]
         return self._session.evaluate(tasks) if tasks else []
 
     def stream(
-        self, name: str, function: Callable[..., Result], items: Sequence[Any], *common: Any
+        self,
+        name: str,
+        function: Callable[..., Result],
+        items: Sequence[Any],
+        *common: Any,
+        read: Callable[..., Any] | None = None,
     ) -> Iterator[Result]:
         session = self._session
         inputs = session.compute([shared(value, f"{name}-settings") for value in common])
         ahead: collections.deque[Future] = collections.deque()
         try:
             for item in items:
-                ahead.append(session.submit(name, None, functools.partial(function, item), *inputs))
+                call = functools.partial(_call, function, read, item)
+                ahead.append(session.submit(name, None, call, *inputs))
                 while len(ahead) > 2 * max(1, sum(session.threads().values())):
                     yield from session.gather([ahead.popleft()])
             while ahead:
@@ -51,9 +66,7 @@ class ClusterMapper(Mapper):
             session.release([*ahead, *inputs])
 
     def spans(self, source: Source) -> list[range]:
-        if isinstance(source, DaskSource):
-            return spans_of(source.count_with(self._session.evaluate))
-        return super().spans(source)
+        return spans_of(self._bundles(source).count())
 
     def over(
         self,
@@ -63,8 +76,11 @@ class ClusterMapper(Mapper):
         common: Any,
         specifics: Sequence[Any],
     ) -> list[Result]:
-        kept = self.keep(source, name, step, common, specifics)
-        return self._session.gather(kept) if source.is_lazy else kept
+        if not source.is_lazy:
+            return super().over(source, name, step, common, specifics)
+        bundles = self._bundles(source)
+        tasks = bundles.tasks(name, reading_tasks.step, specifics, (step, common))
+        return bundles.in_order(bundles.gather(tasks))
 
     def keep(
         self,
@@ -76,7 +92,19 @@ class ClusterMapper(Mapper):
     ) -> list[Any]:
         if not source.is_lazy:
             return super().keep(source, name, step, common, specifics)
-        return self._session.compute(partition_tasks(source, step, name, common, specifics))
+        bundles = self._bundles(source)
+        tasks = bundles.tasks(name, reading_tasks.step, specifics, (step, common))
+        bundles.gather(tasks, reading_tasks.nothing, [list])
+        return bundles.left[0]
 
     def release(self, kept: Sequence[Any]) -> None:
         self._session.release(own for own in kept if isinstance(own, Future))
+
+    def _bundles(self, source: Source) -> Bundles:
+        return Bundles(self._session, source, Resources("auto", n_streams=1, n_jobs=None))
+
+
+def _call(
+    function: Callable[..., Result], read: Callable[..., Any] | None, item: Any, *common: Any
+) -> Result:
+    return function(read(item, *common) if read else item, *common)

@@ -5,74 +5,64 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from distributed import Future
 
 from distrf.cluster import reading_tasks
-from distrf.cluster.mapping import ClusterMapper
+from distrf.cluster.bundles import Bundles
 from distrf.cluster.session import LostError, Session, lost_input
-from distrf.cluster.source import partition_tasks, task
 from distrf.table.arrays import on_device
 from distrf.table.binned import Table
 from distrf.table.schema import Schema
 from distrf.table.survey import Survey
 from distrf.table.targets import TargetCodec
+from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan
 from distrf.training.runner import LocalRunner
 from distrf.training.settings import Resources
 from distrf.training.source import Source
-from distrf.training.steps import Asked, Expected
 
 
 class WorkersRead:
     """Surveys and bins lazy input on the workers. Dask computes a lost piece again."""
 
     def __init__(self, session: Session, source: Source, resources: Resources) -> None:
-        self._session, self._source, self._resources = session, source, resources
-        self._samples: dict[Survey, Future] = {}
+        self._session, self._resources = session, resources
+        self._bundles = Bundles(session, source, resources, may_keep=True)
+        self.count = self._bundles.count
+        self._samples: dict[Survey, list[Future]] = {}  # each survey's, and all its siblings'
         self._pieces: list[list[Future]] = []
 
-    def count(self) -> list[int]:
-        return [*map(len, ClusterMapper(self._session).spans(self._source))]
-
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
-        step = self._on_worker(reading_tasks.survey)
-        whole = partition_tasks(self._source, step, "survey", asked, spans)
-        briefs = [task(reading_tasks.without_features, "brief", own) for own in whole]
-        samples = whole
-        if asked.questions.all_targets:  # or they would all go to the worker that finds the edges
-            samples = [task(reading_tasks.without_targets, "sample", own) for own in whole]
-        futures = self._session.compute([*briefs, *samples])
-        surveys = self._session.gather(futures[: len(whole)])
-        self._samples |= zip(surveys, futures[len(whole) :], strict=True)
+        bundles = self._bundles
+        tasks = bundles.tasks("survey", reading_tasks.survey, spans, asked)
+        briefs = bundles.gather(
+            tasks, reading_tasks.without_features, [reading_tasks.without_targets]
+        )
+        surveys = bundles.in_order(briefs)
+        self._samples |= dict.fromkeys(surveys, bundles.left[0])
         return surveys
 
+    def reads(self) -> Mapping[int, int]:
+        return self._bundles.reads
+
     def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
-        samples = _alive([self._samples[survey] for survey in surveys])
-        step = functools.partial(self._on_worker(reading_tasks.find_schema), targets, n_bins)
+        step = functools.partial(reading_tasks.find_schema, self._resources, targets, n_bins)
+        samples = _alive(self._samples[surveys[0]])
         return self._session.gather([self._session.submit("edges", None, step, *samples)])[0]
 
     def bin(self, plan: Plan, sent: Future, expected: Sequence[Expected]) -> None:
         self._session.release(piece for own in self._pieces for piece in own)
-        binned = partition_tasks(
-            self._source, self._on_worker(reading_tasks.bin_rows), "bin", sent, expected
-        )
-        pieces = binned = [own for own, (span, _) in zip(binned, expected, strict=True) if span]
-        if plan.n_groups > 1:
-            groups = (slice(group, group + 1) for group in range(plan.n_groups))
-            pieces = [task(operator.itemgetter(g), "piece", own) for g in groups for own in binned]
-        futures = self._session.compute(pieces)
-        self._pieces = [futures[at : at + len(binned)] for at in range(0, len(pieces), len(binned))]
-        self._session.finish(futures)
+        bundles, groups = self._bundles, map(operator.itemgetter, range(plan.n_groups))
+        tasks = bundles.tasks("bin", reading_tasks.bin_rows, expected, sent, is_last=True)
+        bundles.gather(tasks, reading_tasks.nothing, list(groups))
+        bundles.release()
+        self._pieces = bundles.left
 
     def of(self, group: int, worker: str) -> list[Future]:
         return _alive(self._pieces[group])
-
-    def _on_worker(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.partial(step, self._resources)
 
 
 def _alive(futures: list[Future]) -> list[Future]:
@@ -88,6 +78,7 @@ class ClientReads:
     def __init__(self, session: Session, local: LocalRunner) -> None:
         self._session, self._local = session, local
         self.count, self.survey, self.find_schema = local.count, local.survey, local.find_schema
+        self.reads = local.reads
         self._pieces: list[list[Table]] = []
         self._scattered: dict[int, Future] = {}
 

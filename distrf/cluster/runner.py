@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from distributed import Client
@@ -23,11 +23,12 @@ from distrf.table.schema import Schema
 from distrf.table.survey import Survey
 from distrf.table.targets import TargetCodec
 from distrf.training import steps
+from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan
 from distrf.training.report import WorkerReport
 from distrf.training.settings import Resources
 from distrf.training.source import Source
-from distrf.training.steps import Asked, Block, Expected
+from distrf.training.steps import Block
 
 
 @contextlib.contextmanager
@@ -66,6 +67,9 @@ class ClusterRunner:
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         return self._reader.survey(asked, spans)
+
+    def reads(self) -> Mapping[int, int]:
+        return self._reader.reads()
 
     def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
         return self._reader.find_schema(surveys, targets, n_bins)

@@ -14,8 +14,8 @@ from dask.sizeof import sizeof
 from distributed import Future
 
 from distrf.cluster import tasks
+from distrf.cluster.graphs import shared
 from distrf.cluster.session import Session
-from distrf.cluster.source import shared
 
 SMALL_BYTES = 1 << 20  # up to this, the client sends a value to every worker itself
 SLOW_BYTES_PER_SECOND = 20e6  # a transfer between workers is late only if it is slower

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import bisect
 import functools
-import operator
-import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import dask
 import dask.array as da
@@ -16,25 +14,20 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
-from distributed import Future
 
 from distrf.cluster import dask_internals
-from distrf.engines.stop import Stop
+from distrf.cluster.dask_internals.subgraphs import Graph
+from distrf.cluster.graphs import task
+from distrf.cluster.pairing import NAMES, GraphReader, Rows, only_counts_rows
 from distrf.table.adapters import (
-    Features,
     as_container,
     as_features,
-    as_partition,
     is_lazy,
-    other_index,
+    rows_of,
+    shape_of,
     target_names,
 )
-from distrf.table.arrays import namespace
-from distrf.training.source import Reader, ReaderSource, Result, Source, spans_of
-
-Compute = Callable[[list[Delayed]], list[Any]]
-
-_NAMES = ("X", "y", "sample_weight")
+from distrf.training.source import Source, spans_of
 
 
 def by_rows(array: da.Array) -> da.Array:
@@ -51,97 +44,128 @@ def template_of(X: Any) -> Any:
     return as_features(np.empty((0, *X.shape[1:]), X.dtype))
 
 
-def shared(value: object, name: str) -> Delayed:
-    """Wrap a value as a task of its own, so that each worker fetches and unpickles it once."""
-    return dask.delayed(value, name=f"distrf-{name}-{uuid.uuid4().hex}", traverse=False)
+def declared_columns(data: Any) -> list[Any] | None:
+    return list(data.columns) if isinstance(data, dd.DataFrame) else None
 
 
-def compute_here(tasks: list[Delayed], stop: Stop | None = None) -> list[Any]:
-    """Compute in this thread, which holds one partition at a time where the graph allows."""
-    before_each = (None, None, lambda *_: stop.check() if stop else None, None, None)
-    return list(dask.compute(*tasks, scheduler="synchronous", callbacks=[before_each]))
+def is_on_host(data: Any) -> bool:
+    library = type(dask_internals.empty_like(data)).__module__.partition(".")[0]
+    return library not in ("cudf", "cupy")
 
 
 @dataclass
-class _Parts:
-    """One of X, y and the weights, in pieces."""
+class _Blocks:
+    """One of X, y and the weights, in Dask's own blocks or whole in memory."""
 
-    pieces: list[Any]  # delayed, or a lone container in memory
+    delayed: list[Delayed]
     lengths: list[int] | None
+    whole: Any = None
+    select: Any = None  # the column, or columns, to take from each block
+    columns: list[Any] | None = None  # that each block should have
 
 
-@dataclass(eq=False)
-class DaskSource:
-    """Partitions that Dask tasks compute."""
+class DaskSource(Source):
+    """X is a Dask collection; y and the weights may be too, and may be cut differently.
 
-    template: Features
-    n_outputs: int
-    target_names: tuple[str, ...] | None
-    _parts: list[_Parts]
-    partitions: list[Any] = field(default_factory=list)
+    Each partition's own tasks go into its reader, so that one Dask task can run several readers on
+    threads. Where partitions share tasks, as in a shuffle, Dask runs them all, and the source
+    `is_entangled`.
+    """
 
-    is_lazy: ClassVar[bool] = True
-
-    @classmethod
-    def of_collections(cls, X: Any, y: Any, sample_weight: Any) -> DaskSource:
-        """X is a Dask collection; y and the weights may be too, and may be cut differently."""
+    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
         template = template_of(X)
         given = [X, y] if sample_weight is None else [X, y, sample_weight]
         given = [data if is_lazy(data) else as_container(data) for data in given]
-        if given[1].ndim not in (1, 2):
-            raise ValueError(f"y must have one or two dimensions, not {given[1].ndim}.")
-        n_outputs = 1 if given[1].ndim == 1 else int(given[1].shape[1])
-        _require_one_order(given)
-        parts = _select_together(given) or [*map(_parts_of, _optimize_arrays(given))]
+        ndim = given[1].ndim if is_lazy(y) else len(shape_of(given[1]))
+        if ndim not in (1, 2):
+            raise ValueError(f"y must have one or two dimensions, not {ndim}.")
+        n_outputs = 1 if ndim == 1 else int(given[1].shape[1])
         names = target_names(dask_internals.empty_like(y) if is_lazy(y) else given[1])
-        return cls(template, n_outputs, names, parts)
+        super().__init__(template, n_outputs, names, True, None)
+        self.is_on_host = all(is_on_host(data) for data in given if is_lazy(data))
+        _require_one_order(given)
+        self._blocks = _select_together(given) or [*map(_blocks_of, _optimize_arrays(given))]
+        self._graph = Graph([own.delayed[0].dask for own in self._blocks if own.delayed])
+        # Each reader's blocks, as the places of their lengths, until all lengths are known.
+        self._counted: list[list[tuple[int, int]]] = []
+        if all(own.lengths is not None for own in self._blocks):
+            self._align()
+        else:
+            self._prepare_to_count()
 
-    def count(self, stop: Stop) -> list[int]:
-        return self.count_with(functools.partial(compute_here, stop=stop))
+    def learn(self, lengths: Sequence[tuple[int, ...]]) -> bool:
+        found = {
+            place: length
+            for places, own in zip(self._counted, lengths, strict=True)
+            for place, length in zip(places, own, strict=True)
+        }
+        for part, blocks in enumerate(self._blocks):
+            blocks.lengths = blocks.lengths or [
+                found[part, at] for at in range(len(blocks.delayed))
+            ]
+        if self._may_pair() and all(own.lengths == self._blocks[0].lengths for own in self._blocks):
+            self.lengths = self._blocks[0].lengths
+            return True
+        self._align()
+        return False
 
-    def count_with(self, compute: Compute) -> list[int]:
-        unknown = [parts for parts in self._parts if parts.lengths is None]
-        tasks = [task(_length, "count", piece) for parts in unknown for piece in parts.pieces]
-        lengths = iter(compute(tasks) if tasks else [])
-        for parts in unknown:
-            parts.lengths = [next(lengths) for _ in parts.pieces]
-        counts = self._parts[0].lengths or []
-        aligned = [
-            _cut_like(parts, counts, name) for parts, name in zip(self._parts, _NAMES, strict=False)
+    @property
+    def supply(self) -> Callable[..., None] | None:
+        return self._compute_here if any(reader.needs for reader in self.readers()) else None
+
+    def readers(self) -> Sequence[GraphReader]:
+        return self._own_readers
+
+    def input(self, key: Hashable) -> Delayed:
+        """Return one of the results that a reader needs."""
+        return self._graph.delayed(key)
+
+    def _may_pair(self) -> bool:
+        return len({len(own.delayed) for own in self._blocks}) == 1
+
+    def _prepare_to_count(self) -> None:
+        """Blocks that may belong together are read together, so that they need no second read."""
+        blocks, is_paired = self._blocks, self._may_pair()
+        places = [
+            [(part, at) for at in range(len(own.delayed))]
+            for part, own in enumerate(blocks)
+            if is_paired or own.lengths is None
         ]
-        self.partitions = [list(pieces) for pieces in zip(*aligned, strict=True)]
-        return counts
+        flat = [[place] for own in places for place in own]
+        self._counted = [*map(list, zip(*places, strict=True))] if is_paired else flat
+        rows = [[_whole_block(blocks[part], at) for part, at in own] for own in self._counted]
+        self._make_readers(rows, is_paired)
 
-    def map(
-        self, step: Callable[..., Result], common: Any, specifics: Sequence[Any]
-    ) -> list[Result]:
-        return compute_here(partition_tasks(self, step, "step", common, specifics))
-
-
-def partition_tasks(
-    source: Source, step: Callable[..., Any], name: str, common: Any, specifics: Sequence[Any]
-) -> list[Delayed]:
-    """Return tasks that each read one partition of a lazy source, and take the step on it."""
-    argument = common if isinstance(common, Future) else shared(common, f"{name}-settings")
-    if isinstance(source, ReaderSource):
-        return [
-            task(functools.partial(_call_reader, step, specific, reader), name, argument)
-            for specific, reader in zip(specifics, source.readers, strict=True)
+    def _align(self) -> None:
+        counts = self.lengths = self._blocks[0].lengths or []
+        parts = [
+            _cut_like(own, counts, name) for own, name in zip(self._blocks, NAMES, strict=False)
         ]
-    assert isinstance(source, DaskSource)
-    return [
-        task(functools.partial(_read, step, specific), name, argument, *parts)
-        for specific, parts in zip(specifics, source.partitions, strict=True)
-    ]
+        self._make_readers([*map(list, zip(*parts, strict=True))], True)
 
+    def _make_readers(self, rows: list[list[Rows]], is_whole: bool) -> None:
+        outputs = [[key for part in own for key in part.keys] for own in rows]
+        subgraphs, self.is_entangled = self._graph.split(outputs)
+        self._own_readers = [
+            GraphReader(subgraph, tuple(own), is_whole)
+            for subgraph, own in zip(subgraphs, rows, strict=True)
+        ]
 
-def _call_reader(step: Callable[..., Result], specific: Any, reader: Reader, common: Any) -> Result:
-    return step(reader(), common, specific)
+    def _compute_here(
+        self,
+        readers: Mapping[int, GraphReader],
+        use: Callable[..., None],
+        check: Callable[[], None],
+    ) -> None:
+        """Compute in this thread, which holds one partition at a time where the graph allows."""
 
+        def call(index: int, *inputs: Any) -> None:
+            use(index, dict(zip(readers[index].needs, inputs, strict=True)))
 
-def task(function: Callable[..., Any], name: str, *arguments: Any) -> Delayed:
-    key = f"distrf-{name}-{uuid.uuid4().hex}"
-    return dask.delayed(function, name=key, traverse=False)(*arguments, dask_key_name=key)
+        needs = {index: [*map(self.input, reader.needs)] for index, reader in readers.items()}
+        tasks = [task(functools.partial(call, index), "read", *own) for index, own in needs.items()]
+        before_each = (None, None, lambda *_: check(), None, None)
+        dask.compute(*tasks, scheduler="synchronous", callbacks=[before_each])
 
 
 def _require_one_order(given: list[Any]) -> None:
@@ -164,19 +188,19 @@ def _optimize_arrays(given: list[Any]) -> list[Any]:
     return [next(arrays) if isinstance(data, da.Array) else data for data in given]
 
 
-def _parts_of(data: Any) -> _Parts:
+def _blocks_of(data: Any) -> _Blocks:
     """Frames stay unoptimized: optimizing X and y apart can merge their files differently."""
     if isinstance(data, da.Array):
         lengths = None if np.isnan(data.chunks[0]).any() else list(data.chunks[0])
-        return _Parts(list(data.to_delayed(optimize_graph=False).ravel()), lengths)
+        return _Blocks(list(data.to_delayed(optimize_graph=False).ravel()), lengths)
     if is_lazy(data):
-        return _Parts(data.to_delayed(optimize_graph=False), None)
-    if data.ndim == 0:
+        return _Blocks(data.to_delayed(optimize_graph=False), None, columns=declared_columns(data))
+    if shape_of(data) == ():
         raise ValueError("With a Dask X, sample_weight needs a value for each row.")
-    return _Parts([data], [data.shape[0]])
+    return _Blocks([], [shape_of(data)[0]], data)
 
 
-def _select_together(given: list[Any]) -> list[_Parts] | None:
+def _select_together(given: list[Any]) -> list[_Blocks] | None:
     """Where all are columns of one frame, read them as one, and so only the columns in use."""
     if (frame := dask_internals.common_frame(given)) is None:
         return None
@@ -184,75 +208,33 @@ def _select_together(given: list[Any]) -> list[_Parts] | None:
     used = pd.unique(
         pd.Series([c for part in columns for c in (part if isinstance(part, list) else [part])])
     )
-    pieces = frame[list(used)].to_delayed()
-    return _selected(pieces, columns, None)
+    delayed = frame[list(used)].to_delayed()
+    return [_Blocks(delayed, None, select=part) for part in columns]
 
 
-def _selected(frames: list[Delayed], columns: list[Any], lengths: list[int] | None) -> list[_Parts]:
-    return [
-        _Parts([task(operator.itemgetter(part), "select", frame) for frame in frames], lengths)
-        for part in columns
-    ]
+def _whole_block(blocks: _Blocks, at: int) -> Rows:
+    return Rows((blocks.delayed[at].key,), blocks.select, blocks.columns)
 
 
-def _cut_like(parts: _Parts, counts: list[int], name: str) -> list[Any]:
-    """Return a piece for each partition of X."""
-    lengths = parts.lengths or []
+def _cut_like(blocks: _Blocks, counts: list[int], name: str) -> list[Rows]:
+    """Return the rows that go with each partition of X."""
+    lengths = blocks.lengths or []
     if sum(lengths) != sum(counts):
         raise ValueError(
             f"X and {name} have inconsistent numbers of samples: {sum(counts)} and "
             f"{sum(lengths)} rows."
         )
-    if not isinstance(parts.pieces[0], Delayed):
-        whole, by_position = parts.pieces[0], _only_counts_rows(parts.pieces[0])
-        rows = [_rows(whole, span.start, span.stop, by_position) for span in spans_of(counts)]
-        return [shared(own, "rows") for own in rows]
+    if not blocks.delayed:
+        by_position = only_counts_rows(blocks.whole)
+        runs = [rows_of(blocks.whole, slice(own.start, own.stop)) for own in spans_of(counts)]
+        return [Rows((), given=run, by_position=by_position) for run in runs]
     if lengths == counts:
-        return parts.pieces
-    sources, cut = spans_of(lengths), []
-    starts = [span.start for span in sources]
+        return [_whole_block(blocks, at) for at in range(len(counts))]
+    starts, cut = [span.start for span in spans_of(lengths)], []
     for span in spans_of(counts):
         first = bisect.bisect_right(starts, span.start) - 1
         stop = max(first + 1, bisect.bisect_left(starts, span.stop))
-        join = functools.partial(_join, span.start - starts[first], span.stop - starts[first])
-        cut.append(task(join, "align", *parts.pieces[first:stop]))
+        keys = tuple(own.key for own in blocks.delayed[first:stop])
+        run = slice(span.start - starts[first], span.stop - starts[first])
+        cut.append(Rows(keys, blocks.select, blocks.columns, run))
     return cut
-
-
-def _length(piece: Any) -> int:
-    return int(piece.shape[0])
-
-
-def _rows(data: Any, start: int, stop: int, by_position: bool) -> Any:
-    if not isinstance(data, pd.DataFrame | pd.Series):
-        return data[start:stop]
-    return _Unindexed(data.iloc[start:stop]) if by_position else data.iloc[start:stop]
-
-
-def _join(start: int, stop: int, *pieces: Any) -> Any:
-    containers = [*map(as_container, [piece for piece in pieces if piece.shape[0]] or pieces[:1])]
-    if isinstance(containers[0], pd.DataFrame | pd.Series):
-        return _rows(pd.concat(containers), start, stop, all(map(_only_counts_rows, containers)))
-    return namespace(containers[0]).concatenate(containers)[start:stop]
-
-
-def _only_counts_rows(data: Any) -> bool:
-    """Whether an index is a run of numbers, and so says no more than the rows' positions do."""
-    index = getattr(data, "index", None)
-    return isinstance(index, pd.Index) and index.dtype.kind in "iu" and (np.diff(index) == 1).all()
-
-
-@dataclass(frozen=True)
-class _Unindexed:
-    """pandas rows that are paired with X by position, so their index is not compared."""
-
-    rows: pd.DataFrame | pd.Series
-
-
-def _read(step: Callable[..., Result], specific: Any, common: Any, X: Any, *others: Any) -> Result:
-    for name, other in zip(_NAMES[1:], others, strict=False):
-        indexed = isinstance(X, pd.DataFrame) and isinstance(other, pd.DataFrame | pd.Series)
-        if indexed and len(X) == len(other) and not X.index.equals(other.index):
-            raise other_index(name)
-    rest = [other.rows if isinstance(other, _Unindexed) else other for other in others]
-    return step(as_partition(X, *rest), common, specific)

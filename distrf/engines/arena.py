@@ -6,13 +6,13 @@ import contextlib
 import queue
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
 import psutil
 
-from distrf.engines.forking import delaying_forks
 from distrf.errors import MemoryLimitError
 from distrf.host import format_bytes, memory_limit
 
@@ -82,11 +82,39 @@ class Arena:
         return free_host_bytes(self._process_limit)
 
 
-@delaying_forks()  # its first call imports Dask
+class _KeptRows:
+    """Counts the rows that this process keeps only to spare a second read."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, tuple[int, bool]] = {}  # a dict's operations need no lock
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(n_bytes for n_bytes, _ in list(self._sizes.values()))
+
+    @property
+    def own_bytes(self) -> int:
+        """Those that are freed with their rows, because nothing else holds them."""
+        return sum(n_bytes for n_bytes, is_own in list(self._sizes.values()) if is_own)
+
+    def admit(self, rows: object, n_bytes: int, is_own: bool, limit: int) -> bool:
+        """Count `rows` for as long as they live, unless that would pass the limit."""
+        self._sizes[id(rows)] = n_bytes, is_own
+        if self.n_bytes > limit:
+            del self._sizes[id(rows)]
+            return False
+        weakref.finalize(rows, self._sizes.pop, id(rows), None)
+        return True
+
+
+kept_rows = _KeptRows()
+
+
 def free_host_bytes(process_limit: int | None = None) -> int:
     """What this process can still take. By default its limit is the host's or its container's."""
     within_limit = (process_limit or memory_limit()) - psutil.Process().memory_info().rss
-    return max(0, min(int(psutil.virtual_memory().available), within_limit))
+    # Kept rows are let go as they are binned, so a table may take their place.
+    return max(0, min(int(psutil.virtual_memory().available), within_limit) + kept_rows.own_bytes)
 
 
 class Spaces(Generic[Space]):

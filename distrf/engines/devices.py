@@ -9,9 +9,11 @@ import warnings
 
 from distrf.engines.forking import delaying_forks
 from distrf.errors import DeviceError
+from distrf.host import cpu_count, on_worker
 
 DEVICES = ("auto", "cpu", "cuda")
 LEAST_CAPABILITY = 70  # the kernels rely on the independent threads of Volta and later
+MOST_HOST_THREADS = 16
 NO_GPU_STATUSES = (34, 100)  # CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE
 
 
@@ -86,6 +88,15 @@ def count_gpus() -> int:
         return int(status not in NO_GPU_STATUSES)  # there is one, but its driver is at fault
     driver.cuDeviceGetCount(ctypes.byref(count))
     return count.value
+
+
+def host_threads() -> int:
+    """How many threads may feed one GPU. A worker leaves the other GPUs' workers their share."""
+    if not on_worker():
+        return min(MOST_HOST_THREADS, cpu_count())
+    from dask.system import CPU_COUNT  # as it was before dask-cuda tied this worker to some cores
+
+    return max(1, min(MOST_HOST_THREADS, cpu_count(), CPU_COUNT // max(1, count_gpus())))
 
 
 def ordinal(device: str) -> int:

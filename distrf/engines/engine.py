@@ -19,7 +19,7 @@ from distrf.forest.trees import Tree
 from distrf.table.arrays import Array, Each, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
-from distrf.table.layout import Tile
+from distrf.table.tiles import Tile
 from distrf.table.weights import Sampling
 
 TREE_ADVICE = "Raise max_memory, or give each tree fewer rows with max_samples or row_groups."
@@ -98,8 +98,15 @@ class Engine(ABC):
         """Choose each feature's bins from a (n_features, n_values) float64 sample, spoiling it."""
 
     @abstractmethod
-    def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> Array:
-        """Return (n_rows, n_features) uint8. A value equal to an edge takes the lower bin."""
+    def new_bins(self, n_rows: int, n_features: int) -> Array:
+        """Return room for (n_rows, n_features) uint8, in this engine's layout."""
+
+    @abstractmethod
+    def assign_bins(self, tiles: Iterable[Tile], edges: Array, bins: Array) -> None:
+        """Fill `new_bins`, or a run of its rows. A value equal to an edge takes the lower bin.
+
+        Tiles that come in a list may be binned together, and others are held one at a time.
+        """
 
     @abstractmethod
     def least_bytes(self, shape: Shape, rules: Rules) -> int:

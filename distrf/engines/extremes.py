@@ -7,15 +7,14 @@ import operator
 
 import numpy as np
 
-from distrf.engines.handle import Handle
-from distrf.table.arrays import HostArray, in_turn
+from distrf.table.arrays import Each, HostArray, in_turn
 
 BLOCKS = 8  # more would only have the threads queue for the GIL
 BLOCK_CELLS = (1 << 20, 1 << 24)  # the fewest and the most
 RUN_CELLS = 4096  # short rows are folded to about this length, so that NumPy's loop is long
 
 
-def host_extremes(values: HostArray, handle: Handle) -> HostArray:
+def host_extremes(values: HostArray, each: Each) -> HostArray:
     """Return (2, n_columns) float64: each column's least and greatest value, ignoring NaN.
 
     Two threads take each block of rows, so that what one has read is in cache for the other.
@@ -31,6 +30,6 @@ def host_extremes(values: HostArray, handle: Handle) -> HostArray:
     jobs = [
         functools.partial(pick.reduce, block) for block in blocks for pick in (np.fmin, np.fmax)
     ]
-    each = handle.each if values.size > BLOCK_CELLS[0] else in_turn
+    each = each if values.size > BLOCK_CELLS[0] else in_turn
     found = np.concatenate(each(operator.call, jobs)).reshape(-1, n_columns)
     return np.stack([np.fmin.reduce(found), np.fmax.reduce(found)]).astype(np.float64)

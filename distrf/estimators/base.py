@@ -19,8 +19,9 @@ from distrf.estimators.measuring import measure
 from distrf.estimators.parameters import Parameters, read_cluster, read_resources, read_settings
 from distrf.estimators.scoring import Predictions, flat_if_one
 from distrf.forest.forest import Forest
-from distrf.table.adapters import Features, as_features, feature_names, is_lazy
+from distrf.table.adapters import Features, as_features, as_records, feature_names, is_lazy
 from distrf.table.arrays import HostArray
+from distrf.table.records import read_records, read_short_frame
 from distrf.training import checkpoint
 from distrf.training.driver import LeafSums, train
 from distrf.training.predictor import Method, Predictor, ResultShape
@@ -205,14 +206,18 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
             from distrf.cluster.source import template_of
 
             self._check_columns(template_of(X))
-            return lazily(self._predictor(), method, columns, X)
+            return lazily(self._predictor(), method, columns, X, placement.default_client())
+        layout = self.forest_.schema.layout
+        if records := as_records(X):
+            return method(self._predictor(), read_records(layout, records))
         features = as_features(X)
         self._check_columns(features)
-        return method(self._predictor(), features)
+        return method(self._predictor(), read_short_frame(layout, features))
 
     def _check_columns(self, features: Features) -> None:
         layout, name = self.forest_.schema.layout, type(self).__name__
-        has_names = feature_names(features) is not None
+        names = feature_names(features)
+        has_names = names is not None
         if has_names and layout.names is None:
             warnings.warn(
                 f"X has feature names, but {name} was fitted without feature names", stacklevel=4
@@ -222,7 +227,7 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
                 f"X does not have valid feature names, but {name} was fitted with feature names"
             )
             warnings.warn(message, stacklevel=4)
-        layout.check(features, name)
+        layout.check(features, names, name)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "forest_")

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from distrf.estimators.base import BaseForest
 from distrf.estimators.loading import load
 from distrf.estimators.scoring import UNKNOWN, Predictions
-from distrf.table.adapters import as_features, is_lazy, target_names
+from distrf.table.adapters import as_features, is_lazy, select_columns, target_names
 from distrf.table.targets import Labels
 
 
@@ -38,8 +38,8 @@ def evaluate(model: Any, X: Any, y: Any, sample_weight: Any = None) -> dict[str,
         raise TypeError(f"evaluate takes one of distrf's forests, not {model!r}.")
     check_is_fitted(model)
     X, names = X if is_lazy(X) else as_features(X), model.forest_.schema.layout.names
-    if names and set(names) <= set(getattr(X, "columns", ())):
-        X = X[list(names)]
+    if names and set(names) <= set(getattr(X, "column_names", getattr(X, "columns", ()))):
+        X = select_columns(X, names)
     found = model._measure(X, y, sample_weight, in_full=True)
     warn_of_unknown_classes(found, target_names(y) or ["y"] * model.n_outputs_)
     return found.scores()

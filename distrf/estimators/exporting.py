@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distrf.forest.exports import inputs
 from distrf.forest.forest import Forest
-from distrf.table.adapters import Features, as_features, feature_names, is_lazy
+from distrf.table.adapters import Features, as_features, as_records, feature_names, is_lazy
 from distrf.table.arrays import Array, namespace
 from distrf.training.predictor import Predictor, ResultShape
 
@@ -71,12 +71,13 @@ class ExportMixin:
         """
         check_is_fitted(self)
         layout, floats = self.forest_.schema.layout, _float_type(dtype)
-        features = X if is_lazy(X) else as_features(X)
+        features = X if is_lazy(X) or as_records(X) else as_features(X)
         columns = ResultShape(floats, layout.names or range(len(layout.columns)))
         rows = self._predict(features, functools.partial(_encode, dtype=floats), columns)
-        if feature_names(features) is None:
+        if (names := layout.names if as_records(X) else feature_names(features)) is None:
             return rows
-        return pd.DataFrame(rows, features.index, features.columns, copy=False)
+        index = features.index if isinstance(features, pd.DataFrame) else None
+        return pd.DataFrame(rows, index, list(names), copy=False)
 
 
 def _encode(predictor: Predictor, features: Features, dtype: np.dtype[np.floating]) -> Array:

@@ -6,17 +6,18 @@ from typing import Any
 
 import pandas as pd
 
-from distrf.table.adapters import as_container, as_partition, is_lazy, other_index, target_names
-from distrf.training.source import MemorySource, Source
+from distrf.table.adapters import as_container, is_lazy, other_index, shape_of, target_names
+from distrf.table.partition import as_partition
+from distrf.training.source import Source, memory_source
 
 
 def as_source(X: Any, y: Any, sample_weight: Any) -> Source:
     if is_lazy(X):
         from distrf.cluster.source import DaskSource
 
-        return DaskSource.of_collections(X, y, sample_weight)
+        return DaskSource(X, y, sample_weight)
     computed = _computed(X, y, "y"), _computed(X, sample_weight, "sample_weight")
-    return MemorySource(as_partition(X, *computed), target_names(y))
+    return memory_source(as_partition(X, *computed), target_names(y))
 
 
 def _computed(X: Any, data: Any, name: str) -> Any:
@@ -35,4 +36,7 @@ def _computed(X: Any, data: Any, name: str) -> Any:
 
 
 def has_columns(y: Any) -> bool:
-    return bool((y if hasattr(y, "ndim") else as_container(y)).ndim == 2)
+    return bool(
+        (y.ndim if is_lazy(y) else len(shape_of(y if hasattr(y, "shape") else as_container(y))))
+        == 2
+    )

@@ -9,9 +9,9 @@ import pandas as pd
 
 from distrf.estimators.scoring import LabelTypeError, Predictions
 from distrf.table import drift
-from distrf.table.adapters import Partition
 from distrf.table.arrays import to_host
 from distrf.table.drift import Drift
+from distrf.table.partition import Partition
 from distrf.table.targets import Labels, Scale, as_numbers, require_finite
 from distrf.training.driver import LeafSums
 from distrf.training.mapping import Mapper
@@ -51,11 +51,11 @@ def _measure_partition(
         for name, column, classes in zip(
             names or (), targets, schema.targets.classes, strict=False
         ):
-            label, known = (pd.Index(own[:1]).tolist()[0] for own in (column, classes))
+            label, known = (pd.Index(np.asarray(own[:1])).tolist()[0] for own in (column, classes))
             if isinstance(label, str) != isinstance(known, str):
                 raise ValueError(
                     f"Column {name!r} has values such as {label!r}, and the model's classes are "
                     f"such as {known!r}."
                 ) from None
         raise
-    return found, Drift.of(partition.features, schema) if in_full else None
+    return found, Drift.of(partition.features, schema.layout) if in_full else None

@@ -18,13 +18,19 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+def default_client() -> Client | None:
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):
+            return distributed.default_client()
+    return None
+
+
 def choose_client(
     is_lazy: bool, client: Client | None, workers: list[Any] | None = None
 ) -> Client | None:
     """Return the given client or, for lazy input, Dask's default one if there is one."""
-    if client is None and is_lazy and (distributed := sys.modules.get("distributed")):
-        with contextlib.suppress(ValueError):
-            client = distributed.default_client()
+    if client is None and is_lazy:
+        client = default_client()
     if client is None and workers is not None:
         raise ValueError("The parameter workers needs a cluster: set client, or pass Dask data.")
     if client is not None and client.asynchronous:

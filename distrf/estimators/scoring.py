@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from distrf.table.arrays import HostArray
+from distrf.table.coded_labels import CodedLabels
 from distrf.table.targets import Labels, TargetCodec, as_numbers
 from distrf.training.driver import LeafSums
 
@@ -83,8 +84,11 @@ def flat_if_one(by_output: HostArray) -> HostArray:
     return by_output[..., 0] if by_output.shape[-1] == 1 else by_output
 
 
-def _class_indexes(truth: HostArray, classes: HostArray) -> HostArray:
-    places, present = pd.factorize(truth)
+def _class_indexes(truth: HostArray | CodedLabels, classes: HostArray) -> HostArray:
+    if isinstance(truth, CodedLabels):
+        places, present = truth.codes, truth.labels
+    else:
+        places, present = pd.factorize(truth)
     known = {label: at for at, label in enumerate(pd.Index(classes).tolist())}
     labels = pd.Index(present).tolist()
     if labels and isinstance(labels[0], str) != isinstance(next(iter(known)), str):

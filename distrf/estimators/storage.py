@@ -33,7 +33,9 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         "class": ours.__name__,
         "distrf_version": __version__,
         "parameters": _encode_parameters(estimator, ours),
-        "report": asdict(estimator.fit_report_),
+        "report": (report := asdict(estimator.fit_report_)),
+        # Apart from the report, whose fields every reader of format 1 must know.
+        "reads": {name: report.pop(name) for name in ("passes", "bytes_read")},
     }
     if reading := getattr(estimator, "_reading", None):  # the flags of `distrf train`
         document["estimator"]["reading"] = reading
@@ -62,7 +64,11 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> tuple[Any,
                 "oob_score_": saved["oob_score"],
                 estimator._out_of_bag_attribute: arrays["out_of_bag"],
             }
-        estimator._adopt(forest, FitReport(**saved["report"] | {"workers": workers}), scores)
+        estimator._adopt(
+            forest,
+            FitReport(**saved["report"] | {"workers": workers}, **saved.get("reads", {})),
+            scores,
+        )
         if "reading" in saved:
             estimator._reading = dict(saved["reading"])
         versions = {"written_by": saved["distrf_version"], "format": document["format_version"]}

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import pyarrow as pa
 
-from distrf.table.columns import Kind
+from distrf.table.cells import Kind
 
 Role: TypeAlias = Literal[
     "value",  # text that is nearly all numbers is refused

@@ -11,7 +11,7 @@ import pyarrow as pa
 from distrf.files import cells, dates
 from distrf.files.column_requests import CODED_TEXT, ColumnRequest
 from distrf.files.options import TextOptions
-from distrf.files.profiles import MOST_EXAMPLES, Place, Profile
+from distrf.files.profiles import MOST_EXAMPLES, CellAddress, Profile
 
 NEARLY_ALL = 0.8
 
@@ -146,6 +146,6 @@ def _thousands(lead: str, mark: str | None) -> str:
     return "" if mark is None else f"{lead}--thousands {mark!r}"
 
 
-def _first(examples: dict[str, Place]) -> str:
+def _first(examples: dict[str, CellAddress]) -> str:
     cell, place = next(iter(examples.items()))
     return f"{cell!r}, in {place}"

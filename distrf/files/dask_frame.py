@@ -8,6 +8,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
+from typing import ClassVar
 
 import dask.dataframe as dd
 import pandas as pd
@@ -16,9 +17,11 @@ from dask.dataframe.utils import clear_known_categories
 
 from distrf.estimators.placement import choose_client, open_mapper
 from distrf.files.column_requests import CODED_TEXT, ColumnRequest, is_text
-from distrf.files.dataset import Dataset, with_plain_numbers
+from distrf.files.dataset import Dataset
 from distrf.files.options import TextOptions
 from distrf.files.partitions import FilePartition
+
+FLOAT_DIGITS = 15
 
 _KEYWORDS = {f"--{own.name.replace('_', '-')}": f"{own.name}=" for own in fields(TextOptions)}
 _KEYWORDS |= {"--header": "header=True", "--no-header": "header=False"}
@@ -84,6 +87,8 @@ class _Reader:
     empty: pa.Table
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
+    reads_files: ClassVar[bool] = True  # so a lazy prediction may read them itself
+
     def __call__(
         self, partition: FilePartition | None, columns: list[str] | None = None
     ) -> pd.DataFrame:
@@ -92,10 +97,12 @@ class _Reader:
         for at, own in enumerate(table.schema):
             if own.type == CODED_TEXT and not pa.types.is_dictionary(self.empty[own.name].type):
                 table = table.set_column(at, own.name, table.column(at).cast(pa.large_string()))
-        frame = with_plain_numbers(table).to_pandas(
-            date_as_object=False, use_threads=False, types_mapper=_pandas_type
-        )
+            elif pa.types.is_decimal(own.type):
+                is_label = chosen[at].role == "category"
+                table = table.set_column(at, own.name, _decimals(table.column(at), is_label))
+        frame = table.to_pandas(date_as_object=False, use_threads=False, types_mapper=_pandas_type)
         types = {own.name: "category" for own in chosen if own.role == "category"}
+        types = {name: types[name] for name in types if not _holds_decimals(table[name].type)}
         types |= {own.name: "float64" for own in table.schema if pa.types.is_null(own.type)}
         return frame.astype(types) if types else frame
 
@@ -103,9 +110,22 @@ class _Reader:
         return self.token
 
 
+def _decimals(column: pa.ChunkedArray, is_label: bool) -> pa.ChunkedArray:
+    """Decimals become the nearest floats, unless those could run two of them together."""
+    if column.type.precision <= FLOAT_DIGITS:
+        return column.cast(pa.string()).cast(pa.float64())
+    return column.dictionary_encode() if is_label else column
+
+
+def _holds_decimals(arrow: pa.DataType) -> bool:
+    return bool(pa.types.is_decimal(getattr(arrow, "value_type", arrow)))
+
+
 def _pandas_type(arrow: pa.DataType) -> object:
     """Return a dtype that is the same whether or not there are gaps, and is never `object`."""
     is_a = pa.types
+    if _holds_decimals(arrow):
+        return pd.ArrowDtype(arrow)
     if is_a.is_integer(arrow):
         return pd.api.types.pandas_dtype(str(arrow).capitalize().replace("Ui", "UI"))
     if is_a.is_boolean(arrow):

@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-import pandas as pd
 import pyarrow as pa
 
 from distrf import locations
@@ -135,20 +134,3 @@ def _value_of(key: str, file: File) -> str | None:
     if key not in file.keys:
         raise ValueError(f"{file} is in no {key}=... folder, as other files are.")
     return file.keys[key]
-
-
-def as_frame(table: pa.Table) -> pd.DataFrame:
-    for at, own in enumerate(table.schema):
-        if own.type == pa.time64("ns"):  # too fine for Python's times, but a duration to a forest
-            spans = table.column(at).cast(pa.int64()).cast(pa.duration("ns"))
-            table = table.set_column(at, own.name, spans)
-    return with_plain_numbers(table).to_pandas(date_as_object=False, use_threads=False)
-
-
-def with_plain_numbers(table: pa.Table) -> pa.Table:
-    """Return the table with its decimals as the nearest floats, which a direct cast can miss."""
-    columns = [
-        column.cast(pa.string()).cast(pa.float64()) if pa.types.is_decimal(column.type) else column
-        for column in table.columns
-    ]
-    return pa.table(columns, table.column_names)

@@ -19,7 +19,7 @@ from distrf.files.column_types import Conversion, choose_conversion
 from distrf.files.heads import Head, read_heads
 from distrf.files.listing import File
 from distrf.files.options import TextOptions
-from distrf.files.profiles import Place, Profile, profile
+from distrf.files.profiles import CellAddress, Profile, profile
 from distrf.files.scanning import Scanned, Wanted, scan
 from distrf.files.segments import Segmented, join_small, require_in_file
 from distrf.files.text_segments import TextReader, TextSegment
@@ -30,7 +30,7 @@ FEWEST_SEGMENT_BYTES = 2 << 20  # below which a thread gains less than a segment
 FEWEST_COLUMN_BYTES = 4 << 10  # likewise, for each column of a segment
 N_SEGMENTS = 16  # to cut the files into, within those limits
 
-_SOMEWHERE = {"": Place("", 0)}
+_SOMEWHERE = {"": CellAddress("", 0)}
 # Of all the cells that have a proof, those that are the likeliest to be refused.
 _WORST_CASES: dict[Proof, Profile] = {
     "whole": Profile(1, 1, n_whole=1, n_small=1, spellings=frozenset(), numbers=_SOMEWHERE),

@@ -34,7 +34,7 @@ _WITH_UNIT = r"^[-+]?\d[\d.,]* ?(?P<unit>[\pL\x{b0}][\pL\pN/.]{0,6})$"
 _GROUPED = r"^-?[1-9]\d{0,2}\.\d{3}$"  # one and a bit, or over a thousand
 
 
-class Place(NamedTuple):
+class CellAddress(NamedTuple):
     source: str
     row: int  # from 0
 
@@ -59,10 +59,10 @@ class Profile:
     n_dashes: int = 0  # MISSING_AMONG_VALUES, which `n_cells` leaves out
     spellings: frozenset[str] | None = None  # those that fit every cell, once there is one
     overruled: frozenset[str] = frozenset()  # that fit too, but the first cell has --date-format
-    numbers: dict[str, Place] = field(default_factory=dict)
-    others: dict[str, Place] = field(default_factory=dict)
-    grouped: dict[str, Place] = field(default_factory=dict)
-    odd_dates: dict[str, Place] = field(default_factory=dict)
+    numbers: dict[str, CellAddress] = field(default_factory=dict)
+    others: dict[str, CellAddress] = field(default_factory=dict)
+    grouped: dict[str, CellAddress] = field(default_factory=dict)
+    odd_dates: dict[str, CellAddress] = field(default_factory=dict)
 
     def __add__(self, other: Profile) -> Profile:
         """Return the profile of these cells followed by the other's."""
@@ -73,7 +73,7 @@ class Profile:
     def after(self, n_rows: int) -> Profile:
         """Return the profile with its examples placed `n_rows` further down."""
         moved: dict[str, Any] = {
-            name: {cell: Place(at.source, at.row + n_rows) for cell, at in examples.items()}
+            name: {cell: CellAddress(at.source, at.row + n_rows) for cell, at in examples.items()}
             for name, examples in vars(self).items()
             if isinstance(examples, dict)
         }
@@ -121,11 +121,11 @@ def profile(column: pa.DictionaryArray, options: TextOptions, source: str) -> Pr
     def count(chosen: HostArray) -> int:
         return int(counts[chosen].sum())
 
-    def examples(chosen: HostArray) -> dict[str, Place]:
-        found: dict[str, Place] = {}
+    def examples(chosen: HostArray) -> dict[str, CellAddress]:
+        found: dict[str, CellAddress] = {}
         for code in chosen[: 10 * MOST_EXAMPLES]:
             if len(found) < MOST_EXAMPLES and (text := texts[code].as_py()) not in found:
-                found[text] = Place(source, int((codes == code).argmax()))
+                found[text] = CellAddress(source, int((codes == code).argmax()))
         return found
 
     filled, numbers = having(_Trait.FILLED), having(_Trait.NUMBER)

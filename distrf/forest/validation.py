@@ -10,7 +10,7 @@ from distrf.forest.forest import Forest
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, Tree
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
-from distrf.table.columns import Kind
+from distrf.table.cells import Kind
 from distrf.table.schema import Schema
 from distrf.table.targets import Labels
 

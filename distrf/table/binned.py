@@ -16,6 +16,7 @@ class Table:
     bins: Array  # (n_rows, n_features) uint8, laid out as suits the engine that made it
     targets: Array  # (n_rows, n_outputs) int32
     weights: HostArray | None  # (n_rows,) float64
+    start: int = 0  # puts pieces in order: the first row that this one was binned from
 
     @property
     def n_rows(self) -> int:
@@ -28,4 +29,4 @@ class Table:
 
     def take(self, rows: HostArray) -> Table:
         weights = None if self.weights is None else self.weights[rows]
-        return Table(self.bins[rows], self.targets[rows], weights)
+        return Table(self.bins[rows], self.targets[rows], weights, self.start)

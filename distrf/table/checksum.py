@@ -1,54 +1,65 @@
-"""A checksum of raw rows, which tells whether a second read gave the same ones."""
+"""A checksum of converted rows, which tells whether a second read gave the same ones."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import xxhash
 
-from distrf.table.adapters import Partition
-from distrf.table.arrays import Array, Each, HostArray, namespace, on_device, to_host
+from distrf.table.adapters import Features
+from distrf.table.arrays import HostArray, namespace, on_device, to_host
+from distrf.table.cells import Cells
+from distrf.table.coded_labels import CodedLabels
+from distrf.table.frame import Frame
 from distrf.table.rows import MIX_STEP
 
-BLOCK_BYTES = 8 << 20  # that one thread takes at a time
+BLOCK_BYTES = 8 << 20  # the most that is copied at a time, to make it contiguous
 
 
-def content_checksum(partition: Partition, each: Each) -> int:
-    features = partition.features
-    if isinstance(features, pd.DataFrame):
-        parts = [column for _, column in features.items()]
-    elif hasattr(features, "indptr"):
-        parts = [features.data, features.indices, features.indptr]
-    else:
-        parts = [features]
-    blocks = [
-        block
-        for part in (*parts, *partition.targets, partition.weights)
-        if part is not None
-        for block in _blocks(_as_numbers(part))
-    ]
-    return _hash(np.array(each(_hash, blocks), np.uint64))
+def content_checksum(features: Features, targets: Sequence[Any], weights: HostArray | None) -> int:
+    digest = xxhash.xxh3_64()
+    for part in (features, *targets, weights):
+        for values in _arrays(part):
+            values = values.T if values.flags.f_contiguous else values
+            n_blocks = 1 + values.nbytes // BLOCK_BYTES
+            for block in (
+                [values] if values.flags.c_contiguous else np.array_split(values, n_blocks)
+            ):
+                digest.update(block.ravel().view(np.uint8).data)
+    return digest.intdigest()
 
 
-def _hash(values: HostArray) -> int:
-    return xxhash.xxh3_64(values.ravel().view(np.uint8).data).intdigest()
+def _arrays(part: Any) -> Iterator[HostArray]:
+    """Yield arrays of numbers that change whenever the part's values do."""
+    if isinstance(part, Frame):
+        for column in part.data if isinstance(part.data, tuple) else [part.data]:
+            yield from _arrays(column)
+    elif isinstance(part, Cells) and part.dictionary is not None:
+        yield _hashed_levels(part.levels(), part.values)
+    elif isinstance(part, Cells):
+        yield from (own for own in (part.values, part.missing) if own is not None)
+    elif isinstance(part, CodedLabels):
+        yield _hashed_levels(part.labels.tolist(), part.codes)
+    elif hasattr(part, "indptr"):
+        yield from (part.data, part.indices, part.indptr)
+    elif on_device(part):
+        yield _device_sum(part)
+    elif part is not None:
+        yield part if part.dtype.kind in "biuf" else pd.util.hash_array(part.astype(object))
 
 
-def _blocks(values: HostArray) -> list[HostArray]:
-    return np.array_split(values, 1 + values.nbytes // BLOCK_BYTES)
+def _hashed_levels(levels: list[Any], codes: HostArray) -> HostArray:
+    """Hash each level once, so that the order of a dictionary does not matter."""
+    hashes = pd.util.hash_array(np.fromiter(levels, object), categorize=False).astype(np.uint32)
+    return np.append(hashes, np.uint32(0)).take(codes)
 
 
-def _as_numbers(values: Array | pd.Series) -> HostArray:
-    if on_device(values):
-        xp = namespace(values)
-        words = xp.ascontiguousarray(values).view(f"u{values.dtype.itemsize}")
-        by_row = words.sum(axis=1, dtype=np.uint64) if words.ndim == 2 else words
-        odd = xp.arange(len(by_row), dtype=np.uint64) * np.uint64(MIX_STEP) | np.uint64(1)
-        values = to_host((by_row * odd).sum(keepdims=True))
-    elif not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"):
-        column = pd.Series(values)
-        if isinstance(column.dtype, pd.ArrowDtype):  # pandas cannot hash every Arrow type
-            column = pa.array(column).to_pandas()
-        values = pd.util.hash_pandas_object(column, index=False)
-    return np.asarray(values)
+def _device_sum(values: Any) -> HostArray:
+    xp = namespace(values)
+    words = xp.ascontiguousarray(values).view(f"u{values.dtype.itemsize}")
+    by_row = words.sum(axis=1, dtype=np.uint64) if words.ndim == 2 else words
+    odd = xp.arange(len(by_row), dtype=np.uint64) * np.uint64(MIX_STEP) | np.uint64(1)
+    return to_host((by_row * odd).sum(keepdims=True))

@@ -1,26 +1,23 @@
-"""One column: what kind of values it holds, and how they become numbers."""
+"""What a column holds, as a schema remembers it, and how its cells become numbers."""
 
 from __future__ import annotations
 
+import decimal
 import graphlib
 import itertools
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
+from distrf.table.cells import SPELT_BOOLEANS, Cells, Kind, Level, as_level
 
-# "empty" is a column with no value at all, which agrees with every other kind.
-Kind: TypeAlias = Literal["number", "date", "duration", "text", "empty"]
-Level: TypeAlias = str | int | float
+FLOAT32_LEVELS = 1 << 24  # whose codes float32 holds exactly
 
-_MICROSECOND = np.timedelta64(1, "us")
 _PLURALS = {"number": "numbers", "date": "dates", "duration": "durations", "text": "text"}
 
 
@@ -31,44 +28,87 @@ class Column:
     ordered: bool = False  # that order is the user's
 
     @cached_property
-    def _codes(self) -> dict[Level, int]:
-        return {level: code for code, level in enumerate(self.levels or ())}
+    def codes(self) -> dict[Level, int]:
+        levels = self.levels or ()
+        if self.kind == "number":  # a model may spell its decimals as text
+            levels = tuple(as_level(decimal.Decimal(a)) if type(a) is str else a for a in levels)
+        return {level: code for code, level in enumerate(levels)}
 
-    def encode(self, values: pd.Series, label: str) -> HostArray:
-        """Return floats: the values, microseconds, or codes. Unseen levels are missing."""
-        kind = kind_of(values, label)
-        if kind == "empty" or self.kind == "empty":
-            return np.full(len(values), np.nan)
-        if kind != self.kind:
+    @property
+    def spells_booleans(self) -> bool:
+        levels = self.levels or ()
+        return self.kind == "text" and len(levels) <= 2 and set(levels) <= SPELT_BOOLEANS.keys()
+
+    def takes_as_is(self, cells: Cells) -> bool:
+        """Whether `encode` would return the cells' own values."""
+        is_plain = self.levels is None and cells.dictionary is None and cells.missing is None
+        return is_plain and self.kind == cells.kind
+
+    def encode(self, cells: Cells, label: str) -> HostArray:
+        """Return numbers: the values, microseconds, or codes. Unseen levels are missing."""
+        if cells.kind == "empty" or self.kind == "empty":
+            return np.full(len(cells), np.nan, np.float32)
+        spelling: dict[Level, Level] = {}
+        if self.kind == "number" and cells.spells_booleans():
+            spelling.update(SPELT_BOOLEANS)
+        elif self.spells_booleans and cells.values.dtype == bool:
+            spelling.update((number, text) for text, number in SPELT_BOOLEANS.items())
+        elif cells.kind != self.kind:
             raise ValueError(
-                f"Column {label} holds {_PLURALS[kind]}, but held {_PLURALS[self.kind]} in fit."
+                f"Column {label} holds {_PLURALS[cells.kind]}, but held {_PLURALS[self.kind]} "
+                "in fit."
             )
         if self.levels is None:
-            return _as_floats(values, kind)
-        places, present = pd.factorize(values)
-        codes = [self._codes.get(_as_level(value), np.nan) for value in present.tolist()]
-        return np.array([*codes, np.nan])[places]
+            return cells.numbers()
+        cells, codes = cells.as_coded(), self.codes
+        dtype = np.float32 if len(codes) <= FLOAT32_LEVELS else np.float64
+        if isinstance(cells.dictionary, pa.Array) and not spelling and self._suits_arrow(cells):
+            found = pc.index_in(cells.dictionary, value_set=self._text_levels)
+            return cells.looked_up(found.to_numpy(zero_copy_only=False), dtype)
+        if len(cells) < len(cells.dictionary or ()):
+            cells = cells.trimmed()
+        levels = [spelling.get(own, own) for own in cells.levels()] if spelling else cells.levels()
+        by_level = [codes.get(level, np.nan) for level in levels]
+        return cells.looked_up(by_level, dtype)
+
+    def _suits_arrow(self, cells: Cells) -> bool:
+        """Arrow matches levels without the GIL, but hashes all of this column's each time."""
+        is_long = 8 * min(len(cells), len(cells.dictionary or ())) > len(self.codes) > 64
+        return is_long and self._text_levels is not None
+
+    @cached_property
+    def _text_levels(self) -> pa.Array | None:
+        try:
+            return pa.array(self.levels, pa.large_string())
+        except (pa.ArrowException, UnicodeError):  # some are numbers, or not valid Unicode
+            return None
 
 
 NUMBERS = Column("number")
 
 
-def describe(values: pd.Series, label: str, categorical: bool) -> Column:
-    """Describe one partition of a column. `categorical` makes its numbers levels."""
-    kind = kind_of(values, label)
-    declared = isinstance(values.dtype, pd.CategoricalDtype)
-    if declared and values.dtype.ordered and kind in ("text", "number", "empty"):
-        return Column(kind, tuple(map(_as_level, values.dtype.categories.tolist())), ordered=True)
-    if kind == "text" or (kind == "number" and (categorical or declared)):
-        return Column(kind, _in_order(set(map(_as_level, pd.factorize(values)[1].tolist()))))
-    return Column(kind)
+def describe(cells: Cells, categorical: bool) -> Column:
+    """Describe one partition of a column. `categorical` makes its numbers levels.
+
+    The levels are left unsorted, for `merge`.
+    """
+    if cells.is_ordered:
+        return Column(cells.kind, tuple(cells.levels()), ordered=True)
+    if cells.kind == "text" or (cells.kind == "number" and (categorical or cells.is_declared)):
+        return Column(cells.kind, tuple(cells.used_levels()))
+    return NUMBERS if cells.kind == "number" else Column(cells.kind)
 
 
-def merge(parts: Sequence[Column], label: str) -> Column:
+def merge(parts: Sequence[Column], label: str, categorical: bool) -> Column:
     """Join the descriptions of a column's partitions."""
+    if all(part is NUMBERS for part in parts):
+        return NUMBERS
     filled = [part for part in parts if part.kind != "empty"]
     if not filled:
-        return Column("empty")
+        orders = {part.levels for part in parts if part.ordered and part.levels}
+        return Column("empty", _common_order(orders, label), True) if orders else Column("empty")
+    if all(part.spells_booleans and not part.ordered for part in filled if part.kind == "text"):
+        filled = [_as_booleans(own, categorical) if own.kind == "text" else own for own in filled]
     kinds = sorted({part.kind for part in filled})
     if len(kinds) > 1:
         mixture = " and ".join(_PLURALS[kind] for kind in kinds)
@@ -78,99 +118,25 @@ def merge(parts: Sequence[Column], label: str) -> Column:
     if filled[0].levels is None:
         return filled[0]
     if filled[0].ordered:
-        orders = {part.levels or () for part in parts}
+        orders = {part.levels for part in parts if part.levels}
         return Column(kinds[0], _common_order(orders, label), ordered=True)
     return Column(kinds[0], _in_order({level for part in filled for level in part.levels or ()}))
 
 
-def kind_of(values: pd.Series, label: str) -> Kind:
-    if len(values) == 0 or (values.array[:1].isna()[0] and values.isna().all()):
-        return "empty"
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        categories = pd.Series(values.dtype.categories)
-        plain = categories.dtype.kind in "biufmM"
-        return kind_of(categories, label) if plain else "text"
-    if isinstance(values.dtype, pd.PeriodDtype):
-        return "date"
-    if values.dtype.kind in "biuf":
-        return "number"
-    if values.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported, in column {label}.")
-    if isinstance(values.dtype, pd.StringDtype):
-        return "text"
-    if values.dtype == object:
-        inferred = pd.api.types.infer_dtype(values)
-        if inferred == "string":
-            return "text"
-        if inferred.startswith("mixed") and all(map(_is_number, values.dropna())):
-            return "number"
-    return _arrow_kind(values, label)
-
-
-def _arrow_kind(values: pd.Series, label: str) -> Kind:
-    try:
-        arrow = pa.array(values).type
-    except (pa.ArrowException, TypeError, OverflowError):
-        arrow = pa.null()
-    if pa.types.is_dictionary(arrow):
-        arrow = arrow.value_type
-    is_a = pa.types
-    if any(is_(arrow) for is_ in (is_a.is_integer, is_a.is_floating, is_a.is_boolean)):
-        return "number"
-    if is_a.is_decimal(arrow):
-        return "number"
-    if is_a.is_timestamp(arrow) or is_a.is_date(arrow):
-        return "date"
-    if is_a.is_duration(arrow) or is_a.is_time(arrow):
-        return "duration"
-    if is_a.is_string(arrow) or is_a.is_large_string(arrow) or is_a.is_string_view(arrow):
-        return "text"
-    found = " and ".join(sorted({type(value).__name__ for value in values.dropna()}))
-    raise TypeError(
-        f"Column {label} holds values of type {found}. The X argument must be made of columns "
-        "that each hold one kind of value: a string, a date, a duration or a number."
-    )
-
-
-def _as_floats(values: pd.Series, kind: Kind) -> HostArray:
-    if kind == "number":
-        if values.dtype in (np.float32, np.float64):
-            return values.to_numpy()
-        return values.to_numpy(np.float64, na_value=np.nan)
-    if isinstance(values.dtype, pd.PeriodDtype):
-        values = values.dt.to_timestamp()
-    arrow = pa.chunked_array(pa.table({"values": values})["values"])
-    if pa.types.is_dictionary(arrow.type):
-        arrow = arrow.cast(arrow.type.value_type)
-    if pa.types.is_time(arrow.type):
-        arrow = arrow.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
-    times = arrow.to_numpy()  # in UTC, if they have a zone
-    spans = times - np.datetime64(0, "D") if kind == "date" else times
-    whole = spans.astype("m8[us]")  # apart from the rest, so that units do not round differently
-    return whole / _MICROSECOND + (spans - whole) / _MICROSECOND
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real | np.bool_)
-
-
-def _as_level(value: Any) -> Level:
-    """Spell a level so that equal values are equal whatever their dtype, and JSON can hold it."""
-    if type(value) is str:  # the commonest case, and the tests below are slow
-        return value
-    if isinstance(value, numbers.Integral | np.bool_):
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return int(float(value)) if float(value).is_integer() else float(value)
-    return str(value)
+def _as_booleans(text: Column, categorical: bool) -> Column:
+    levels = tuple(SPELT_BOOLEANS[level] for level in text.levels or ())
+    return Column("number", levels) if categorical else NUMBERS
 
 
 def _in_order(levels: set[Level]) -> tuple[Level, ...]:
-    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+    text = {level for level in levels if type(level) is str}
+    return (*sorted(levels - text), *sorted(text))
 
 
 def _common_order(orders: set[tuple[Level, ...]], label: str) -> tuple[Level, ...]:
     """Return the one order that contains each of `orders`."""
+    if len(orders) == 1:
+        return next(iter(orders))
     follows: dict[Level, set[Level]] = {level: set() for order in orders for level in order}
     for order in orders:
         for earlier, later in itertools.pairwise(order):

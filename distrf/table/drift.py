@@ -5,14 +5,18 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 
 from distrf.table.adapters import Features
-from distrf.table.arrays import HostArray, to_host
-from distrf.table.schema import Schema
+from distrf.table.arrays import HostArray, namespace, to_host
+from distrf.table.frame import Frame
+from distrf.table.layout import Layout, column_cells
+
+if TYPE_CHECKING:
+    from distrf.table.schema import Schema
 
 LEAST_RISE = 0.05  # in a column's share of missing values
 FEWEST_MISSING = 5  # so that a handful of rows raises no alarm
@@ -28,21 +32,31 @@ class Drift:
     examples: dict[int, str]  # an unseen level
 
     @classmethod
-    def of(cls, features: Features, schema: Schema) -> Drift:
-        if scipy.sparse.issparse(features):
-            features = pd.DataFrame.sparse.from_spmatrix(features)
-        features = pd.DataFrame(to_host(features))
+    def of(cls, features: Features, layout: Layout) -> Drift:
+        """Count converted features."""
         unseen = np.zeros(features.shape[1], np.int64)
         examples: dict[int, str] = {}
-        for at, column in enumerate(schema.layout.columns):
-            if column.levels is not None:
-                counts = features.iloc[:, at].value_counts()
-                codes = column.encode(counts.index.to_series(), schema.layout.label(at))
-                new = counts[np.isnan(codes) & (counts.to_numpy() > 0)]
-                unseen[at] = new.sum()
-                if len(new):
-                    examples[at] = str(new.index[0])
-        return cls(len(features), features.isna().sum().to_numpy(), unseen, examples)
+        for at, column in enumerate(() if layout.is_plain else layout.columns):
+            if column.levels is None or column.kind == "empty":
+                continue
+            cells = column_cells(features, at)
+            is_unseen = np.isnan(column.encode(cells, layout.label(at)))
+            unseen[at] = np.count_nonzero(is_unseen) - cells.count_missing()
+            if unseen[at]:
+                new = cells.take(np.flatnonzero(is_unseen)).as_coded()
+                commonest = np.bincount(new.values[new.values >= 0]).argmax()
+                examples[at] = str(new.levels()[commonest])
+        return cls(features.shape[0], count_missing(features), unseen, examples)
+
+
+def count_missing(features: Features) -> HostArray:
+    """Count each column's missing values, in converted features."""
+    data: Any = features.data if isinstance(features, Frame) else features
+    if isinstance(data, tuple):
+        return np.array([column.count_missing() for column in data])
+    if scipy.sparse.issparse(data):
+        return np.bincount(data.indices[np.isnan(data.data)], minlength=data.shape[1])
+    return to_host(namespace(data).isnan(data).sum(axis=0))
 
 
 def warn_of(drifts: Sequence[Drift], schema: Schema) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +14,12 @@ from distrf.table import layout as layouts
 from distrf.table.adapters import Features
 from distrf.table.arrays import Array, Each, HostArray
 from distrf.table.bins import Bins
-from distrf.table.layout import Layout, Tile
+from distrf.table.layout import Layout
 from distrf.table.levels import order_by_target, worth_ordering
 from distrf.table.survey import Survey
 from distrf.table.targets import MAX_CLASSES, Labels, Scale, TargetCodec, as_numbers, sort_classes
+from distrf.table.tiles import Tile, tiles_of
 
-FEW_LEVELS = 20  # so few numbers lose little by being categories
-_SPELT_VALUE = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|\d{4}-\d\d-\d\d.*|\d\d:\d\d.*")
 FLAT_STEPS = 256  # a middle half of y that is narrower than this has lost its detail
 
 
@@ -81,7 +79,8 @@ def infer_scale(surveys: Sequence[Survey], from_zero: bool) -> Scale:
 def infer_schema(
     binner: Binner, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int
 ) -> Schema:
-    layout = _order_levels(layouts.merge([survey.layout for survey in surveys]), surveys, targets)
+    layout = layouts.merge([survey.layout for survey in surveys], surveys[0].categorical)
+    layout = _order_levels(layout, surveys, targets)
     extremes = _extremes(layout, surveys)
     samples = [survey.sample.features for survey in surveys if survey.sample.n_rows]
     samples = [sample.tocsc() if scipy.sparse.issparse(sample) else sample for sample in samples]
@@ -98,18 +97,6 @@ def infer_schema(
     return Schema(layout, Bins.stack(bins), targets, tuple((n_missing / n_sampled).tolist()))
 
 
-def warn_of_spelt_values(layout: Layout) -> None:
-    for index, column in enumerate(layout.columns):
-        levels = column.levels or () if column.kind == "text" and not column.ordered else ()
-        if len(levels) > FEW_LEVELS and all(_SPELT_VALUE.fullmatch(str(level)) for level in levels):
-            warnings.warn(
-                f"Column {layout.label(index)} is text, so its values, such as {levels[0]!r}, are "
-                "read as unordered categories. Convert it if it holds numbers or dates; Dask turns "
-                "Python objects into text unless dataframe.convert-string is off.",
-                stacklevel=2,
-            )
-
-
 def _order_levels(layout: Layout, surveys: Sequence[Survey], targets: TargetCodec) -> Layout:
     samples = [survey.sample for survey in surveys if survey.sample.n_rows]
     n_sampled = sum(sample.n_rows for sample in samples)
@@ -123,8 +110,8 @@ def _order_levels(layout: Layout, surveys: Sequence[Survey], targets: TargetCode
     encoded = np.concatenate([targets.encode(sample.targets) for sample in samples])
     columns = list(layout.columns)
     for index, levels in chosen:
-        pieces = [layouts.column_values(sample.features, index) for sample in samples]
-        codes = np.concatenate([columns[index].encode(p, layout.label(index)) for p in pieces])
+        parts = [layouts.column_cells(sample.features, index) for sample in samples]
+        codes = np.concatenate([columns[index].encode(p, layout.label(index)) for p in parts])
         order = order_by_target(codes, len(levels), encoded, targets.n_classes)
         columns[index] = replace(columns[index], levels=tuple(levels[code] for code in order))
     return replace(layout, columns=tuple(columns))
@@ -147,7 +134,7 @@ def _sample_tiles(
     start = 0
     for sample in samples:
         narrowed, features = layout.select(sample, chosen)
-        for tile in narrowed.tiles(features, each):
+        for tile in tiles_of(narrowed, features, each):
             yield tile._replace(rows=slice(start + tile.rows.start, start + tile.rows.stop))
         start += sample.shape[0]
     yield Tile(slice(start, None), slice(None), extremes[:, chosen])

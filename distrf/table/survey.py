@@ -9,18 +9,26 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from distrf.table import layout as layouts
-from distrf.table.adapters import Partition
-from distrf.table.arrays import Array, Each, HostArray, on_device, to_host
-from distrf.table.checksum import content_checksum
+from distrf.table.adapters import Features
+from distrf.table.arrays import Array, Each, HostArray, in_turn, to_host
+from distrf.table.cells import Cells
+from distrf.table.columns import NUMBERS
+from distrf.table.drift import count_missing
+from distrf.table.frame import LONG_ROWS, Frame
 from distrf.table.layout import Layout
+from distrf.table.partition import Partition
 from distrf.table.rows import sample_size, sampled_rows
 from distrf.table.targets import as_numbers, class_indexes, find_classes, require_finite
+from distrf.table.tiles import tiles_of
+
+if TYPE_CHECKING:
+    from distrf.table.schema import Schema
 
 
 class Surveyor(NamedTuple):
@@ -39,7 +47,7 @@ class Questions:
     categorical: frozenset[int] = frozenset()  # columns whose numbers are levels
     class_totals: bool = False
     all_targets: bool = False  # to score out of bag
-    checksum: bool = False  # for input that will be read again
+    earlier: Schema | None = None  # of a warm start, to count the values outside its bins
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +58,9 @@ class ClassSurvey:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    start: int  # its first row in the table
     n_rows: int
+    n_bytes: int  # of its converted rows
     n_weighted: int  # rows of positive weight
     layout: Layout
     extremes: HostArray  # (2, n_features); not taken where the sample is the whole table
@@ -59,7 +69,9 @@ class Survey:
     sample: Partition
     targets: tuple[HostArray, ...]  # if asked for
     weights: HostArray | None  # with the targets
-    checksum: int | None
+    categorical: frozenset[int]  # as it was asked
+    outside: HostArray | None  # of the sample, if asked for; see `_count_outside`
+    checksum: int | None = None  # of input that may be read again
 
 
 def survey(
@@ -81,13 +93,15 @@ def survey(
     else:
         rows = np.arange(partition.n_rows) if weighted is None else np.flatnonzero(weighted)
         # Always taken on a GPU, so that a larger table finds CuPy's kernels compiled.
-        is_whole = weighted is None and not any(map(on_device, (partition.features, *targets)))
+        is_whole = weighted is None and not partition.is_on_device
         sample = partition if is_whole else partition.take(rows, surveyor.each)
         feature_range = np.full((2, n_features), np.nan)
 
     classify = questions.classify
     return Survey(
+        start=span.start,
         n_rows=partition.n_rows,
+        n_bytes=partition.nbytes,
         n_weighted=partition.n_rows if weighted is None else int(weighted.sum()),
         layout=layout,
         extremes=feature_range,
@@ -96,17 +110,33 @@ def survey(
         sample=sample,
         targets=tuple(to_host(column) for column in targets if questions.all_targets),
         weights=partition.weights if questions.all_targets else None,
-        checksum=content_checksum(partition, surveyor.each) if questions.checksum else None,
+        categorical=questions.categorical,
+        outside=_count_outside(sample.features, questions.earlier) if questions.earlier else None,
     )
 
 
 def _feature_range(partition: Partition, layout: Layout, surveyor: Surveyor) -> HostArray:
+    features = partition.features
+    if isinstance(features, Frame) and isinstance(features.data, tuple):
+        each = surveyor.each if partition.n_rows >= LONG_ROWS else in_turn
+        return np.array(each(Cells.extremes, features.data), np.float64).T
     found = np.full((2, len(layout.columns)), np.nan)
-    for tile in layout.tiles(partition.features, surveyor.each):
+    for tile in tiles_of(Layout(None, (NUMBERS,) * len(layout.columns)), features):
         lows, highs = surveyor.extremes(tile.values)
         found[0, tile.columns] = np.fmin(found[0, tile.columns], lows)
         found[1, tile.columns] = np.fmax(found[1, tile.columns], highs)
     return found
+
+
+def _count_outside(sample: Features, schema: Schema) -> HostArray:
+    """Return (2, n_features): the values that a schema has no bin or level for, and all values."""
+    bins, inside = schema.bins, np.zeros(len(schema.layout.columns), np.int64)
+    lows, highs = bins.lows[:, 0], bins.highs[np.arange(len(bins.counts)), bins.counts - 1]
+    for tile in tiles_of(schema.layout, sample):
+        values, own = to_host(tile.values), tile.columns
+        inside[own] += ((values >= lows[own]) & (values <= highs[own])).sum(axis=0)
+    present = sample.shape[0] - count_missing(sample)
+    return np.stack([present - inside, present])
 
 
 def _range(column: Array, weighted: HostArray | None) -> tuple[float, float]:

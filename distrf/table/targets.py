@@ -12,6 +12,7 @@ import pandas as pd
 
 from distrf.table.adapters import first_true
 from distrf.table.arrays import Array, HostArray, as_float64, namespace, on_device, to_host
+from distrf.table.coded_labels import CodedLabels
 
 TARGET_MAX = 2**31 - 1
 MAX_CLASSES = 1 << 16  # over all outputs; a histogram has a plane for each
@@ -117,6 +118,8 @@ TargetCodec: TypeAlias = Labels | Scale
 
 def as_numbers(column: Array) -> Array:
     """Return a regression target as float64."""
+    if isinstance(column, CodedLabels):
+        return np.append(as_numbers(column.labels), np.nan)[column.codes]
     if column.dtype.kind in "biuf":
         return as_float64(column)
     if column.dtype.kind == "c":
@@ -133,7 +136,10 @@ def require_finite(column: Array, first_row: int) -> None:
     """Refuse a missing or infinite target, naming its row in the whole table."""
     if column.dtype.kind in "biu":
         return
-    bad = ~namespace(column).isfinite(column) if column.dtype.kind == "f" else pd.isna(column)
+    if isinstance(column, CodedLabels):
+        bad = column.codes < 0
+    else:
+        bad = ~namespace(column).isfinite(column) if column.dtype.kind == "f" else pd.isna(column)
     if bad.any():
         row = first_true(bad)
         infinite = column.dtype.kind == "f" and bool(abs(column[row]) == np.inf)
@@ -143,6 +149,8 @@ def require_finite(column: Array, first_row: int) -> None:
 
 def find_classes(column: Array) -> HostArray:
     """Return the sorted classes of a column."""
+    if isinstance(column, CodedLabels):
+        column = column.present()
     if column.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
     is_whole = column.dtype.kind in "biu" and len(column) > 0
@@ -170,6 +178,10 @@ def sort_classes(labels: HostArray) -> HostArray:
 
 
 def class_indexes(classes: HostArray, column: Array) -> Array:
+    if isinstance(column, CodedLabels):  # a label that no row has need not be a class
+        known = {label: at for at, label in enumerate(classes.tolist())}
+        by_label = [known.get(label, 0) for label in column.labels.tolist()]
+        return np.array(by_label, np.int32).take(column.codes)
     if column.dtype.kind in "biuf" and np.array_equal(classes, np.arange(len(classes))):
         return column.astype(np.int32, copy=False)
     if on_device(column):

@@ -114,7 +114,9 @@ def balance_counts(counts: Array, targets: Array) -> Array:
 
 def _below_one(weights: Array) -> tuple[Array, int]:
     """Return the weights over 2**exponent, and that exponent."""
-    exponent = max(math.frexp(float(weights.max()))[1], -1000)
+    exponent = math.frexp(float(weights.max()))[1]
+    if exponent < -1000:  # in two steps, as 2.0**-exponent may overflow
+        return weights * 2.0**1000 * 2.0 ** (-exponent - 1000), exponent
     return weights * 2.0**-exponent, exponent
 
 
@@ -146,9 +148,19 @@ def balanced_factors(labels: Labels, surveys: Sequence[Survey]) -> tuple[HostArr
                 np.searchsorted(classes, part.classes), part.totals, strict=True
             ):
                 totals[index] += total
-        even = sum(totals) / len(classes)
-        factors.append(np.array([float(even / total) if total else 0.0 for total in totals]))
+        even = sum(totals, Fraction(0)) / len(classes)
+        factors.append(np.array([_as_factor(even, total) for total in totals]))
     return tuple(factors)
+
+
+def _as_factor(even: Fraction, total: Fraction) -> float:
+    try:
+        return float(even / total) if total else 0.0
+    except OverflowError:
+        raise ValueError(
+            "class_weight cannot balance these classes: by sample_weight, one weighs over 1e308 "
+            "times as much as another."
+        ) from None
 
 
 def stated_factors(labels: Labels, stated: Sequence[Mapping[Any, float]]) -> tuple[HostArray, ...]:

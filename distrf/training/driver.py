@@ -24,13 +24,13 @@ from distrf.table.survey import Questions, Survey
 from distrf.table.targets import Scale
 from distrf.training import budget, schemas
 from distrf.training.checkpoint import Checkpoint, require_usable
+from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan, check_size, make_plan
 from distrf.training.progress import Progress
 from distrf.training.report import FitReport
 from distrf.training.runner import Runner
 from distrf.training.settings import Settings
 from distrf.training.source import spans_of
-from distrf.training.steps import Asked, Expected
 
 
 class LeafSums(NamedTuple):
@@ -85,6 +85,7 @@ class Fit:
         self.runner, self.settings, self.progress = runner, settings, progress
         self.earlier, self.findings = earlier, findings
         self.trees: Shard = {}
+        self.all_surveys: list[Survey] = []  # of empty partitions too
         self.checkpoint: Checkpoint | None = None
 
     def run(self) -> Trained:
@@ -118,12 +119,13 @@ class Fit:
             categorical=settings.categorical,
             class_totals=settings.balance_table or findings.class_totals,
             all_targets=settings.out_of_bag,
-            checksum=source.is_lazy,
+            earlier=self.earlier.schema if self.earlier else None,
         )
         if questions not in findings.surveys:
             asked = Asked(questions, spans[-1].stop)
             findings.surveys[questions] = self.runner.survey(asked, spans)
         surveys = findings.surveys[questions]
+        self.all_surveys = surveys
         expected = [
             Expected(span, survey.checksum) for span, survey in zip(spans, surveys, strict=True)
         ]
@@ -242,7 +244,10 @@ class Fit:
                 stacklevel=6,
             )
         workers = self.runner.workers(range(forest.n_trees))
-        return FitReport(self.progress.seconds, stopped_early, workers)
+        reads = [(self.runner.reads()[at], own) for at, own in enumerate(self.all_surveys)]
+        passes = sum(n * own.n_rows for n, own in reads) / sum(own.n_rows for _, own in reads)
+        bytes_read = sum(n * own.n_bytes for n, own in reads)
+        return FitReport(self.progress.seconds, stopped_early, workers, passes, bytes_read)
 
 
 def _waves(trees: list[int], n_groups: int) -> Iterator[list[int]]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from distrf.engines.stop import Stop
+from distrf.host import cpu_count, on_worker
+from distrf.training.bundle import Bundle
 from distrf.training.source import Result, Source, spans_of
+from distrf.training.threads import Threads
 
 
 class Mapper:
-    """Works in this process. `cluster.mapping` has the subclass that works on a cluster.
+    """Works in this process, on threads. `cluster.mapping` has the subclass for a cluster.
 
     `name` labels the tasks there, and `common` goes to each worker once.
     """
@@ -21,22 +25,42 @@ class Mapper:
         self.stop = stop or Stop()
 
     def map(
-        self, name: str, function: Callable[..., Result], items: Sequence[Any], *common: Any
+        self,
+        name: str,
+        function: Callable[..., Result],
+        items: Sequence[Any],
+        *common: Any,
+        read: Callable[..., Any] | None = None,
     ) -> list[Result]:
-        """Return `function(item, *common)` for each item. Items may come from `keep`."""
-        return list(Mapper.stream(self, name, function, items, *common))
+        """Return `function(item, *common)` for each item. Items may come from `keep`.
+
+        With `read`, each item is first replaced by `read(item, *common)`. Only that then runs on
+        other threads, so `function` can use this thread's handle.
+        """
+        return list(Mapper.stream(self, name, function, items, *common, read=read))
 
     def stream(
-        self, name: str, function: Callable[..., Result], items: Sequence[Any], *common: Any
+        self,
+        name: str,
+        function: Callable[..., Result],
+        items: Sequence[Any],
+        *common: Any,
+        read: Callable[..., Any] | None = None,
     ) -> Iterator[Result]:
         """As `map`, but yield the results in order, holding only a few at a time."""
-        for item in items:
-            self.stop.check()
-            yield function(item, *common)
+        first = read or function
+        results = self._threads().ahead(lambda item: first(item, *common), items, size_of)
+        with contextlib.closing(results):
+            for found in results:
+                yield function(found, *common) if read else found
 
     def spans(self, source: Source) -> list[range]:
         """Return each partition's rows in the table. This comes before `over` and `keep`."""
-        return spans_of(source.count(self.stop))
+        if source.lengths is None:
+            lengths = Bundle.of(source).count(self._threads(source), 0)
+            source.learn([lengths[index] for index in sorted(lengths)])
+        assert source.lengths is not None
+        return spans_of(source.lengths)
 
     def over(
         self,
@@ -46,13 +70,8 @@ class Mapper:
         common: Any,
         specifics: Sequence[Any],
     ) -> list[Result]:
-        """Return `step(partition, common, specific)` for each partition."""
-
-        def checked(*arguments: Any) -> Result:
-            self.stop.check()
-            return step(*arguments)
-
-        return source.map(checked, common, specifics)
+        """Return `step(partition, common, specific)` for each partition, which is converted."""
+        return step_through(Bundle.of(source), self._threads(source), specifics, step, common)
 
     def keep(
         self,
@@ -62,8 +81,31 @@ class Mapper:
         common: Any,
         specifics: Sequence[Any],
     ) -> list[Any]:
-        """As `over`, but leave the results where they were made, as items for `map`."""
-        return Mapper.over(self, source, name, step, common, specifics)
+        """As `over`, but leave the results where they were made, in lists to be items of `map`."""
+        return [[found] for found in Mapper.over(self, source, name, step, common, specifics)]
 
     def release(self, kept: Sequence[Any]) -> None:
         """Let go of what `keep` returned."""
+
+    def _threads(self, source: Source | None = None) -> Threads:
+        is_alone = on_worker() or (source is not None and not source.is_on_host)
+        return Threads(1 if is_alone else cpu_count(), self.stop.check)
+
+
+def step_through(
+    bundle: Bundle, threads: Threads, specifics: Any, step: Callable[..., Result], common: Any
+) -> list[Result]:
+    """Read a bundle on threads, and take the step in this one. Results keep the bundle's order."""
+    results = {}
+
+    def finish(index: int, partition: Any) -> None:
+        results[index] = step(partition, common, specifics[index])
+
+    bundle.visit(lambda _index, partition, _each: partition, finish, threads)
+    return [results[index] for index in bundle.readers]
+
+
+def size_of(found: Any) -> int:
+    if isinstance(found, tuple):
+        return sum(map(size_of, found))
+    return int(getattr(found, "nbytes", 0))

@@ -19,8 +19,8 @@ from distrf.table.binned import Table
 from distrf.table.schema import Schema
 from distrf.table.targets import Labels, Scale
 from distrf.table.weights import Sampling
+from distrf.training.passes import assign_bins
 from distrf.training.settings import Resources
-from distrf.training.steps import assign_bins
 
 GPU_VISITS = 1 << 20  # rows times trees from which host rows are worth sending to a GPU
 BLOCK_CELLS = 1 << 28  # bytes of bins and of sums that are held at once
@@ -57,15 +57,32 @@ class Predictor:
         targets = self.forest.schema.targets
 
         def decode(engine: Engine, bins: Array) -> Array:
-            decoded = targets.decode(*engine.leaf_sums(bins, self.forest))
-            if isinstance(targets, Scale):
-                return decoded
-            return namespace(bins).stack([shares.argmax(axis=1) for shares in decoded], axis=1)
+            return targets.decode(*engine.leaf_sums(bins, self.forest))
 
-        found = self._by_block(features, decode)
         if isinstance(targets, Labels):
-            found = as_labels(found, targets)
+            found = as_labels(self.likeliest(features), targets)
+        else:
+            found = self._by_block(features, decode)
         return found[:, 0] if targets.n_outputs == 1 else found
+
+    def likeliest(self, features: Features) -> Array:
+        """Return (n_rows, n_outputs) indexes into the classes."""
+        return self._by_block(features, lambda *block: self._classify(*block)[0])
+
+    def classify(self, features: Features) -> Array:
+        """Return the columns of `likeliest`, as floats, and then each output's probabilities."""
+
+        def join(engine: Engine, bins: Array) -> Array:
+            likeliest, shares = self._classify(engine, bins)
+            return namespace(bins).concatenate([likeliest.astype(np.float64), *shares], axis=1)
+
+        return self._by_block(features, join)
+
+    def _classify(self, engine: Engine, bins: Array) -> tuple[Array, list[Array]]:
+        labels = self.forest.schema.targets
+        assert isinstance(labels, Labels)
+        shares = labels.decode(*engine.leaf_sums(bins, self.forest))
+        return namespace(bins).stack([own.argmax(axis=1) for own in shares], axis=1), shares
 
     def leaves(self, features: Features) -> Array:
         return self._by_block(features, lambda engine, bins: engine.leaves(bins, self.forest), 4)

@@ -32,8 +32,12 @@ class FitReport:
     seconds : the time of each step, in order
     stopped_early : whether `max_time` ended the fit before it had all its trees
     workers : each worker that took part
+    passes : how often a row was read, as a mean; None in a model that did not record it
+    bytes_read : the size in memory of the columns that were read, over all passes; likewise
     """
 
     seconds: dict[str, float]
     stopped_early: bool
     workers: tuple[WorkerReport, ...]
+    passes: float | None = None
+    bytes_read: int | None = None

@@ -17,7 +17,7 @@ class ReusableTable:
 
     def __init__(self, pieces: Sequence[Table]) -> None:
         self.loaded: LoadedTable | None = None
-        self._pieces = pieces
+        self._pieces = sorted(pieces, key=lambda piece: piece.start)
         self._plan: Plan | None = None
         self._checksum: int | None = None
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Generator, Iterator, Sequence
+import sys
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from distrf.engines import devices
@@ -18,13 +19,16 @@ from distrf.table.binned import Table
 from distrf.table.schema import Schema, infer_schema
 from distrf.table.survey import Survey
 from distrf.table.targets import TargetCodec
-from distrf.training import budget, steps
+from distrf.training import budget, passes, steps
+from distrf.training.bundle import Bundle, cache_bytes
+from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan
 from distrf.training.report import WorkerReport
 from distrf.training.reusable_table import ReusableTable
 from distrf.training.settings import Resources
-from distrf.training.source import Result, Source
-from distrf.training.steps import Asked, Block, Expected
+from distrf.training.source import Source
+from distrf.training.steps import Block
+from distrf.training.threads import Threads
 
 
 class Runner(Protocol):
@@ -37,6 +41,9 @@ class Runner(Protocol):
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         """The samples' features may be left with the workers."""
+
+    def reads(self) -> Mapping[int, int]:
+        """Return how often each partition has been read."""
 
     def find_schema(
         self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int
@@ -73,6 +80,8 @@ class LocalRunner:
         handle = resources.handle()
         self._arena = new_arena(handle.device, resources.max_memory)
         self.engine = open_engine(handle, self._arena)
+        self._bundle = Bundle.of(source)
+        self._threads = Threads(resources.reading_threads() if source.is_on_host else 1, stop.check)
         self._pieces: dict[int, list[Table]] = {}
         self._loaded: dict[int, ReusableTable] = {}  # one group at a time
         self._binned_for: Plan | None = None
@@ -89,15 +98,28 @@ class LocalRunner:
             try:
                 yield runner
             finally:
+                runner._bundle.kept.clear()
                 runner._pieces.clear()
                 runner._loaded.clear()
 
     def count(self) -> list[int]:
-        return self.source.count(self.stop)
+        source = self.source
+        if source.lengths is None:
+            lengths = self._bundle.count(self._threads, cache_bytes(self._arena.limit))
+            if not source.learn([lengths[index] for index in sorted(lengths)]):
+                self._bundle = Bundle.of(source)
+                self._bundle.reads.update(self._bundle.readers.keys())
+        assert source.lengths is not None
+        return source.lengths
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         self._drop_table()
-        return self.source.map(self._checked(steps.survey_partition), asked, spans)
+        room = cache_bytes(self._arena.limit) if self.source.is_lazy else sys.maxsize
+        by_index = dict(enumerate(spans))
+        return passes.survey_bundle(self.engine, self._bundle, self._threads, asked, by_index, room)
+
+    def reads(self) -> Mapping[int, int]:
+        return self._bundle.reads
 
     def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
         self.stop.check()
@@ -112,18 +134,17 @@ class LocalRunner:
         self._drop_table()
         need = functools.partial(self.engine.least_bytes, rules=plan.rules)
         budget.require_table(plan, need, self._arena, budget.ONE_TREE)
-        if plan.n_groups == 1 and len(expected) == 1:
-            self._pieces = {
-                0: self.source.map(self._checked(steps.bin_whole_table), plan, expected)[0]
-            }
+        if plan.n_groups == 1:
+            arguments = self._bundle, self._threads, plan, dict(enumerate(expected))
+            self._pieces = {0: [passes.bin_whole_table(self.engine, *arguments)]}
         else:
             self._pieces = dict(enumerate(self.make_pieces(plan, expected)))
         self._binned_for = plan
 
     def make_pieces(self, plan: Plan, expected: Sequence[Expected]) -> list[list[Table]]:
         """Return each group's pieces, on the host."""
-        by_partition = self.source.map(self._checked(steps.bin_partition), plan, expected)
-        return [list(pieces) for pieces in zip(*by_partition, strict=True)]
+        by_index = dict(enumerate(expected))
+        return passes.bin_bundle(self.engine, self._bundle, self._threads, plan, by_index)
 
     def checksums(self, plan: Plan) -> list[int]:
         for group in set(range(plan.n_groups)) - self._checksums.keys():
@@ -176,10 +197,3 @@ class LocalRunner:
         if self._binned_for is not None:
             self._unload()
             self._pieces, self._binned_for, self._arena.peak = {}, None, 0
-
-    def _checked(self, step: Callable[..., Result]) -> Callable[..., Result]:
-        def run(*arguments: Any) -> Result:
-            self.stop.check()
-            return step(self.engine, *arguments)
-
-        return run

@@ -9,7 +9,8 @@ import numpy as np
 
 from distrf.engines.rules import Criterion
 from distrf.forest.forest import Forest
-from distrf.table.schema import Schema, infer_labels, infer_scale, warn_of_spelt_values
+from distrf.table.schema import Schema, infer_labels, infer_scale
+from distrf.table.schema_warnings import warn_of_levels, warn_of_values_outside
 from distrf.table.survey import Survey
 from distrf.table.targets import Labels, Scale, TargetCodec
 from distrf.training.runner import Runner
@@ -18,7 +19,7 @@ from distrf.training.settings import Settings
 
 def new_schema(runner: Runner, surveys: Sequence[Survey], settings: Settings) -> Schema:
     schema = runner.find_schema(surveys, _infer_targets(surveys, settings), settings.n_bins)
-    warn_of_spelt_values(schema.layout)
+    warn_of_levels(schema.layout)
     return replace(schema, target_names=runner.source.target_names)
 
 
@@ -29,6 +30,7 @@ def key_of(settings: Settings) -> tuple[object, ...]:
 
 def fitted_to(forest: Forest, surveys: Sequence[Survey], settings: Settings) -> Forest:
     """Return the forest to add trees to: itself, or rescaled if the new targets reach further."""
+    warn_of_values_outside(forest.schema.layout, surveys)
     old, new = forest.schema.targets, _infer_targets(surveys, settings)
     if isinstance(old, Labels) and isinstance(new, Labels):
         for known, found in zip(old.classes, new.classes, strict=True):

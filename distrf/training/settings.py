@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from distrf import _version
@@ -36,6 +36,12 @@ class Resources:
             return get_handle(device, self.n_streams)
         n_jobs = min(self.n_jobs or (1 if on_worker else cpu_count()), MOST_WIDTH)
         return get_handle(device, n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
+
+    def reading_threads(self, share: int | None = None) -> int:
+        """How many partitions to read at once. On a worker, `share` is its share of the cores."""
+        if self.device != "cpu" and devices.count_gpus():
+            return min(devices.host_threads(), share or MOST_WIDTH)
+        return replace(self, device="cpu").handle(on_worker=share is not None).width
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The steps of a fit. A worker and a fit in one process call the same functions."""
+"""The steps on a loaded table. A worker and a fit in one process call the same functions."""
 
 from __future__ import annotations
 
@@ -13,29 +13,10 @@ from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
 from distrf.forest.trees import LeafTargets, Tree
-from distrf.table.adapters import Features, Partition, row_blocks
-from distrf.table.arrays import Array, HostArray, namespace, to_host
-from distrf.table.binned import Table
-from distrf.table.checksum import content_checksum
-from distrf.table.rows import group_of_rows
-from distrf.table.schema import Schema
-from distrf.table.survey import Questions, Survey, Surveyor, survey
+from distrf.table.arrays import HostArray, namespace
 from distrf.training.plan import Plan
 
-BIN_CELLS = 1 << 26  # of a partition, binned at once
 OUT_OF_BAG_CELLS = 1 << 20  # rows times columns of sums in one block
-
-
-class Expected(NamedTuple):
-    """What an earlier pass saw of a partition."""
-
-    span: range
-    checksum: int | None = None
-
-
-class Asked(NamedTuple):
-    questions: Questions
-    n_rows: int
 
 
 class Block(NamedTuple):
@@ -44,60 +25,6 @@ class Block(NamedTuple):
     group: int
     start: int
     stop: int
-
-
-def survey_partition(engine: Engine, partition: Partition, asked: Asked, span: range) -> Survey:
-    _require_unchanged(engine, partition, Expected(span))
-    surveyor = Surveyor(engine.extremes, engine.each)
-    return survey(surveyor, partition, span, asked.n_rows, asked.questions)
-
-
-def bin_partition(
-    engine: Engine, partition: Partition, plan: Plan, expected: Expected
-) -> list[Table]:
-    """Return the partition's piece of each row group, on the host.
-
-    The engine holds only a block of rows at a time, so a partition may be larger than its memory.
-    """
-    _require_unchanged(engine, partition, expected)
-    schema, features = plan.schema, partition.features
-    blocks = row_blocks(features, max(1, BIN_CELLS // features.shape[1]))
-    parts = [engine.export(assign_bins(engine, block, schema)) for block in blocks]
-    bins = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    targets = schema.targets.encode([to_host(column) for column in partition.targets])
-    piece = Table(bins, targets, partition.weights)
-    if plan.n_groups == 1:
-        return [piece]
-    groups = group_of_rows(expected.span, plan.n_groups)
-    return [piece.take(np.flatnonzero(groups == group)) for group in range(plan.n_groups)]
-
-
-def bin_whole_table(
-    engine: Engine, partition: Partition, plan: Plan, expected: Expected
-) -> list[Table]:
-    """As `bin_partition`, for a lone partition and group, whose piece stays with the engine."""
-    _require_unchanged(engine, partition, expected)
-    bins = assign_bins(engine, partition.features, plan.schema)
-    return [Table(bins, plan.schema.targets.encode(partition.targets), partition.weights)]
-
-
-def assign_bins(engine: Engine, features: Features, schema: Schema) -> Array:
-    tiles = schema.layout.tiles(features, engine.each)
-    return engine.assign_bins(tiles, features.shape[0], schema.bins.edges)
-
-
-def _require_unchanged(engine: Engine, partition: Partition, expected: Expected) -> None:
-    span, checksum = expected
-    if partition.n_rows != len(span):
-        difference = f"has {partition.n_rows} rows where it had {len(span)}"
-    elif checksum is not None and content_checksum(partition, engine.each) != checksum:
-        difference = "has other values, or another order"
-    else:
-        return
-    raise ValueError(
-        f"The input differs each time it is read: the partition at row {span.start} {difference}. "
-        "Seed or remove what is random in it, or persist it before the fit."
-    )
 
 
 def grow(

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from distrf.files.column_requests import ColumnRequest, kind_of
-from distrf.files.dataset import Dataset, FilePartition, Selection, as_frame
-from distrf.table.adapters import Partition, as_partition
+from distrf.files.dataset import Dataset, FilePartition, Selection
+from distrf.lazy import cached_property
+from distrf.table.adapters import as_weights
 from distrf.table.arrays import HostArray
+from distrf.table.coded_labels import target_column
+from distrf.table.partition import Partition
 from distrf.table.rows import held_out
 from distrf.table.schema import Schema
 from distrf.table.targets import Labels
 from distrf.training.mapping import Mapper
-from distrf.training.source import ReaderSource, spans_of
+from distrf.training.source import Source, spans_of
 
 
 @dataclass(frozen=True)
@@ -63,22 +67,36 @@ class LabelledPartition:
     span: range | None = None
     holdout: Holdout | None = None
 
-    def __call__(self) -> Partition:
+    def __call__(self, _inputs: object) -> Partition:
         roles = self.roles
         table = self.stored.read(roles.requests)
         if self.holdout and self.span is not None:
             table = table.take(self.holdout.rows(self.span))
-        frame = as_frame(table)
-        for request in roles.requests[len(roles.features) :]:
-            if frame[request.name].isna().any():
+        n_features = len(roles.features)
+        others = table.select(range(n_features, table.num_columns))
+        for request, column in zip(roles.requests[n_features:], others.columns, strict=True):
+            if column.null_count or (pa.types.is_floating(column.type) and _has_nan(column)):
                 quoted, file = request.name.replace('"', '""'), self.stored.file_with_gaps(request)
                 raise ValueError(
                     f"Column {request.name!r} has missing values in {file}. "
                     f"To leave those rows out, pass --where '\"{quoted}\" IS NOT NULL'."
                 )
-        weights = frame[roles.weight.name].to_numpy(np.float64) if roles.weight else None
-        targets = frame[[request.name for request in roles.targets]]
-        return as_partition(frame.iloc[:, : len(roles.features)], targets, weights)
+        columns = [*map(_as_target, others.columns, others.column_names)]
+        weights = as_weights(columns.pop(), len(table)) if roles.weight else None
+        return Partition(table.select(range(n_features)), tuple(columns), weights)
+
+
+def _as_target(column: pa.ChunkedArray, name: str) -> Any:
+    """A decimal becomes the nearest float, by way of text, and a date becomes NumPy's."""
+    if pa.types.is_decimal(column.type):
+        return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_date(column.type):
+        return column.to_pandas(date_as_object=False)
+    return target_column(column, f"The target {name!r}")
+
+
+def _has_nan(column: pa.ChunkedArray) -> bool:
+    return bool(np.isnan(column.to_numpy()).any())
 
 
 @dataclass(frozen=True)
@@ -109,9 +127,13 @@ class LabelledRows:
         return kept, held
 
     def counts(self) -> list[int]:
+        return self._counts
+
+    @cached_property
+    def _counts(self) -> list[int]:
         return [len(self.holdout.rows(span) if self.holdout else span) for span in self.spans]
 
-    def source(self) -> ReaderSource:
+    def source(self) -> Source:
         """Partitions with no rows are left out."""
         roles, counts = self.roles, self.counts()
         readers = [
@@ -119,9 +141,9 @@ class LabelledRows:
             for stored, span, n in zip(self.selection.partitions, self.spans, counts, strict=True)
             if n
         ]
-        template = as_frame(self.selection.empty(roles.features))
+        template = self.selection.empty(roles.features)
         names = tuple(request.name for request in roles.targets)
-        return ReaderSource(readers, [n for n in counts if n], template, names)
+        return Source(template, len(names), names, True, [n for n in counts if n], readers)
 
 
 def features_of(schema: Schema, data: Dataset, others: Sequence[str]) -> tuple[ColumnRequest, ...]:

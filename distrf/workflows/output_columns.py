@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import collections
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from distrf.files.column_requests import ColumnRequest
-from distrf.files.dataset import FilePartition, Selection, as_frame
+from distrf.files.dataset import FilePartition, Selection
 from distrf.files.writing import write_part
+from distrf.table.adapters import Features
 from distrf.table.drift import Drift
+from distrf.table.frame import converted
 from distrf.table.targets import Labels
+from distrf.table.tiles import encoded
 from distrf.training.predictor import Predictor
 
 
@@ -51,29 +54,46 @@ class OutputColumns:
             fields += [(f"probability{tag}_{label}", pa.float64()) for label in classes]
         return pa.schema(fields)
 
-    def predict(self, features: pd.DataFrame) -> list[pa.Array]:
+    def predict(self, features: Features) -> list[pa.Array]:
         predictor, targets = self.predictor, self.predictor.forest.schema.targets
-        decoded = targets.decode(predictor.sums(features), predictor.forest.n_trees)
-        if isinstance(targets, Labels):
-            pairs = zip(targets.classes, decoded, strict=True)
-            found = [classes[shares.argmax(axis=1)] for classes, shares in pairs]
-            found += [column for shares in decoded for column in shares.T] if self.proba else []
-        else:
-            found = list(np.transpose(decoded))
+        if not isinstance(targets, Labels):
+            found = list(predictor.predictions(features).reshape(-1, targets.n_outputs).T)
             if self.quantiles:
                 found += list(predictor.quantiles(features, np.array(self.quantiles)).T)
-        return [pa.array(*pair) for pair in zip(found, self._made().types, strict=True)]
+            return [*map(pa.array, found)]
+        if self.proba:
+            likeliest, shares = np.split(predictor.classify(features), [targets.n_outputs], axis=1)
+        else:
+            likeliest, shares = predictor.likeliest(features), np.empty((0, 0))
+        pairs = zip(targets.classes, likeliest.astype(np.int32).T, strict=True)
+        return [*(pa.array(classes).take(own) for classes, own in pairs), *map(pa.array, shares.T)]
 
 
-def predict_partition(partition: FilePartition, output: OutputColumns) -> tuple[pa.Table, Drift]:
-    table = partition.read([*output.kept, *output.features])
-    features = as_frame(table.select(range(len(output.kept), table.num_columns)))
-    columns = table.columns[: len(output.kept)] + output.predict(features)
-    names = [request.name for request in output.kept] + output._made().names
-    return pa.table(columns, names), Drift.of(features, output.predictor.forest.schema)
+class Rows(NamedTuple):
+    """A partition that is ready to be predicted."""
+
+    kept: pa.Table
+    features: Features
+    drift: Drift
 
 
-def predict_to_file(order: tuple[FilePartition, str], output: OutputColumns) -> Drift:
-    table, drift = predict_partition(order[0], output)
+def read_rows(partition: FilePartition, output: OutputColumns) -> Rows:
+    table, n_kept = partition.read([*output.kept, *output.features]), len(output.kept)
+    features = converted(table.select(range(n_kept, table.num_columns)))
+    layout = output.predictor.forest.schema.layout
+    return Rows(table.select(range(n_kept)), encoded(layout, features), Drift.of(features, layout))
+
+
+def predict_rows(rows: Rows, output: OutputColumns) -> tuple[pa.Table, Drift]:
+    columns = rows.kept.columns + output.predict(rows.features)
+    return pa.table(columns, rows.kept.column_names + output._made().names), rows.drift
+
+
+def read_for_file(order: tuple[FilePartition, str], output: OutputColumns) -> tuple[Rows, str]:
+    return read_rows(order[0], output), order[1]
+
+
+def predict_to_file(order: tuple[Rows, str], output: OutputColumns) -> Drift:
+    table, drift = predict_rows(order[0], output)
     write_part(table, order[1])
     return drift

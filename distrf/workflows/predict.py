@@ -17,7 +17,13 @@ from distrf.table.drift import Drift
 from distrf.training.mapping import Mapper
 from distrf.workflows.labelled_rows import features_of
 from distrf.workflows.opening import open_model_and_data
-from distrf.workflows.output_columns import OutputColumns, predict_partition, predict_to_file
+from distrf.workflows.output_columns import (
+    OutputColumns,
+    predict_rows,
+    predict_to_file,
+    read_for_file,
+    read_rows,
+)
 from distrf.workflows.specs import PredictSpec
 
 if TYPE_CHECKING:
@@ -59,7 +65,7 @@ def _to_file(
 
     def tables() -> Iterator[pa.Table]:
         for table, own in mapper.stream(
-            "predict", predict_partition, selection.partitions, columns
+            "predict", predict_rows, selection.partitions, columns, read=read_rows
         ):
             drifts.append(own)
             yield table
@@ -75,4 +81,4 @@ def _to_folder(
         if not selection.partitions:
             writing.write_part(columns.schema(selection).empty_table(), paths[0])
         orders = list(zip(selection.partitions, paths, strict=False))
-        return mapper.map("predict", predict_to_file, orders, columns)
+        return mapper.map("predict", predict_to_file, orders, columns, read=read_for_file)

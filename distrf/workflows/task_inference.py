@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from distrf.files.column_requests import ColumnRequest, kind_of
-from distrf.files.dataset import FilePartition, as_frame
+from distrf.files.dataset import FilePartition
+from distrf.table.converting import cells_of
 from distrf.training.mapping import Mapper
 from distrf.workflows.labelled_rows import LabelledRows
 from distrf.workflows.specs import Task
@@ -42,5 +43,6 @@ def _infer(target: ColumnRequest, rows: LabelledRows, mapper: Mapper) -> Task:
 
 def _look(partition: FilePartition, target: ColumnRequest) -> tuple[bool, bool]:
     """Return whether all values are whole, and whether all are 0 or 1."""
-    values = as_frame(partition.read([target])).iloc[:, 0].dropna().to_numpy(np.float64)
-    return bool((values == np.rint(values)).all()), bool(np.isin(values, (0, 1)).all())
+    values = cells_of(partition.read([target]).column(0), repr(target.name)).numbers()
+    values = values[~np.isnan(values)] if values.dtype.kind == "f" else values
+    return bool((values == np.rint(values)).all()), bool(((values == 0) | (values == 1)).all())

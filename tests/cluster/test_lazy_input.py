@@ -93,7 +93,8 @@ def test_different_lengths_are_refused(client):
 
 
 @pytest.mark.parametrize("change", ["values", "order", "length"])
-def test_input_that_differs_when_read_twice_is_refused(change):
+def test_input_that_differs_when_read_twice_is_refused(monkeypatch, change):
+    monkeypatch.setattr("distrf.training.bundle.MOST_CACHE_BYTES", 0)
     X, y = frame_and_labels(100)
     reads = []
 

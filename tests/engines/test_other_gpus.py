@@ -124,7 +124,7 @@ def test_no_thread_of_a_handle_on_gpu_1_touches_gpu_0(install):
     cupy = install()
     cupy.cuda.runtime.setDevice(1)
     handles, rows = [Handle("cuda", 1)], np.zeros(1 << 20)
-    target = SimpleNamespace(nbytes=rows.nbytes, dtype=rows.dtype, data=cupy.ndarray())
+    target = SimpleNamespace(nbytes=rows.nbytes, itemsize=8, dtype=rows.dtype, data=cupy.ndarray())
 
     def upload(lane, item, stop):
         handles[0].stagings[lane].upload([rows], target)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import distrf
-from distrf.files import listing
+from distrf.files import listing, parquet
 from distrf.files.column_requests import ColumnRequest
 from distrf.files.dataset import Dataset
 from distrf.files.options import TextOptions
@@ -89,19 +89,23 @@ def test_only_the_columns_and_files_in_use_are_read(monkeypatch):
     assert 2 * noise[0].nbytes < sum(n_bytes) < 4 * noise[0].nbytes
 
 
-def test_a_fit_holds_one_piece_of_raw_rows_at_a_time(run, monkeypatch):
-    for at in range(12):
-        write(f"data/{at}.parquet", x=np.arange(100.0), y=np.arange(100) % 2)
-    read_share, frames, n_held = LabelledPartition.__call__, [], []
+def test_without_room_a_fit_holds_one_partition_of_raw_rows_at_a_time(run, monkeypatch):
+    for at in range(3):
+        write(f"data/{at}.parquet", x=np.arange(100_000.0), y=np.arange(100_000) % 2)
+    read, columns, n_held = LabelledPartition.__call__, [], []
 
-    def noting_read(share):
-        n_held.append(sum(frame() is not None for frame in frames))
-        frames.append(weakref.ref(frame := read_share(share)))
-        return frame
+    def noting_read(*arguments):
+        n_held.append(sum(column() is not None for column in columns))
+        partition = read(*arguments).converted()
+        columns.append(weakref.ref(partition.features.data[0]))
+        return partition
 
     monkeypatch.setattr(LabelledPartition, "__call__", noting_read)
-    run("train data --target y --output model --n-estimators 1")
-    assert n_held == [0] * 24  # the survey, and binning
+    monkeypatch.setattr(parquet, "SEGMENT_CELLS", 200_000)
+    for module in ("bundle", "threads"):
+        monkeypatch.setattr(f"distrf.training.{module}.free_host_bytes", lambda: 0)
+    run("train data --target y --output model --n-estimators 1 --max-depth 1")
+    assert n_held == [0] * 6  # the survey, and binning
 
 
 def test_to_a_filter_nan_is_missing():

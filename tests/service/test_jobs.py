@@ -239,7 +239,7 @@ def test_the_history_is_bounded_and_the_metrics_are_not(processes):
 def test_tasks_have_readable_names(run, detach, processes):
     run(f"jobs watch {detach(2, '--holdout 0.2 --oob-score --where a>0')}")
     names = set(processes.scheduler.task_prefixes)
-    assert {"distrf-job", "distrf-read", "distrf-grow", "distrf-score"} <= names
+    assert {"distrf-job", "distrf-survey", "distrf-grow", "distrf-score"} <= names
     assert [name for name in names if not re.fullmatch("distrf(-[a-z]+)+", name)] == []
 
 

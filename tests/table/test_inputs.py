@@ -350,7 +350,8 @@ def test_a_frame_that_threads_convert_in_parts_gives_the_same_forest(monkeypatch
     y = rng.integers(3, size=1_000)
     expected = [fingerprint(RandomForestClassifier, frame.iloc[:, :n], y) for n in (3, 5, 8)]
     for tile_cells, thread_rows in ((500, 300), (3_000, 2_000)):
-        monkeypatch.setattr("distrf.table.layout.TILE_CELLS", tile_cells)
-        monkeypatch.setattr("distrf.table.layout.THREAD_ROWS", thread_rows)
+        monkeypatch.setattr("distrf.table.tiles.TILE_CELLS", tile_cells)
+        for module in ("frame", "tiles"):
+            monkeypatch.setattr(f"distrf.table.{module}.LONG_ROWS", thread_rows)
         parts = [frame.iloc[:, :n] for n in (3, 5, 8)]
         assert [fingerprint(RandomForestClassifier, X, y, n_jobs=n_jobs) for X in parts] == expected

@@ -48,7 +48,7 @@ def test_a_cluster_scores_each_change_of_table_as_one_process_does(client, devic
     assert_nothing_is_left(client)
 
 
-def test_a_seeded_search_reads_twice_loads_once_and_is_that_of_one_process(client, tmp_path):
+def test_a_seeded_search_reads_and_loads_once_and_is_that_of_one_process(client, tmp_path):
     def read(block):
         with open(tmp_path / "reads", "a") as file:
             file.write("x")
@@ -60,7 +60,7 @@ def test_a_seeded_search_reads_twice_loads_once_and_is_that_of_one_process(clien
 
     seen, rows = [], lazy(X).map_blocks(read, meta=X[:0])
     _, found = tune(forest(), rows, Y, space, n_trials=12)
-    assert (tmp_path / "reads").read_text() == "x" * 2 * rows.npartitions
+    assert (tmp_path / "reads").read_text() == "x" * rows.npartitions
     for address in seen[0]:
         assert len(set().union(*(own[address][0] for own in seen))) == 1
         assert max(own[address][1] for own in seen) <= 2

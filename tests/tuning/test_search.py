@@ -23,7 +23,7 @@ from distrf import (
     tune,
 )
 from distrf.forest.forest import Forest
-from distrf.training import steps
+from distrf.training import passes, steps
 from tests.gates import LONG_LIMIT, run_out_of_time
 from tests.problems import table
 from tests.tuning.searches import (
@@ -103,8 +103,8 @@ def test_a_criterion_gets_its_own_target_scale_and_domain(device):
 
 
 def test_rows_are_surveyed_and_binned_once(monkeypatch):
-    surveys = count_calls(monkeypatch, steps, "survey_partition")
-    binnings = count_calls(monkeypatch, steps, "bin_whole_table")
+    surveys = count_calls(monkeypatch, passes, "survey_bundle")
+    binnings = count_calls(monkeypatch, passes, "bin_whole_table")
     space = SPACE | {"max_samples": (0.3, 1.0), "class_weight": [None, "balanced"]}
     tune(forest(), X, Y, space, n_trials=6)
     assert (len(surveys), len(binnings)) == (1, 1)
@@ -310,7 +310,7 @@ def test_a_combination_that_no_fit_takes_fails_alone():
     ],
 )
 def test_a_mistake_is_refused_before_any_row_is_read(monkeypatch, mistake, message):
-    surveys = count_calls(monkeypatch, steps, "survey_partition")
+    surveys = count_calls(monkeypatch, passes, "survey_bundle")
     with pytest.raises((TypeError, ValueError), match=message):
         tune(**{"estimator": forest(), "X": X, "y": Y, "space": SPACE} | mistake)
     assert not surveys

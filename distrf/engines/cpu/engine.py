@@ -30,7 +30,7 @@ from distrf.forest.trees import Packed, Tree
 from distrf.table.arrays import Array, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import BIN_SLOTS, Bins
-from distrf.table.layout import Tile
+from distrf.table.tiles import ColumnList, Tile
 from distrf.table.weights import Sampling, find_rates
 
 TASK_CELLS = 1 << 20  # of binning or hashing: a few milliseconds
@@ -65,7 +65,7 @@ class CpuEngine(Engine):
         return to_host(array)
 
     def extremes(self, values: Array) -> HostArray:
-        return host_extremes(to_host(values), self.handle)
+        return host_extremes(to_host(values), self.each)
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
         sample = to_host(sample)
@@ -82,21 +82,34 @@ class CpuEngine(Engine):
         self.handle.map(place, _runs(n_features, TASK_CELLS // 8 // n_values))
         return Bins(lows, highs, counts)
 
-    def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> HostArray:
-        bins = np.empty((n_rows, len(edges)), np.uint8, order="F")
-        for tile in tiles:
-            self._assign(to_host(tile.values), edges[tile.columns], bins[tile.rows, tile.columns])
-        return bins
+    def new_bins(self, n_rows: int, n_features: int) -> HostArray:
+        return np.empty((n_rows, n_features), np.uint8, order="F")
 
-    def _assign(self, values: HostArray, edges: HostArray, bins: HostArray) -> None:
+    def assign_bins(self, tiles: Iterable[Tile], edges: Array, bins: Array) -> None:
+        for rows, columns, values in tiles:
+            self._assign(to_host(values), edges[columns], bins[rows, columns])
+
+    def _assign(self, values: HostArray | ColumnList, edges: HostArray, bins: HostArray) -> None:
         if values.dtype == np.float32 and len(values) >= NARROW_ROWS:
             edges = binning.narrow_edges(edges)
 
-        def assign(_lane: int, rows: slice) -> None:
-            own = values[rows].astype(edges.dtype, copy=False)
-            binning.assign_bins(own, edges, bins[rows], np.empty(binning.RUN_EDGES, edges.dtype))
+        def assign(_lane: int, job: tuple[slice, slice]) -> None:
+            rows, columns = job
+            lasts = np.empty(binning.RUN_EDGES, edges.dtype)
+            if not isinstance(values, ColumnList):
+                own = values[rows].astype(edges.dtype, copy=False)
+                binning.assign_bins(own, edges, bins[rows], lasts)
+                return
+            for at in range(columns.start, columns.stop):
+                own = values.columns[at][rows, None].astype(edges.dtype, copy=False)
+                binning.assign_bins(own, edges[at : at + 1], bins[rows, at : at + 1], lasts)
 
-        self.handle.map(assign, _runs(len(values), TASK_CELLS // len(edges)))
+        n_rows, n_columns = values.shape
+        if isinstance(values, ColumnList):
+            jobs = [(slice(None), own) for own in _runs(n_columns, TASK_CELLS // n_rows)]
+        else:
+            jobs = [(own, slice(None)) for own in _runs(n_rows, TASK_CELLS // n_columns)]
+        self.handle.map(assign, jobs)
 
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
         row_bytes = shape.n_features + 4 * rules.n_outputs + 8 * shape.weighted

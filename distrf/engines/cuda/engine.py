@@ -29,7 +29,7 @@ from distrf.forest.trees import Tree, starts_of
 from distrf.table.arrays import Array, DeviceArray, HostArray, on_device
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
-from distrf.table.layout import Tile
+from distrf.table.tiles import ColumnList, Tile
 from distrf.table.weights import BALANCING_BYTES, Sampling, find_rates
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class CudaEngine(Engine):
     def extremes(self, values: Array) -> HostArray:
         if on_device(values):
             return tables.extremes(self.adopt(values))
-        return host_extremes(values, self.handle)
+        return host_extremes(values, self.each)
 
     def features_at_once(self, n_values: int) -> int:
         assert self.arena is not None
@@ -106,13 +106,17 @@ class CudaEngine(Engine):
         lows, highs = self.export(bounds)
         return Bins(lows, highs, counts.get())
 
-    def assign_bins(self, tiles: Iterable[Tile], n_rows: int, edges: HostArray) -> DeviceArray:
+    def new_bins(self, n_rows: int, n_features: int) -> DeviceArray:
         self._trim_if_limited()
-        bins, device_edges = tables.new_bins(n_rows, len(edges)), self.adopt(edges)
-        for rows, columns, values in tiles:  # one at a time, as each may be a converted copy
-            assign = functools.partial(_assign, device_edges[columns], bins[rows, columns])
-            self._by_block([(values, assign)])
-        return bins
+        return tables.new_bins(n_rows, n_features)
+
+    def assign_bins(self, tiles: Iterable[Tile], edges: Array, bins: Array) -> None:
+        device_edges = self.adopt(edges)
+        for together in [tiles] if isinstance(tiles, list) else ([tile] for tile in tiles):
+            self._by_block(
+                (values, functools.partial(_assign, device_edges[columns], bins[rows, columns]))
+                for rows, columns, values in together
+            )
 
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
         table = shape.n_rows * (padded_row_bytes(shape.n_features) + 4 * rules.n_outputs)
@@ -215,7 +219,7 @@ class CudaEngine(Engine):
             return
         n_bytes, blocks = self._block_bytes(sum(values.nbytes for values, _ in on_host)), []
         for values, use in on_host:
-            step = -(-n_bytes // (values.shape[1] * values.itemsize))
+            step = -(-n_bytes // (values.shape[1] * values.dtype.itemsize))
             blocks += [(values, slice(at, at + step), use) for at in range(0, len(values), step)]
         self._on_streams(lambda staging, block: _upload(staging, *block), blocks)
 
@@ -241,7 +245,13 @@ class CudaEngine(Engine):
         return joined
 
 
-def _upload(staging: Staging, values: HostArray, rows: slice, use: Use) -> None:
+def _upload(staging: Staging, values: HostArray | ColumnList, rows: slice, use: Use) -> None:
+    if isinstance(values, ColumnList):
+        columns = [column[rows] for column in values.columns]
+        block = cupy.empty((len(columns), len(columns[0])), values.dtype)
+        staging.upload(columns, block)
+        use(rows, block.T)
+        return
     by_column = abs(values.strides[0]) < abs(values.strides[1])
     source = values[rows].T if by_column else values[rows]
     block = cupy.empty(source.shape, source.dtype)

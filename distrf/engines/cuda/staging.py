@@ -8,22 +8,22 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 
+from distrf.engines import devices
 from distrf.engines.cuda import gpus
 from distrf.engines.cuda.launching import reporting_failure
-from distrf.host import cpu_count
 from distrf.table.arrays import DeviceArray, HostArray
 
 SLICE_BYTES = 4 << 20  # that a thread copies at a time; with less, threads queue for the GIL
 SLICES = 8
 BUFFER_BYTES = SLICE_BYTES * SLICES
 THREAD_BYTES = 2 << 20  # less is not worth waking a thread
-MOST_COPIERS = 16
 
 Upload = Callable[[Sequence[HostArray]], DeviceArray]  # joins arrays on the device
 
@@ -51,19 +51,26 @@ class Staging:
                 self.stream.synchronize()
 
     def upload(self, sources: Sequence[HostArray], target: DeviceArray) -> None:
-        """Copy arrays with any strides, end to end, to a contiguous one of their dtype."""
-        step = _step(target.nbytes)
-        parts = [part for source in sources for part in _slices_of(source, step)]
-        starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
+        """Copy arrays of any strides and dtypes, end to end, to a contiguous one."""
+        step, width = _step(target.nbytes), target.itemsize
+        parts = [part for own in sources for part in _slices_of(own, step // width * own.itemsize)]
+        starts = np.cumsum([0, *(part.size * width for part in parts)]).tolist()
+        firsts = [0]  # of each run of parts that fills a slice, and so goes up in one copy
+        for index in range(1, len(parts)):
+            if starts[index + 1] - starts[firsts[-1]] > step:
+                firsts.append(index)
+        runs = [*itertools.pairwise([*firsts, len(parts)])] if parts else []
 
-        def move(index: int, staged: HostArray) -> None:
-            part = parts[index]
-            np.copyto(staged[: part.nbytes].view(target.dtype).reshape(part.shape), part)
-            address = target.data + starts[index]
-            address.copy_from_host_async(staged.ctypes.data, part.nbytes, self.stream)
+        def move(job: int, staged: HostArray) -> None:
+            first, stop = runs[job]
+            for index in range(first, stop):
+                place = staged[starts[index] - starts[first] : starts[index + 1] - starts[first]]
+                np.copyto(place.view(target.dtype).reshape(parts[index].shape), parts[index])
+            address, n_bytes = target.data + starts[first], starts[stop] - starts[first]
+            address.copy_from_host_async(staged.ctypes.data, n_bytes, self.stream)
             self.stream.synchronize()
 
-        self._share(move, range(len(parts)), starts[-1])
+        self._share(move, range(len(runs)), starts[-1])
 
     def download(self, source: DeviceArray) -> HostArray:
         """Copy a contiguous array to fresh host memory."""
@@ -118,5 +125,5 @@ def make_stagings(n_streams: int) -> tuple[Staging, ...]:
     # Pinned directly, because CuPy's pool of pinned memory would never give it back.
     memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(n_streams * BUFFER_BYTES), 0)
     buffers = np.frombuffer(memory, np.uint8, n_streams * BUFFER_BYTES).reshape(n_streams, -1)
-    copiers = gpus.thread_pool(min(MOST_COPIERS, cpu_count()), "distrf-copy")
+    copiers = gpus.thread_pool(devices.host_threads(), "distrf-copy")
     return tuple(Staging(buffer, copiers) for buffer in buffers)

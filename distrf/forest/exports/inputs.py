@@ -15,6 +15,7 @@ from distrf.table.arrays import HostArray, to_host
 from distrf.table.bins import BIN_SLOTS
 from distrf.table.columns import NUMBERS
 from distrf.table.schema import Schema
+from distrf.table.tiles import tiles_of
 
 BINNED_KINDS = ("date", "duration")
 
@@ -51,7 +52,7 @@ def thresholds(schema: Schema, dtype: np.dtype[np.floating]) -> HostArray:
 def encode(schema: Schema, features: Features, dtype: np.dtype[np.floating]) -> HostArray:
     """Return (n_rows, n_features) of `dtype`, with NaN for missing values and unseen levels."""
     rows = np.empty(features.shape, dtype)
-    for tile in schema.layout.tiles(features):
+    for tile in tiles_of(schema.layout, features):
         for feature, values in enumerate(to_host(tile.values).T, tile.columns.start):
             column, edges = schema.layout.columns[feature], inner_edges(schema, feature)
             if column.kind in BINNED_KINDS:

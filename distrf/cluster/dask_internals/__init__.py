@@ -11,7 +11,7 @@ import contextlib
 import contextvars
 import re
 import warnings
-from collections.abc import Callable, Coroutine, Hashable, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
 from typing import Any
 
 import distributed.client
@@ -22,6 +22,7 @@ from distributed.worker import get_data_from_worker
 
 # What a client raises when it has lost its scheduler.
 CONNECTION_ERRORS = OSError, RuntimeError, ClosedClientError
+
 
 _REORDERING = re.compile(r"shuffle|hashjoin|(^|-)sample-")
 _is_submitting = contextvars.ContextVar("is_submitting", default=False)
@@ -197,3 +198,19 @@ def reordering_tasks(array: Any) -> set[str]:
     names = {str(key[0] if isinstance(key, tuple) else key) for key in array.__dask_graph__()}
     from_a_frame = any(re.search(r"(^|-)values-", name) for name in names)
     return {name for name in names if from_a_frame and _REORDERING.search(name)}
+
+
+def is_cancelled(worker: Worker, key: Hashable) -> bool:
+    """Whether Dask has let go of a task that is still running."""
+    return getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled"
+
+
+def task_context() -> Callable[[], None]:
+    """Return a function that joins another thread to this task, so `get_worker` works there."""
+    state = dict(vars(thread_state))
+    return lambda: vars(thread_state).update(state)
+
+
+def futures_of(client: Client, keys: Iterable[Hashable]) -> dict[Hashable, Future]:
+    """Return a future for each of these keys that the client holds."""
+    return {key: Future(key, client) for key in keys if key in client.futures}
