@@ -76,9 +76,8 @@ def _as_series(column: pa.ChunkedArray, name: str) -> pd.Series:
     if pa.types.is_nested(column.type):
         raise TypeError(f"{name} holds lists or records, which cannot be targets.")
     try:
-        series = column.to_pandas()
-        if getattr(column.type, "tz", None):  # pandas makes each label an object, but only later
-            series.astype(object)
-    except (pa.ArrowException, NotImplementedError, OverflowError, ValueError) as error:
+        if getattr(column.type, "tz", None):  # such labels are Python's objects, which end in 9999
+            column.unique().to_pylist()
+        return column.to_pandas()
+    except (pa.ArrowException, OverflowError, ValueError) as error:
         raise ValueError(f"{name} holds {column.type} that cannot be labels: {error}") from None
-    return series
