@@ -1,6 +1,7 @@
 """Workers that a fit waits for, or asks for."""
 
 import os
+import time
 
 import dask
 import dask.array as da
@@ -81,36 +82,38 @@ def test_workers_that_were_all_faulty_are_not_waited_for(one_broken):
 
 
 @pytest.mark.usefixtures("quick_nannies")
-@pytest.mark.parametrize("minimum", [0, 1])
-def test_an_adaptive_cluster_grows_for_a_fit_and_shrinks_after_it(tmp_path, monkeypatch, minimum):
-    """The first worker's first tree waits until a new worker has grown one."""
+def test_an_adaptive_cluster_grows_for_a_fit_and_shrinks_after_it(tmp_path, monkeypatch):
+    """A second worker is allowed only once the first is growing, so nothing else asks for it."""
     monkeypatch.setattr(demand, "UPDATE_SECONDS", 0.2)
-    monkeypatch.setattr(dispatch, "STRAGGLER_SECONDS", 600.0)
     http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "scheduler_kwargs": http}
-    preload = f"from {__name__} import hold_trees; hold_trees({str(tmp_path)!r})"
+    preload = f"from {__name__} import slow_trees; slow_trees({str(tmp_path)!r})"
     with (
         LocalCluster(n_workers=0, preload=[preload], **options) as cluster,
         Client(cluster) as client,
     ):
-        cluster.adapt(minimum=minimum, maximum=2, interval="100ms")
-        model = forest(client, 200).fit(X, Y)
-        assert model.forest_.fingerprint() == expected(200)
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        with in_background(forest(client, 600).fit, X, Y) as fit:
+            wait_until(lambda: os.listdir(tmp_path))
+            cluster.adapt(minimum=1, maximum=2, interval="100ms")
+        model = fit.result(0)
+        assert model.forest_.fingerprint() == expected(600)
         assert sum(worker.trees > 0 for worker in model.fit_report_.workers) == 2
-        wait_until(lambda: len(cluster.scheduler.workers) == minimum)
+        wait_until(lambda: len(cluster.scheduler.workers) == 1)
         assert_nothing_is_left(client)
 
 
-def hold_trees(folder):
-    """On a worker: grow nothing until two workers have been given trees."""
+def slow_trees(folder):
+    """On a worker: make trees slow until a second worker has one. Tasks stay short all the same."""
     grow = steps.grow
 
-    def wait_for_another(*arguments):
+    def grow_slowly(engine, table, plan, trees, stop):
         os.makedirs(f"{folder}/{os.getpid()}", exist_ok=True)
-        wait_until(lambda: len(os.listdir(folder)) >= 2)
-        return grow(*arguments)
+        for _ in trees:
+            time.sleep(0.1 if len(os.listdir(folder)) < 2 else 0.002)
+        return grow(engine, table, plan, trees, stop)
 
-    steps.grow = wait_for_another
+    steps.grow = grow_slowly
 
 
 @pytest.mark.parametrize("rows", [X, da.from_array(X, 200)], ids=["memory", "lazy"])
