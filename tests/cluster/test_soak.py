@@ -143,13 +143,14 @@ def send(process, signal_number):
             os.kill(process.pid, signal_number)
 
 
-def held_by_the_client(client):
-    """Its futures, and the coroutines of distrf that still wait on its loop."""
+def left_over(processes):
+    """Return the scheduler's tasks, and the client's futures and unfinished errands."""
 
-    async def waiting():
-        return [task for task in asyncio.all_tasks() if "_settle" in repr(task.get_coro())]
+    async def find():
+        errands = [task for task in asyncio.all_tasks() if "_settle" in repr(task.get_coro())]
+        return [*processes.scheduler.tasks.copy().values(), *processes.client.futures, *errands]
 
-    return len(client.futures) + len(client.sync(waiting))
+    return processes.client.sync(find)
 
 
 def fit_once(processes, faults, chance, number):
@@ -193,7 +194,9 @@ def test_no_fit_is_wrong_hangs_or_leaks(processes, monkeypatch, n_fits, seed):
         processes.grow_to(N_WORKERS)
         with dask.config.set({"distrf.no-workers-timeout": HANG_SECONDS}):
             case = fit_once(processes, faults, chance, number)
-        wait_until(lambda: not (processes.scheduler.tasks or held_by_the_client(client)))
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not left_over(processes))
+        assert not left_over(processes), case
         if number % FITS_BETWEEN_INSPECTIONS == 0 or number == n_fits:
             processes.grow_to(N_WORKERS)
             assert_nothing_is_left(client)
