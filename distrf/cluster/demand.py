@@ -11,12 +11,11 @@ import time
 
 from distributed import Future
 
-from distrf.cluster.session import FILLER_SECONDS, Session
+from distrf.cluster.session import FILLER_SECONDS, NO_SUCH_RESOURCE, Session
 
 UPDATE_SECONDS = 1.0  # so a shorter run costs the scheduler nothing
 THREAD_SECONDS = 5.0  # of tasks, for which Dask by default asks for one thread
 MOST_NEW_THREADS = 100  # asked for at once, beyond twice the threads that the fit has
-NO_SUCH_RESOURCE = {"distrf-more-workers": 1}
 
 
 class Demand:
@@ -35,8 +34,7 @@ class Demand:
             n_items * min(seconds_per_item, THREAD_SECONDS),  # no item can use a second thread
             THREAD_SECONDS * (2 * sum(session.threads().values()) + MOST_NEW_THREADS),
         )
-        # One at least, or a cluster that has scaled to nothing would stay so.
-        wanted = max(math.ceil(seconds / FILLER_SECONDS), 0 if session.threads() else 1)
+        wanted = math.ceil(seconds / FILLER_SECONDS)
         # The scheduler's own no-workers-timeout, where it is set, fails tasks that cannot run.
         kept = [task for task in self._tasks if task.status == "pending"][:wanted]
         session.release(set(self._tasks).difference(kept))

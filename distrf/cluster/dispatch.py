@@ -62,12 +62,11 @@ class Dispatcher:
 
     def require_a_worker(self) -> None:
         """Wait until some worker says that it can train on the table. If none can, raise why."""
-        with self._dealing({}) as (backlog, demand):
+        with self._dealing({}) as (backlog, _):
             while not any(worker.is_probed for worker in self._usable()):
                 self._update_workers(backlog)
                 for worker in self._usable():
                     self._submit_probe(worker, backlog.patience)
-                demand.update(0, 0.0)
                 self._wait()
                 for worker in self._usable():
                     with self._recovering(worker, backlog):

@@ -78,7 +78,7 @@ class ClusterRunner:
         if self._plan is not None:
             self._plan.release()
         self._plan, self._growers = Shared(self._session, plan, "plan"), {}
-        bin_rows = functools.partial(self._bin_rows, self._plan, expected)
+        bin_rows = functools.partial(_bin_rows, self._reader, self._plan, expected)
         keep_tables = plan.bins_like(self._binned_for)
         self._dispatcher.start(self._plan, bin_rows, keep_tables)
         if not keep_tables:
@@ -86,10 +86,6 @@ class ClusterRunner:
             self._dispatcher.require_a_worker()
             bin_rows()
             self._binned_for = plan
-
-    def _bin_rows(self, plan: Shared[Plan], expected: Sequence[Expected]) -> None:
-        plan.release_original()  # which may be on a frozen worker
-        self._reader.bin(plan.value, plan.original(), expected)
 
     def checksums(self, plan: Plan) -> list[int]:
         assert self._plan is not None
@@ -139,3 +135,11 @@ class ClusterRunner:
             for worker in (*dispatcher.departed, *dispatcher.workers.values())
             if worker.probe
         )
+
+
+def _bin_rows(
+    reader: WorkersRead | ClientReads, plan: Shared[Plan], expected: Sequence[Expected]
+) -> None:
+    """Not a method: the dispatcher keeps it, and a cycle would keep the input after the fit."""
+    plan.release_original()  # which may be on a frozen worker
+    reader.bin(plan.value, plan.original(), expected)

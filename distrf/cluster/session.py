@@ -28,6 +28,7 @@ HEARTBEAT_SECONDS = 0.5  # between two questions about heartbeats, and Dask's sh
 # Dask takes a task that it has never timed to last this long. So does a filler, if it ever runs.
 FILLER_SECONDS = 0.5
 FILLERS_PER_THREAD, MOST_FILLERS = 200, 2_000  # that are queued on a frozen worker
+NO_SUCH_RESOURCE = {"distrf-more-workers": 1}  # keeps a filler from running
 NO_WORKERS = "distrf.no-workers-timeout", "60s"
 NO_PROGRESS = "distrf.no-progress-timeout", "30m"
 
@@ -130,6 +131,7 @@ class Session:
         )
         self._silent_seconds = SILENT_SECONDS
         self._fillers: dict[str, list[Future]] = {}  # by the frozen worker that they are queued on
+        self._call_for_a_worker: list[Future] = []
         self._exits = contextlib.ExitStack()
         self.workers_seen: set[str] = set()
         self._had_workers_at = self._progress_at = time.monotonic()
@@ -202,7 +204,9 @@ class Session:
     def scatter(self, value: object, worker: str) -> Future:
         """Send a value to a worker. Raises LostError if that worker leaves or freezes first."""
         started = time.monotonic()
-        sending = Errand(self.client, lambda: self.client.scatter([value], [worker], hash=False))
+        key = f"{KEY_PREFIX}sent-{uuid.uuid4().hex}"
+        send = partial(dask_internals.scatter, self.client, key, value, worker)
+        sending = Errand(self.client, send)
         while not sending.done():
             self.wait([sending])
             if worker not in self.threads():
@@ -211,7 +215,7 @@ class Session:
                 self._silent_seconds *= 2  # it may be this very value that keeps workers silent
                 raise LostError(f"worker {worker} froze")
         try:
-            return self.own(sending.result())[0]
+            return self.own([sending.result()])[0]
         except (OSError, KeyError) as error:
             raise LostError(str(error)) from None
 
@@ -260,9 +264,7 @@ class Session:
             raise ClusterError("The client has closed, or has lost its scheduler.")
         if self.threads() and unusable is None:
             self._had_workers_at = time.monotonic()
-        for worker in self._fillers.keys() - self.frozen() if self._fillers else ():
-            self.release(self._fillers.pop(worker))
-            self._silent_seconds *= 2  # in case it was only slow
+        self._update_fillers()
         note = "" if unusable is None else f" Those that remain were left out: {unusable}"
         _check_deadline(self._had_workers_at, NO_WORKERS, "has had no worker for this fit", note)
         _check_deadline(self._progress_at, NO_PROGRESS, "has finished none of this fit's tasks")
@@ -270,6 +272,17 @@ class Session:
     def note_progress(self) -> None:
         """Restart the deadlines."""
         self._had_workers_at = self._progress_at = time.monotonic()
+
+    def _update_fillers(self) -> None:
+        """Free workers that have thawed, and have an adaptive cluster with no worker start one."""
+        for worker in self._fillers.keys() - self.frozen() if self._fillers else ():
+            self.release(self._fillers.pop(worker))
+            self._silent_seconds *= 2  # in case it was only slow
+        if self.threads():
+            self.release(self._call_for_a_worker)
+            self._call_for_a_worker = []
+        elif self.may_use_new_workers and not self._call_for_a_worker:
+            self._call_for_a_worker = self.submit_fillers("backlog", 1, resources=NO_SUCH_RESOURCE)
 
     def _new_key(self, name: str) -> tuple[str, int]:
         """The session's token gives its tasks groups of their own in Dask's scheduling."""

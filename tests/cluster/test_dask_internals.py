@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, WorkerPlugin, fire_and_forget, get_client, get_worker, secede
 
 from distrf.cluster import dask_internals, demand
-from distrf.cluster.session import FILLER_SECONDS, Session
+from distrf.cluster.session import FILLER_SECONDS, NO_SUCH_RESOURCE, Session
 from distrf.engines.stop import Stop
 from tests.clusters import in_background, wait_until
 
@@ -174,10 +174,26 @@ def test_tasks_that_cannot_run_raise_the_adaptive_target(processes):
     processes.grow_to(1)
     with Session(processes.client, None, Stop()) as session:
         n_tasks = int(3 * demand.THREAD_SECONDS / FILLER_SECONDS)
-        session.submit_fillers("backlog", n_tasks, resources=demand.NO_SUCH_RESOURCE)
+        session.submit_fillers("backlog", n_tasks, resources=NO_SUCH_RESOURCE)
         wait_until(lambda: len(processes.scheduler.unrunnable) == n_tasks)
         assert processes.client.run_on_scheduler(adaptive_target) == 3
 
 
 def adaptive_target(dask_scheduler):
     return dask_scheduler.adaptive_target()
+
+
+def test_a_scatter_whose_worker_leaves_at_the_last_moment_leaves_no_key(processes, monkeypatch):
+    processes.grow_to(1)
+    client, scheduler = processes.client, processes.scheduler
+    (address,), update_data = client.nthreads(), scheduler.update_data
+
+    def update_without_the_worker(**arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(scheduler, "workers", {})
+            update_data(**arguments)
+
+    monkeypatch.setattr(scheduler, "update_data", update_without_the_worker)
+    with pytest.raises(KeyError, match=address):
+        on_loop(client, dask_internals.scatter(client, "value", [1], address))
+    wait_until(lambda: not scheduler.tasks, 20)

@@ -92,7 +92,7 @@ def test_pieces_that_a_frozen_worker_binned_are_binned_again(
         holders = collections.Counter(
             worker.name
             for task in cluster.scheduler.tasks.copy().values()
-            if task.prefix.name in ("distrf-bin", "distrf-piece")
+            if any(own.prefix.name == "distrf-bin" for own in task.dependencies)
             for worker in task.who_has or ()
         )
         frozen.append(max(holders, key=holders.get))

@@ -103,6 +103,20 @@ def test_an_adaptive_cluster_grows_for_a_fit_and_shrinks_after_it(tmp_path, monk
         assert_nothing_is_left(client)
 
 
+def test_lazy_input_asks_a_cluster_with_no_workers_for_one(processes):
+    with in_background(forest(processes.client).fit, da.from_array(X, 200), Y) as fit:
+        try:
+            wait_until(lambda: processes.client.run_on_scheduler(wanted_workers), 20)
+        finally:
+            processes.start()
+    assert fit.result(0).forest_.fingerprint() == expected()
+    assert_nothing_is_left(processes.client)
+
+
+def wanted_workers(dask_scheduler):
+    return dask_scheduler.adaptive_target()
+
+
 def slow_trees(folder):
     """On a worker: make trees slow until a second worker has one. Tasks stay short all the same."""
     grow = steps.grow

@@ -195,7 +195,7 @@ def test_no_fit_is_wrong_hangs_or_leaks(processes, monkeypatch, n_fits, seed):
         with dask.config.set({"distrf.no-workers-timeout": HANG_SECONDS}):
             case = fit_once(processes, faults, chance, number)
         with contextlib.suppress(AssertionError):
-            wait_until(lambda: not left_over(processes))
+            wait_until(lambda: not left_over(processes), 30)
         assert not left_over(processes), case
         if number % FITS_BETWEEN_INSPECTIONS == 0 or number == n_fits:
             processes.grow_to(N_WORKERS)

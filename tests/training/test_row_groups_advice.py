@@ -10,7 +10,8 @@ import pytest
 from distrf import MemoryLimitError, RandomForestClassifier
 from distrf.cluster.tasks import WORKER_MEMORY_SHARE
 from distrf.engines import arena
-from distrf.training import steps
+from distrf.training import passes
+from distrf.training.runner import LocalRunner
 from tests.problems import table
 
 weighted_or_not = pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
@@ -32,8 +33,9 @@ def peak(model):
 
 @pytest.fixture
 def binned_here(monkeypatch):
-    calls, assign_bins = [], steps.assign_bins
-    monkeypatch.setattr(steps, "assign_bins", lambda *own: calls.append(1) or assign_bins(*own))
+    calls, make_pieces, bin_whole = [], LocalRunner.make_pieces, passes.bin_whole_table
+    monkeypatch.setattr(LocalRunner, "make_pieces", lambda *a: calls.append(1) or make_pieces(*a))
+    monkeypatch.setattr(passes, "bin_whole_table", lambda *a: calls.append(1) or bin_whole(*a))
     return calls
 
 

@@ -124,6 +124,17 @@ async def _fetch_through_scheduler(future: Future) -> dict[Any, Any]:
     return (await future.client.scheduler.gather(keys=[future.key])).get("data", {})
 
 
+async def scatter(client: Client, key: str, value: object, worker: str) -> Future:
+    """Send a value to a worker. Raises KeyError or OSError if that worker has left."""
+    try:
+        return (await client.scatter({key: value}, [worker]))[key]
+    except KeyError:
+        # If it left just after taking the value, the scheduler keeps a key that no client wants,
+        # and so none can release. Submitting a task under that key makes this client want it.
+        client.submit(int, key=key).release()
+        raise
+
+
 async def call_handler(client: Client, name: str, /, **arguments: Any) -> Any:
     """Call a handler that a plugin has added to the scheduler."""
     return await getattr(client.scheduler, name)(**arguments)
