@@ -158,7 +158,10 @@ class _Forest(BaseEstimator):
         """As in cuML, `delayed=False` starts the work and still gives a Dask collection."""
         if delayed or not is_lazy(predictions):
             return predictions
-        return self.client.persist(predictions) if self.client else predictions.persist()
+        from distrf.cluster.dask_internals import submitting
+
+        with submitting():
+            return self.client.persist(predictions) if self.client else predictions.persist()
 
     def _for_predicting(self, options: Mapping[str, Any]) -> Any:
         _refuse_unknown("predict", options, _IDLE_IN_PREDICT)

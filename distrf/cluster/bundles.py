@@ -70,7 +70,7 @@ class Bundles:
         allowance = Allowance(
             self._resources,
             n_neighbours=most_on_a_host(self._workers()),
-            is_on_host=self._source.is_on_host,
+            allows_threads=self._source.allows_threads,
             may_keep=self._may_keep and not (is_last or self._is_entangled),
         )
         arguments = [own if isinstance(own, Future) else shared(own, name) for own in common]

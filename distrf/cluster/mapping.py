@@ -21,8 +21,8 @@ from distrf.training.source import Result, Source, spans_of
 class ClusterMapper(Mapper):
     """A source in the client's memory is still mapped there, so that its rows need not travel."""
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session.stop)
+    def __init__(self, session: Session, resources: Resources | None = None) -> None:
+        super().__init__(session.stop, resources)
         self.client, self._session = session.client, session
 
     def map(
@@ -101,7 +101,8 @@ class ClusterMapper(Mapper):
         self._session.release(own for own in kept if isinstance(own, Future))
 
     def _bundles(self, source: Source) -> Bundles:
-        return Bundles(self._session, source, Resources("auto", n_streams=1, n_jobs=None))
+        resources = self._resources or Resources("auto", n_streams=1, n_jobs=None)
+        return Bundles(self._session, source, resources)
 
 
 def _call(

@@ -40,7 +40,7 @@ class Allowance:
 
     resources: Resources
     n_neighbours: int  # the most workers that share a host
-    is_on_host: bool
+    allows_threads: bool
     may_keep: bool
 
     def threads(self) -> Threads:
@@ -53,7 +53,7 @@ class Allowance:
                 raise FitCancelledError("The task was cancelled.")
 
         share = max(1, (os.cpu_count() or 1) // self.n_neighbours)
-        count = self.resources.reading_threads(share) if self.is_on_host else 1
+        count = self.resources.reading_threads(share) if self.allows_threads else 1
         return Threads(count, check, dask_internals.task_context())
 
     def cache_bytes(self) -> int:

@@ -16,7 +16,7 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from distrf.cluster import dask_internals
-from distrf.cluster.dask_internals.subgraphs import Graph
+from distrf.cluster.dask_internals.subgraphs import Graph, annotated_keys
 from distrf.cluster.graphs import task
 from distrf.cluster.pairing import NAMES, GraphReader, Rows, only_counts_rows
 from distrf.table.adapters import (
@@ -28,6 +28,8 @@ from distrf.table.adapters import (
     target_names,
 )
 from distrf.training.source import Source, spans_of
+
+ONE_THREAD = "sync", "synchronous", "single-threaded"  # Dask's names for that scheduler
 
 
 def by_rows(array: da.Array) -> da.Array:
@@ -82,7 +84,10 @@ class DaskSource(Source):
         n_outputs = 1 if ndim == 1 else int(given[1].shape[1])
         names = target_names(dask_internals.empty_like(y) if is_lazy(y) else given[1])
         super().__init__(template, n_outputs, names, True, None)
-        self.is_on_host = all(is_on_host(data) for data in given if is_lazy(data))
+        on_host = all(
+            is_on_host(data) for data in given if is_lazy(data)
+        )  # else it takes GPU memory
+        self.allows_threads = on_host and dask.config.get("scheduler", None) not in ONE_THREAD
         _require_one_order(given)
         self._blocks = _select_together(given) or [*map(_blocks_of, _optimize_arrays(given))]
         self._graph = Graph([own.delayed[0].dask for own in self._blocks if own.delayed])
@@ -184,8 +189,10 @@ def _require_one_order(given: list[Any]) -> None:
 
 def _optimize_arrays(given: list[Any]) -> list[Any]:
     """Optimize the arrays as one, so that what they share is still computed once."""
-    arrays = iter(dask.optimize(*(by_rows(data) for data in given if isinstance(data, da.Array))))
-    return [next(arrays) if isinstance(data, da.Array) else data for data in given]
+    arrays = [by_rows(data) for data in given if isinstance(data, da.Array)]
+    is_annotated = any(annotated_keys(own.dask) for own in arrays)  # optimizing would drop them
+    ready = iter(arrays if is_annotated else dask.optimize(*arrays))
+    return [next(ready) if isinstance(data, da.Array) else data for data in given]
 
 
 def _blocks_of(data: Any) -> _Blocks:

@@ -30,8 +30,6 @@ from distrf.training.settings import Resources, release
 from distrf.training.source import Result
 from distrf.training.steps import Block
 
-WORKER_MEMORY_SHARE = 0.8  # of its limit, at which Dask pauses a worker by default
-
 # Does something to each of some items of a table, and returns the results by item.
 Action: TypeAlias = Callable[[Engine, LoadedTable, Any, Sequence[Any], Stop], dict[Any, Any]]
 
@@ -78,7 +76,7 @@ def worker_engine(resources: Resources) -> Iterator[Engine]:
             f"{resources.release}, so it could grow other trees. Install the same on both."
         )
     handle = resources.handle(on_worker=True)
-    arena = new_arena(handle.device, resources.max_memory, _process_limit())
+    arena = new_arena(handle.device, resources.max_memory, memory_limit())
     with arena, open_engine(handle, arena) as engine:
         yield engine
 
@@ -87,18 +85,16 @@ def probe(resources: Resources, plan: Plan) -> Probe:
     """Say what this worker trains on, or raise DeviceError or MemoryLimitError if it cannot."""
     dask_internals.add_plugin(get_worker(), plugin.FitPlugin())
     with worker_engine(resources) as engine:
-        worker_memory.require_table(plan, engine, _process_limit())
+        worker_memory.require_table(plan, engine, memory_limit())
         return Probe(engine.name, engine.handle.width, devices.unused_gpu(resources.device))
 
 
 def load_table(resources: Resources, plan: Plan, *pieces: list[Table]) -> Receipt:
     """Join a row group's pieces into a table, which this worker keeps until the task's key goes."""
     key, handle = get_worker().get_current_task(), resources.handle(on_worker=True)
-    site = plugin.sites[key] = Site(
-        new_arena(handle.device, resources.max_memory, _process_limit())
-    )
+    site = plugin.sites[key] = Site(new_arena(handle.device, resources.max_memory, memory_limit()))
     with site.held(), open_engine(handle, site.arena) as engine:
-        worker_memory.make_room_to_load(plan, engine, _process_limit())
+        worker_memory.make_room_to_load(plan, engine, memory_limit())
         site.table = ReusableTable([piece for own in pieces for piece in own])
         return _receipt(key, site, engine, plan)
 
@@ -109,7 +105,7 @@ def reuse_table(resources: Resources, plan: Plan, receipt: Receipt) -> Receipt:
         raise TableLostError
     with site.held(), open_engine(resources.handle(on_worker=True), site.arena) as engine:
         site.wait_until_alone()
-        worker_memory.make_room_to_grow(plan, engine, _process_limit())
+        worker_memory.make_room_to_grow(plan, engine, memory_limit())
         budget.start_again(plan, engine)
         return _receipt(receipt.key, site, engine, plan)
 
@@ -151,7 +147,7 @@ def work(order: Order, receipt: Receipt, common: Any) -> Outcome:
 
 
 def grow(engine: Engine, table: LoadedTable, plan: Plan, trees: Sequence[int], stop: Stop) -> Shard:
-    worker_memory.make_room_to_grow(plan, engine, _process_limit())
+    worker_memory.make_room_to_grow(plan, engine, memory_limit())
     shard: Shard = {}
     for batch in steps.grow(engine, table, plan, trees, stop):
         shard |= batch
@@ -177,9 +173,3 @@ def acknowledge(
 ) -> dict[int, None]:
     """Do nothing. Running this on a group makes some worker load and checksum its table."""
     return dict.fromkeys(groups)
-
-
-def _process_limit() -> int:
-    """Return the host memory that this worker's whole process may hold."""
-    limit = dask_internals.memory_limit(get_worker())
-    return min(memory_limit(), int(limit * WORKER_MEMORY_SHARE)) if limit else memory_limit()

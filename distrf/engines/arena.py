@@ -13,6 +13,7 @@ from typing import Generic, Self, TypeVar
 
 import psutil
 
+from distrf.engines.forking import at_fork
 from distrf.errors import MemoryLimitError
 from distrf.host import format_bytes, memory_limit
 
@@ -86,25 +87,27 @@ class _KeptRows:
     """Counts the rows that this process keeps only to spare a second read."""
 
     def __init__(self) -> None:
-        self._sizes: dict[int, tuple[int, bool]] = {}  # a dict's operations need no lock
-
-    @property
-    def n_bytes(self) -> int:
-        return sum(n_bytes for n_bytes, _ in list(self._sizes.values()))
-
-    @property
-    def own_bytes(self) -> int:
-        """Those that are freed with their rows, because nothing else holds them."""
-        return sum(n_bytes for n_bytes, is_own in list(self._sizes.values()) if is_own)
+        self.n_bytes = 0
+        self.own_bytes = 0  # those that are freed with their rows, because nothing else holds them
+        self._new_lock()
+        at_fork(after_in_child=self._new_lock)
 
     def admit(self, rows: object, n_bytes: int, is_own: bool, limit: int) -> bool:
         """Count `rows` for as long as they live, unless that would pass the limit."""
-        self._sizes[id(rows)] = n_bytes, is_own
-        if self.n_bytes > limit:
-            del self._sizes[id(rows)]
-            return False
-        weakref.finalize(rows, self._sizes.pop, id(rows), None)
+        with self._lock:
+            if self.n_bytes + n_bytes > limit:
+                return False
+            self._add(n_bytes, is_own)
+        weakref.finalize(rows, self._add, -n_bytes, is_own)
         return True
+
+    def _new_lock(self) -> None:
+        self._lock = threading.RLock()  # a finalizer may run while its thread holds it
+
+    def _add(self, n_bytes: int, is_own: bool) -> None:
+        with self._lock:
+            self.n_bytes += n_bytes
+            self.own_bytes += n_bytes * is_own
 
 
 kept_rows = _KeptRows()

@@ -19,7 +19,7 @@ from distrf.forest.trees import Tree
 from distrf.table.arrays import Array, Each, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
-from distrf.table.tiles import Tile
+from distrf.table.tiles import ColumnList, Tile
 from distrf.table.weights import Sampling
 
 TREE_ADVICE = "Raise max_memory, or give each tree fewer rows with max_samples or row_groups."
@@ -87,6 +87,7 @@ class Engine(ABC):
         sample, n_missing = np.empty(shape), np.zeros(shape[0], np.int64)
         for tile in tiles:
             place, values = sample[tile.columns, tile.rows], to_host(tile.values)
+            values = values.stacked() if isinstance(values, ColumnList) else values
             step = max(1, TURNED_CELLS // values.shape[1])
             blocks = [slice(start, start + step) for start in range(0, len(values), step)]
             counts = self.each(functools.partial(_transpose, values, place), blocks)

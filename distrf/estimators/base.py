@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
+from distrf.engines.forking import delaying_forks
 from distrf.estimators import inputs, placement, storage
 from distrf.estimators.exporting import ExportMixin
 from distrf.estimators.measuring import measure
@@ -194,7 +195,7 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
         source = inputs.as_source(X, y, sample_weight)
         self._check_columns(source.template)
         client = placement.choose_client(True, self.client) if is_lazy(X) else None
-        with placement.open_mapper(client) as mapper:
+        with placement.open_mapper(client, resources=self._predictor().resources) as mapper:
             return measure(self._predictor(), source, mapper, in_full)
 
     def _predictor(self) -> Predictor:
@@ -202,8 +203,9 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
 
     def _predict(self, X: Any, method: Method, columns: ResultShape) -> Any:
         if is_lazy(X):
-            from distrf.cluster.predicting import lazily
-            from distrf.cluster.source import template_of
+            with delaying_forks():
+                from distrf.cluster.predicting import lazily
+                from distrf.cluster.source import template_of
 
             self._check_columns(template_of(X))
             return lazily(self._predictor(), method, columns, X, placement.default_client())

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from distrf.engines.forking import delaying_forks
 from distrf.table.adapters import as_container, is_lazy, other_index, shape_of, target_names
 from distrf.table.partition import as_partition
 from distrf.training.source import Source, memory_source
@@ -13,7 +14,8 @@ from distrf.training.source import Source, memory_source
 
 def as_source(X: Any, y: Any, sample_weight: Any) -> Source:
     if is_lazy(X):
-        from distrf.cluster.source import DaskSource
+        with delaying_forks():
+            from distrf.cluster.source import DaskSource
 
         return DaskSource(X, y, sample_weight)
     computed = _computed(X, y, "y"), _computed(X, sample_weight, "sample_weight")

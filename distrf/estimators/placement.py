@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from distrf.engines.forking import delaying_forks
 from distrf.engines.stop import Stop
 from distrf.errors import ClusterError
 from distrf.training.mapping import Mapper
@@ -45,20 +46,25 @@ def open_runner(
 ) -> contextlib.AbstractContextManager[Runner]:
     if client is None:
         return LocalRunner.open(source, resources, Stop())
-    from distrf.cluster import runner
+    with delaying_forks():
+        from distrf.cluster import runner
 
     return runner.open_runner(client, workers, source, resources)
 
 
 @contextlib.contextmanager
 def open_mapper(
-    client: Client | None, stop: Stop | None = None, workers: list[Any] | None = None
+    client: Client | None,
+    stop: Stop | None = None,
+    workers: list[Any] | None = None,
+    resources: Resources | None = None,
 ) -> Iterator[Mapper]:
     if client is None:
-        yield Mapper(stop)
+        yield Mapper(stop, resources)
         return
-    from distrf.cluster.mapping import ClusterMapper
-    from distrf.cluster.session import Session
+    with delaying_forks():
+        from distrf.cluster.mapping import ClusterMapper
+        from distrf.cluster.session import Session
 
     with Session(client, workers, stop or Stop()) as session:
-        yield ClusterMapper(session)
+        yield ClusterMapper(session, resources)

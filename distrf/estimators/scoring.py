@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from distrf.engines.forking import delaying_forks
 from distrf.table.arrays import HostArray
 from distrf.table.coded_labels import CodedLabels
 from distrf.table.targets import Labels, TargetCodec, as_numbers
@@ -56,12 +59,10 @@ class Predictions:
 
     def score(self) -> float:
         """R², or the accuracy, for which a row counts only if all its outputs are right."""
-        from sklearn.metrics import r2_score
-
         if isinstance(self.codec, Labels):
             right = (self.truth == self.predicted).all(axis=1)
             return float(np.average(right, weights=self.weights))
-        return float(r2_score(self.truth, self.predicted, sample_weight=self.weights))
+        return float(_metrics().r2_score(self.truth, self.predicted, sample_weight=self.weights))
 
     def scores(self) -> dict[str, Any]:
         """Every score, as a mean over the outputs. One that is undefined is None."""
@@ -97,12 +98,10 @@ def _class_indexes(truth: HostArray | CodedLabels, classes: HostArray) -> HostAr
 
 
 def _class_scores(truth: HostArray, shares: HostArray, weights: HostArray) -> dict[str, float]:
-    from sklearn.metrics import roc_auc_score
-
     own = np.where(truth == UNKNOWN, 0, shares[np.arange(len(truth)), truth])
     present = np.unique(truth[weights > 0])
     areas = [
-        roc_auc_score(truth == at, shares[:, at], sample_weight=weights)
+        _metrics().roc_auc_score(truth == at, shares[:, at], sample_weight=weights)
         for at in present
         if at != UNKNOWN and len(present) > 1
     ]
@@ -114,10 +113,15 @@ def _class_scores(truth: HostArray, shares: HostArray, weights: HostArray) -> di
 
 
 def _value_scores(truth: HostArray, means: HostArray, weights: HostArray) -> dict[str, float]:
-    from sklearn import metrics
-
+    metrics = _metrics()
     return {
         "r2": metrics.r2_score(truth, means, sample_weight=weights) if len(truth) > 1 else np.nan,
         "rmse": metrics.root_mean_squared_error(truth, means, sample_weight=weights),
         "mae": metrics.mean_absolute_error(truth, means, sample_weight=weights),
     }
+
+
+def _metrics() -> ModuleType:
+    """scikit-learn's, which is slow to import."""
+    with delaying_forks():
+        return importlib.import_module("sklearn.metrics")

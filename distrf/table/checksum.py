@@ -23,7 +23,6 @@ def content_checksum(features: Features, targets: Sequence[Any], weights: HostAr
     digest = xxhash.xxh3_64()
     for part in (features, *targets, weights):
         for values in _arrays(part):
-            values = values.T if values.flags.f_contiguous else values
             n_blocks = 1 + values.nbytes // BLOCK_BYTES
             for block in (
                 [values] if values.flags.c_contiguous else np.array_split(values, n_blocks)
@@ -33,9 +32,9 @@ def content_checksum(features: Features, targets: Sequence[Any], weights: HostAr
 
 
 def _arrays(part: Any) -> Iterator[HostArray]:
-    """Yield arrays of numbers that change whenever the part's values do."""
-    if isinstance(part, Frame):
-        for column in part.data if isinstance(part.data, tuple) else [part.data]:
+    """Yield arrays of numbers that change with the part's values, and not with its strides."""
+    if isinstance(part, Frame):  # by columns, as pandas nearly always holds them
+        for column in part.data if isinstance(part.data, tuple) else [part.data.T]:
             yield from _arrays(column)
     elif isinstance(part, Cells) and part.dictionary is not None:
         yield _hashed_levels(part.levels(), part.values)

@@ -13,7 +13,7 @@ from distrf.table.arrays import Each, HostArray, in_turn
 from distrf.table.cells import Cells
 from distrf.table.converting import EXACT, cells_of
 
-LONG_ROWS = 1 << 14  # from which a column is worth a call, or a thread, of its own
+LONG_ROWS = 1 << 13  # from which a column is worth a call, or a thread, of its own
 
 
 @dataclass(frozen=True, eq=False)

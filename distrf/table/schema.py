@@ -134,7 +134,7 @@ def _sample_tiles(
     start = 0
     for sample in samples:
         narrowed, features = layout.select(sample, chosen)
-        for tile in tiles_of(narrowed, features, each):
+        for tile in tiles_of(narrowed, features, each, may_list=True):
             yield tile._replace(rows=slice(start + tile.rows.start, start + tile.rows.stop))
         start += sample.shape[0]
     yield Tile(slice(start, None), slice(None), extremes[:, chosen])

@@ -71,7 +71,9 @@ def tiles_of(
     """Cover features of any form. A float matrix is one tile, and is not copied."""
     n_rows, n_columns = features.shape
     if isinstance(features, Encoded | ColumnList):
-        yield Tile(slice(0, n_rows), slice(0, n_columns), getattr(features, "values", features))
+        whole: Any = getattr(features, "values", features)
+        is_refused = isinstance(whole, ColumnList) and not may_list
+        yield Tile(slice(0, n_rows), slice(0, n_columns), whole.stacked() if is_refused else whole)
         return
     features = converted(features, each)
     data: Any = features.data if isinstance(features, Frame) else features
@@ -93,7 +95,7 @@ def tiles_of(
 
 def _frame_tiles(layout: Layout, frame: Frame, each: Each, as_lists: bool) -> Iterator[Tile]:
     n_rows, n_columns = frame.shape
-    each = each if n_rows >= LONG_ROWS else in_turn
+    each = each if n_rows >= 8 * LONG_ROWS else in_turn
     step = -(-n_rows // -(-n_rows // LISTED_ROWS))  # even runs
     for rows in runs(n_rows, step):
         run = frame if step == n_rows else frame[rows]

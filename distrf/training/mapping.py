@@ -9,6 +9,7 @@ from typing import Any
 from distrf.engines.stop import Stop
 from distrf.host import cpu_count, on_worker
 from distrf.training.bundle import Bundle
+from distrf.training.settings import Resources
 from distrf.training.source import Result, Source, spans_of
 from distrf.training.threads import Threads
 
@@ -21,8 +22,9 @@ class Mapper:
 
     client: Any = None
 
-    def __init__(self, stop: Stop | None = None) -> None:
-        self.stop = stop or Stop()
+    def __init__(self, stop: Stop | None = None, resources: Resources | None = None) -> None:
+        """A model's `resources` bound the threads that read."""
+        self.stop, self._resources = stop or Stop(), resources
 
     def map(
         self,
@@ -88,8 +90,10 @@ class Mapper:
         """Let go of what `keep` returned."""
 
     def _threads(self, source: Source | None = None) -> Threads:
-        is_alone = on_worker() or (source is not None and not source.is_on_host)
-        return Threads(1 if is_alone else cpu_count(), self.stop.check)
+        if on_worker() or (source is not None and not source.allows_threads):
+            return Threads(1, self.stop.check)
+        count = self._resources.reading_threads() if self._resources else cpu_count()
+        return Threads(count, self.stop.check)
 
 
 def step_through(

@@ -81,7 +81,8 @@ class LocalRunner:
         self._arena = new_arena(handle.device, resources.max_memory)
         self.engine = open_engine(handle, self._arena)
         self._bundle = Bundle.of(source)
-        self._threads = Threads(resources.reading_threads() if source.is_on_host else 1, stop.check)
+        n_threads = resources.reading_threads() if source.allows_threads else 1
+        self._threads = Threads(n_threads, stop.check)
         self._pieces: dict[int, list[Table]] = {}
         self._loaded: dict[int, ReusableTable] = {}  # one group at a time
         self._binned_for: Plan | None = None

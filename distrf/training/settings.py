@@ -40,7 +40,8 @@ class Resources:
     def reading_threads(self, share: int | None = None) -> int:
         """How many partitions to read at once. On a worker, `share` is its share of the cores."""
         if self.device != "cpu" and devices.count_gpus():
-            return min(devices.host_threads(), share or MOST_WIDTH)
+            asked = self.n_jobs if self.n_jobs and self.n_jobs > 0 else MOST_WIDTH
+            return min(devices.host_threads(), share or MOST_WIDTH, asked)
         return replace(self, device="cpu").handle(on_worker=share is not None).width
 
 

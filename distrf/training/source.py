@@ -35,7 +35,7 @@ class Source:
     is_lazy: bool
     lengths: list[int] | None
     _readers: Sequence[Reader] = ()
-    is_on_host: bool = True  # else reading it takes GPU memory, and is left to one thread
+    allows_threads: bool = True  # else its partitions are read one by one
 
     def readers(self) -> Sequence[Reader]:
         return self._readers

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from distributed import Client, WorkerPlugin, fire_and_forget, get_client, get_worker, secede
 
+from distrf import host
 from distrf.cluster import dask_internals, demand
 from distrf.cluster.session import FILLER_SECONDS, NO_SUCH_RESOURCE, Session
 from distrf.engines.stop import Stop
@@ -78,7 +79,7 @@ def hold():
 def test_a_workers_limit_is_read_and_a_detached_task_is_found_and_dropped(processes):
     client, scheduler = processes.client, processes.scheduler
     processes.grow_to(1, memory_limit=10**10)
-    assert client.submit(lambda: dask_internals.memory_limit(get_worker())).result() == 10**10
+    assert client.submit(host.memory_limit).result() == min(host.memory_limit(), 8 * 10**9)
     fire_and_forget(client.submit(hold, key="held"))
     wait_until(lambda: processes.running("held"))
     assert [dask_internals.worker_running(scheduler, "held")] == list(client.nthreads())

@@ -1,6 +1,7 @@
 """Seeded tables of every kind of column, and every container that can hold one."""
 
 import decimal
+import importlib.util
 import itertools
 from dataclasses import dataclass
 
@@ -166,7 +167,8 @@ CONTAINERS = {
     ),
     "pandas of objects": lambda own, _: (_objects(own.X), own.y.to_numpy(zero_copy_only=False)),
     "dicts": lambda own, _: (own.X.to_pylist(), own.y.to_pylist()),
-    "polars": lambda own, _: (_polars(own.X), _polars(own.y)),
     "dask": lambda own, _: (_dask(own, nullable(own.X)), own.y.to_pandas()),
     "files": _from_files,
 }
+if importlib.util.find_spec("polars"):
+    CONTAINERS["polars"] = lambda own, _: (_polars(own.X), _polars(own.y))

@@ -31,7 +31,6 @@ def outcome(make, drawn, **parameters):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_container_and_cut_gives_the_same(seed, tmp_path, device):
-    pytest.importorskip("polars")
     drawn = draw(seed)
     expected = outcome(lambda: CONTAINERS["arrow"](drawn, tmp_path), drawn, device="cpu")
     assert (expected == repr(drawn.refused)) == (drawn.refused is not None)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from distrf import MemoryLimitError, RandomForestClassifier
-from distrf.cluster.tasks import WORKER_MEMORY_SHARE
+from distrf.host import WORKER_SHARE
 from distrf.training import budget
 from tests.clusters import assert_nothing_is_left, in_background
 from tests.gates import LONG_LIMIT
@@ -71,7 +71,7 @@ def test_a_fit_over_its_limit_costs_another_fit_nothing(processes, gate):
 
 def leave_room_for(n_bytes, dask_worker):
     used = psutil.Process().memory_info().rss
-    dask_worker.memory_manager.memory_limit = int((used + n_bytes) / WORKER_MEMORY_SHARE)
+    dask_worker.memory_manager.memory_limit = int((used + n_bytes) / WORKER_SHARE)
 
 
 def test_a_table_over_the_workers_own_limit_is_refused_before_it_is_sent(processes):

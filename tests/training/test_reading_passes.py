@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import sqlite3
 import threading
 import weakref
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from distributed import get_worker, wait
+from distributed import get_worker, wait, worker_client
 
 import distrf
 from distrf import RandomForestClassifier
@@ -155,6 +156,74 @@ def test_each_gpu_worker_of_a_host_takes_its_share_of_the_cores(monkeypatch):
     for n_gpus, share, expected in ((8, 64, 8), (1, 8, 8), (1, 64, 16), (0, 64, 1)):
         monkeypatch.setattr(devices, "count_gpus", lambda n=n_gpus: n)
         assert resources.reading_threads(share) == expected
+        assert Resources("auto", n_streams=2, n_jobs=1).reading_threads(share) == 1
+
+
+def test_readers_may_share_what_only_one_thread_can_use():
+    connection = sqlite3.connect(":memory:")
+
+    def read(at):
+        (start,) = connection.execute("select 100 * ?", [at]).fetchone()
+        return ROWS[start : start + 100]
+
+    parts = [dask.delayed(read)(at) for at in range(N_PARTITIONS)]
+    frame = dd.from_delayed(parts, meta=ROWS[:0])
+    fit(frame[FEATURES], frame.label, n_jobs=2)
+    connection.close()
+
+
+@pytest.mark.parametrize(("scheduler", "n_jobs"), [("synchronous", 2), (None, 1)])
+def test_a_user_can_keep_reading_to_the_calling_thread(scheduler, n_jobs):
+    seen = set()
+
+    def read(at):
+        seen.add(threading.current_thread())
+        return ROWS[100 * at : 100 * at + 100]
+
+    frame = dd.from_delayed([dask.delayed(read)(at) for at in range(N_PARTITIONS)], meta=ROWS[:0])
+    with dask.config.set(scheduler=scheduler):
+        model = RandomForestClassifier(1, n_jobs=n_jobs).fit(frame[FEATURES], frame.label)
+        model.score(frame[FEATURES], frame.label)
+    assert seen == {threading.current_thread()}
+
+
+def read_by_another_task(at):
+    with worker_client() as client:
+        return client.submit(lambda: ROWS[300 * at : 300 * at + 300], pure=False).result()
+
+
+def test_a_reader_may_submit_tasks(processes):
+    processes.grow_to(1)
+    frame = dd.from_map(read_by_another_task, range(4), meta=ROWS[:0])
+    fit(frame[FEATURES], frame.label, n_jobs=2)
+
+
+def read_on(address, at):
+    assert get_worker().address == address
+    return np.random.default_rng(at).random((50, 2))
+
+
+def test_a_task_that_is_annotated_with_a_worker_runs_there(client):
+    blocks = []
+    for at, address in enumerate([*sorted(client.nthreads())] * 3):
+        with dask.annotate(workers=[address], allow_other_workers=False):
+            blocks.append(dask.delayed(read_on)(address, at))
+    X = da.concatenate([da.from_delayed(own, (50, 2), float) for own in blocks])
+    model = RandomForestClassifier(1).fit(X, np.arange(len(X)) % 2)
+    assert model.fit_report_.passes == 2
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_rows_that_come_back_in_another_memory_order_have_not_changed(monkeypatch, as_frame):
+    monkeypatch.setattr("distrf.training.bundle.MOST_CACHE_BYTES", 1)
+    X, y = np.random.default_rng(0).random((60, 3)), np.arange(60) % 2
+    forms = iter([np.asfortranarray(X), np.asfortranarray(np.vstack([X, X]))[:60], X][::-1] * 2)
+    if as_frame:
+        read = dask.delayed(lambda: pd.DataFrame(next(forms), copy=False))
+        lazy = dd.from_delayed([read()], meta=pd.DataFrame(X[:0]))
+    else:
+        lazy = da.from_delayed(dask.delayed(lambda: next(forms))(), X.shape, float)
+    assert fingerprint(RandomForestClassifier, lazy, y) == fingerprint(RandomForestClassifier, X, y)
 
 
 def test_persisted_partitions_are_read_where_they_lie(client):
@@ -217,3 +286,17 @@ def test_files_that_are_predicted_in_bundles_still_line_up_with_their_frame(tmp_
     assert predicted.head(3).tolist() == both.predicted[:3].tolist()
     shares = model.predict_proba(frame[FEATURES]).x.compute(scheduler="synchronous")
     assert shares.tolist() == model.predict_proba(rows[FEATURES])[:, 0].tolist()
+
+
+def test_bundles_serve_a_long_filter_and_the_rows_for_an_export(tmp_path, client):
+    rows = customers(40_000)[FEATURES]
+    for at in range(2):
+        rows[20_000 * at : 20_000 * (at + 1)].to_parquet(tmp_path / f"{at}.parquet", index=False)
+    model = RandomForestClassifier(2, n_jobs=2).fit(ROWS[FEATURES], ROWS.label)
+    frame = dd.read_parquet(tmp_path)
+    encoded = model.encode_for_export(frame).compute()
+    np.testing.assert_array_equal(encoded, model.encode_for_export(rows))
+    mask = frame.a > 0
+    for at in range(110):
+        mask &= frame.a != -at
+    assert model.predict(frame[mask]).compute().tolist() == model.predict(rows[rows.a > 0]).tolist()

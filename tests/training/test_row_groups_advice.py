@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from distrf import MemoryLimitError, RandomForestClassifier
-from distrf.cluster.tasks import WORKER_MEMORY_SHARE
 from distrf.engines import arena
+from distrf.host import WORKER_SHARE
 from distrf.training import passes
 from distrf.training.runner import LocalRunner
 from tests.problems import table
@@ -60,7 +60,7 @@ def test_advice_works_at_the_very_byte_at_which_it_changes(where, binned_here, w
 
 def leave_room_for(n_bytes, dask_worker):
     used = psutil.Process().memory_info().rss
-    dask_worker.memory_manager.memory_limit = int((used + n_bytes) / WORKER_MEMORY_SHARE)
+    dask_worker.memory_manager.memory_limit = int((used + n_bytes) / WORKER_SHARE)
     dask_worker.periodic_callbacks["memory_monitor"].stop()  # or it would pause the worker
 
 

@@ -1,6 +1,6 @@
 """Everything that relies on more than Dask's documented interface.
 
-A new release of Dask can break only this module, and tests/cluster/test_dask_internals.py says how.
+A new release of Dask can break only this package. tests/cluster/test_dask_internals.py says how.
 """
 
 from __future__ import annotations
@@ -148,10 +148,6 @@ def add_plugin(worker: Worker, plugin: WorkerPlugin) -> None:
             await worker.plugin_add(plugin, plugin.name)
 
     start_on_loop(worker, add()).result()
-
-
-def memory_limit(worker: Worker) -> int | None:
-    return worker.memory_manager.memory_limit or None
 
 
 def spillable_bytes(worker: Worker) -> int:

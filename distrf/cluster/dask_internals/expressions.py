@@ -14,7 +14,7 @@ from dask.dataframe.dask_expr import _expr
 from dask.dataframe.dask_expr.io import FromMap, FusedIO, ReadParquet
 from dask.dataframe.dask_expr.io.io import FromMapProjectable
 
-from distrf.cluster.dask_internals.subgraphs import Graph, Subgraph
+from distrf.cluster.dask_internals.subgraphs import MOST_OWN_TASKS, Graph, Subgraph
 
 # Steps that give the same rows however often they are taken.
 _REPEATABLE = (
@@ -24,11 +24,12 @@ _REPEATABLE = (
 
 
 def only_reads_files(frame: dd.DataFrame) -> bool:
-    """Whether a frame is files, perhaps with some rows and columns chosen."""
-    return all(
+    """Whether a frame is files, perhaps with rows and columns chosen in a few steps."""
+    steps = list(frame.expr.walk())
+    return len(steps) <= MOST_OWN_TASKS // 4 and all(
         isinstance(own, _REPEATABLE)
         or (isinstance(own, FromMap | FromMapProjectable) and hasattr(own.func, "reads_files"))
-        for own in frame.expr.walk()
+        for own in steps
     )
 
 

@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 MOST_OWN_TASKS = 200  # a partition with more is a job for the whole cluster, such as a reduction
+BINDING_ANNOTATIONS = {"workers", "resources", "retries", "executor"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,7 @@ class Graph:
     def __init__(self, graphs: Sequence[Any]) -> None:
         self._layers = HighLevelGraph.merge(*map(_in_layers, graphs))
         self._tasks = convert_legacy_graph(dict(self._layers))
+        self._annotated = annotated_keys(self._layers)
 
     def delayed(self, key: Hashable) -> Delayed:
         layer = next((name for name, own in self._layers.layers.items() if key in own), None)
@@ -42,9 +44,9 @@ class Graph:
     def split(self, outputs: Sequence[Sequence[Hashable]]) -> tuple[list[Subgraph], bool]:
         """Return a subgraph for each list of outputs, and whether they are entangled.
 
-        They are if two need the same task, or one needs very many or a shuffle's own kind.
-        Each subgraph is then empty, and needs its outputs. Otherwise it needs only futures, and
-        data that it shares with another.
+        They are if two need the same task, or one needs very many, a shuffle's own kind or an
+        annotated one. Each subgraph is then empty, and needs its outputs. Otherwise it needs only
+        futures, and data that it shares with another.
         """
         reached = self._reach(outputs)
         if reached is None:
@@ -67,7 +69,9 @@ class Graph:
                 task = self._tasks.get(key := waiting.pop())
                 if task is None or isinstance(task, DataNode):
                     continue
-                is_plain = type(task).__module__ == DataNode.__module__
+                is_plain = (
+                    type(task).__module__ == DataNode.__module__ and key not in self._annotated
+                )
                 if key in computed or not is_plain or len(keys) > MOST_OWN_TASKS:
                     return None
                 computed.add(key)
@@ -75,6 +79,13 @@ class Graph:
                 keys |= dict.fromkeys(new)
             reached.append(list(keys))
         return reached
+
+
+def annotated_keys(graph: Any) -> set[Hashable]:
+    """Return the keys of the tasks that only Dask's scheduler can run as their user asked."""
+    layers = _in_layers(graph).layers.values()
+    bound = (own for own in layers if BINDING_ANNOTATIONS.intersection(own.annotations or ()))
+    return {key for layer in bound for key in layer}
 
 
 def _in_layers(graph: Any) -> HighLevelGraph:
