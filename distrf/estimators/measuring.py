@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from distrf.estimators.scoring import LabelTypeError, Predictions
 from distrf.table import drift
 from distrf.table.arrays import to_host
+from distrf.table.coded_labels import python_labels
 from distrf.table.drift import Drift
 from distrf.table.partition import Partition
 from distrf.table.targets import Labels, Scale, as_numbers, require_finite
@@ -51,7 +51,7 @@ def _measure_partition(
         for name, column, classes in zip(
             names or (), targets, schema.targets.classes, strict=False
         ):
-            label, known = (pd.Index(np.asarray(own[:1])).tolist()[0] for own in (column, classes))
+            label, known = (python_labels(np.asarray(own[:1]))[0] for own in (column, classes))
             if isinstance(label, str) != isinstance(known, str):
                 raise ValueError(
                     f"Column {name!r} has values such as {label!r}, and the model's classes are "

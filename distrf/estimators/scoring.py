@@ -13,7 +13,7 @@ import pandas as pd
 
 from distrf.engines.forking import delaying_forks
 from distrf.table.arrays import HostArray
-from distrf.table.coded_labels import CodedLabels
+from distrf.table.coded_labels import CodedLabels, python_labels
 from distrf.table.targets import Labels, TargetCodec, as_numbers
 from distrf.training.driver import LeafSums
 
@@ -90,9 +90,9 @@ def _class_indexes(truth: HostArray | CodedLabels, classes: HostArray) -> HostAr
         places, present = truth.codes, truth.labels
     else:
         places, present = pd.factorize(truth)
-    known = {label: at for at, label in enumerate(pd.Index(classes).tolist())}
-    labels = pd.Index(present).tolist()
-    if labels and isinstance(labels[0], str) != isinstance(next(iter(known)), str):
+    known = {label: at for at, label in enumerate(python_labels(classes))}
+    labels = python_labels(present)
+    if len(places) and isinstance(labels[places[0]], str) != isinstance(next(iter(known)), str):
         raise LabelTypeError("Of y and the model's classes, one is text and the other is not.")
     return np.array([*(known.get(label, UNKNOWN) for label in labels), UNKNOWN], np.int32)[places]
 

@@ -37,11 +37,16 @@ class CodedLabels:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         return np.asarray(self.labels[self.codes], dtype)
 
-    def present(self) -> HostArray:
-        """Return the labels that some row has."""
+    def used(self) -> HostArray:
+        """Flag the labels that some row has."""
         used = np.zeros(len(self.labels) + 1, bool)
         used[self.codes] = True
-        return self.labels[used[:-1]]
+        return used[:-1]
+
+
+def python_labels(labels: HostArray) -> list[Any]:
+    """Return labels as objects that are equal whatever their dtype, or their unit of time."""
+    return list(pd.Index(labels, dtype=None if labels.dtype.kind in "mM" else object).tolist())
 
 
 def target_column(column: Any, name: str = "y") -> Any:

@@ -134,7 +134,16 @@ def _in_order(levels: set[Level]) -> tuple[Level, ...]:
 
 
 def _common_order(orders: set[tuple[Level, ...]], label: str) -> tuple[Level, ...]:
-    """Return the one order that contains each of `orders`."""
+    if (levels := settled_order(orders)) is None:
+        raise ValueError(
+            f"The partitions of column {label} do not settle one order for its categories; "
+            "give it a CategoricalDtype that lists them all."
+        )
+    return levels
+
+
+def settled_order(orders: set[tuple[Level, ...]]) -> tuple[Level, ...] | None:
+    """Return the one order that contains each of `orders`, or None if there is not just one."""
     if len(orders) == 1:
         return next(iter(orders))
     follows: dict[Level, set[Level]] = {level: set() for order in orders for level in order}
@@ -144,10 +153,5 @@ def _common_order(orders: set[tuple[Level, ...]], label: str) -> tuple[Level, ..
     try:
         levels = tuple(graphlib.TopologicalSorter(follows).static_order())
     except graphlib.CycleError:
-        levels = ()
-    if not levels or any(a not in follows[b] for a, b in itertools.pairwise(levels)):
-        raise ValueError(
-            f"The partitions of column {label} do not settle one order for its categories; "
-            "give it a CategoricalDtype that lists them all."
-        )
-    return levels
+        return None
+    return levels if all(a in follows[b] for a, b in itertools.pairwise(levels)) else None

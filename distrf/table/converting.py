@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import decimal
 import numbers
 from dataclasses import replace
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 
 from distrf.table.arrays import HostArray
 from distrf.table.cells import Cells, Kind, as_levels
+from distrf.table.columns import settled_order
 
 EXACT = 2**53  # float64 holds every whole number below this
 MICROSECONDS = {"D": 86_400e6, "s": 1e6, "ms": 1e3, "us": 1.0}  # in each unit but "ns"
@@ -84,9 +86,23 @@ def _of_objects(column: pd.Series, label: str) -> Cells:
             return Cells.plain("number", floats)
         codes, present = pd.factorize(column)
         return Cells.coded("number", codes, as_levels(present.tolist()))
+    if inferred in ("date", "mixed") and _mixes_days_and_times(column.to_numpy()[~missing]):
+        return _of_objects(pd.Series([*map(_as_datetime, column)], dtype=object), label)
     if inferred in ("datetime", "timedelta") and any(map(_has_nanoseconds, column[~missing])):
         column = column.infer_objects()  # since Arrow would drop them
     return _through_arrow(column, label)
+
+
+def _mixes_days_and_times(values: HostArray) -> bool:
+    """Arrow would read them all as the first one's type."""
+    types = set(map(type, values))
+    return datetime.date in types and any(issubclass(own, datetime.datetime) for own in types)
+
+
+def _as_datetime(value: object) -> object:
+    if type(value) is datetime.date:
+        return datetime.datetime.combine(value, datetime.time())
+    return value
 
 
 def _has_nanoseconds(value: object) -> bool:
@@ -111,6 +127,8 @@ def _through_arrow(column: pd.Series, label: str) -> Cells:
         arrow = _as_arrow(column)
     except (pa.ArrowException, TypeError, OverflowError):
         _refuse(column, label)
+    if _is.is_dictionary(arrow.type) and _is_spelt(arrow.type.value_type):
+        arrow = arrow.cast(arrow.type.value_type)  # to pandas, an ArrowDtype is no categorical
     if isinstance(arrow.type, pa.BaseExtensionType) or _is.is_nested(arrow.type):
         return _empty(len(column)) if column.isna().all() else _refuse(column, label)
     return _of_arrow(arrow, label)
@@ -133,7 +151,7 @@ def _of_arrow(column: pa.ChunkedArray, label: str) -> Cells:
         return _of_times(column)
     if _is.is_decimal(arrow):
         return _of_decimals(column)
-    if _is.is_binary(arrow) or _is.is_large_binary(arrow) or _is.is_binary_view(arrow):
+    if _is_bytes(arrow):
         try:
             return _of_arrow(column.cast(pa.large_binary()).cast(pa.large_string()), label)
         except pa.ArrowInvalid:
@@ -156,16 +174,18 @@ def _codes(column: pa.ChunkedArray) -> tuple[HostArray, pa.Array]:
         return np.empty(0, np.int8), pa.array([], arrow.value_type)
     chunks = column.chunks
     if all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks[1:]):
-        dictionary, maps = chunks[0].dictionary, None
+        dictionary, maps = _entries(chunks[0].dictionary), None
     else:
-        dictionaries = [_hashable(chunk.dictionary) for chunk in chunks]
+        dictionaries = [_entries(chunk.dictionary) for chunk in chunks]
         joined = pa.concat_arrays(dictionaries).dictionary_encode()
         stops = np.cumsum([len(own) for own in dictionaries])
         dictionary, maps = joined.dictionary, np.split(joined.indices.fill_null(-1), stops[:-1])
+        if arrow.ordered:
+            dictionary, maps = _in_settled_order(dictionary, maps)
     if dictionary.null_count:
         is_valid = dictionary.is_valid().to_numpy(zero_copy_only=False)
         maps = [np.where(is_valid, np.cumsum(is_valid) - 1, -1)] * len(chunks)
-        dictionary = _hashable(dictionary).drop_null()
+        dictionary = dictionary.drop_null()
     codes, start = np.empty(len(column), np.min_scalar_type(-1 - len(dictionary))), 0
     for at, chunk in enumerate(chunks):
         own = chunk.indices
@@ -175,16 +195,48 @@ def _codes(column: pa.ChunkedArray) -> tuple[HostArray, pa.Array]:
     return codes, dictionary
 
 
-def _hashable(values: pa.Array) -> pa.Array:
-    return values.cast(pa.large_string()) if _is.is_string_view(values.type) else values
+def _in_settled_order(
+    dictionary: pa.Array, maps: list[HostArray]
+) -> tuple[pa.Array, list[HostArray]]:
+    """Reorder a joined dictionary to agree with every chunk's, if they settle one order."""
+    maps = [np.asarray(own) for own in maps]
+    order = settled_order({tuple(dict.fromkeys(own[own >= 0].tolist())) for own in maps})
+    if not order:
+        return dictionary, maps
+    places = np.append(np.argsort(order), -1)
+    return dictionary.take(np.array(order)), [places[own] for own in maps]
+
+
+def _entries(dictionary: pa.Array) -> pa.Array:
+    """Return a dictionary as the categories that pandas makes of it, in a type that is hashed."""
+    arrow = dictionary.type
+    if _extension_name(arrow) == "pandas.period":
+        return dictionary.storage
+    if _is_spelt(arrow) or _extension_name(arrow) == "pandas.interval":
+        spelt = [None if pd.isna(own) else str(own) for own in dictionary.to_pandas()]
+        return pa.array(spelt, pa.large_string())
+    return dictionary.cast(pa.large_string()) if _is.is_string_view(arrow) else dictionary
+
+
+def _is_spelt(arrow: pa.DataType) -> bool:
+    """Whether pandas holds such categories as Python's objects, whose levels are their text."""
+    is_bytes = _is_bytes(arrow) or _is.is_fixed_size_binary(arrow)
+    return bool(is_bytes or _is.is_date(arrow) or _is.is_time(arrow) or _is.is_decimal(arrow))
+
+
+def _is_bytes(arrow: pa.DataType) -> bool:
+    return bool(_is.is_binary(arrow) or _is.is_large_binary(arrow) or _is.is_binary_view(arrow))
+
+
+def _extension_name(arrow: pa.DataType) -> str | None:
+    return getattr(arrow, "extension_name", None)
 
 
 def _of_dictionary(column: pa.ChunkedArray, label: str) -> Cells:
     declared = {"is_declared": True, "is_ordered": bool(column.type.ordered)}
-    if is_text(column.type):
-        codes, dictionary = text_codes(column)
-        return Cells.coded("text", codes, dictionary, **declared)
     codes, dictionary = _codes(column)
+    if is_text(dictionary.type):
+        return Cells.coded("text", codes, dictionary.cast(pa.large_string()), **declared)
     entries = _of_arrow(pa.chunked_array([dictionary]), label)
     if entries.kind not in ("number", "text"):
         return _decoded(entries, codes)
@@ -194,7 +246,7 @@ def _of_dictionary(column: pa.ChunkedArray, label: str) -> Cells:
 
 
 def _decoded(entries: Cells, codes: HostArray) -> Cells:
-    """Dates and durations are never levels."""
+    """Timestamps and durations are never levels."""
     return Cells.plain(entries.kind, np.append(entries.numbers(), np.nan)[codes])
 
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from distrf.table.adapters import Features, records_as_frame
 from distrf.table.arrays import HostArray
 from distrf.table.columns import Column
-from distrf.table.converting import microseconds
+from distrf.table.converting import EXACT, microseconds
 from distrf.table.layout import Layout
 
 FEW_ROWS = 64  # up to which a loop over cells is quicker than converting columns
@@ -48,7 +49,11 @@ def read_short_frame(layout: Layout, features: Features) -> Features:
     """Encode a pandas frame of a few rows, whose columns are checked. Return others as they are."""
     if not isinstance(features, pd.DataFrame) or layout.is_plain or len(features) > FEW_ROWS:
         return features
-    return _encode_rows(layout, features.to_numpy(object).tolist()) or features
+    try:
+        rows = features.to_numpy(object).tolist()
+    except (pa.ArrowException, NotImplementedError):  # pandas cannot unpack some of Arrow's types
+        return features
+    return _encode_rows(layout, rows) or features
 
 
 def _encode_rows(layout: Layout, rows: list[list[Any]]) -> Encoded | None:
@@ -67,8 +72,11 @@ def _encode(column: Column, value: Any) -> float:
     if column.kind == "text" and type(value) is str:
         return column.codes.get(value, np.nan)
     if isinstance(value, _NUMBERS) and not isinstance(value, np.timedelta64):
-        if column.kind == "number" or value != value:
-            return value if column.levels is None else column.codes.get(value, np.nan)
+        if value != value or (column.kind == "number" and column.levels is None):
+            return value
+        # pandas may have rounded a long id to a float, on account of a gap in its column.
+        if column.kind == "number" and not (type(value) is float and abs(value) >= EXACT):
+            return column.codes.get(value, np.nan)
     elif isinstance(value, _TIMES.get(column.kind, ())):
         time = pd.Timestamp(value) if column.kind == "date" else pd.Timedelta(value)
         return np.nan if time is pd.NaT else microseconds(int(time.asm8.view("i8")), time.unit)

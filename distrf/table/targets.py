@@ -119,7 +119,9 @@ TargetCodec: TypeAlias = Labels | Scale
 def as_numbers(column: Array) -> Array:
     """Return a regression target as float64."""
     if isinstance(column, CodedLabels):
-        return np.append(as_numbers(column.labels), np.nan)[column.codes]
+        by_label, used = np.full(len(column.labels) + 1, np.nan), np.flatnonzero(column.used())
+        by_label[used] = as_numbers(column.labels[used])
+        return by_label[column.codes]
     if column.dtype.kind in "biuf":
         return as_float64(column)
     if column.dtype.kind == "c":
@@ -150,7 +152,7 @@ def require_finite(column: Array, first_row: int) -> None:
 def find_classes(column: Array) -> HostArray:
     """Return the sorted classes of a column."""
     if isinstance(column, CodedLabels):
-        column = column.present()
+        column = column.labels[column.used()]
     if column.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
     is_whole = column.dtype.kind in "biu" and len(column) > 0
