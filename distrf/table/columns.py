@@ -6,7 +6,8 @@ import decimal
 import graphlib
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,9 @@ class Column:
     kind: Kind
     levels: tuple[Level, ...] | None = None  # of a category, in the order of their codes
     ordered: bool = False  # that order is the user's
+    # These say what text a column of numbers takes. The trees do not depend on them.
+    is_boolean: bool = field(default=False, compare=False)  # it held only 0 and 1 in fit
+    spelt: tuple[Level, ...] = field(default=(), compare=False)  # the booleans it held as text
 
     @cached_property
     def codes(self) -> dict[Level, int]:
@@ -49,14 +53,18 @@ class Column:
         if cells.kind == "empty" or self.kind == "empty":
             return np.full(len(cells), np.nan, np.float32)
         spelling: dict[Level, Level] = {}
-        if self.kind == "number" and cells.spells_booleans():
-            spelling.update(SPELT_BOOLEANS)
+        if cells.kind == "text" and (self.spelt or (self.is_boolean and cells.spells_booleans())):
+            spelling.update((text, SPELT_BOOLEANS[text]) for text in self.spelt or SPELT_BOOLEANS)
         elif self.spells_booleans and cells.values.dtype == bool:
             spelling.update((number, text) for text, number in SPELT_BOOLEANS.items())
         elif cells.kind != self.kind:
             raise ValueError(
                 f"Column {label} holds {_PLURALS[cells.kind]}, but held {_PLURALS[self.kind]} "
                 "in fit."
+            )
+        if self.levels is None and spelling:
+            return cells.looked_up(
+                [spelling.get(own, np.nan) for own in cells.levels()], np.float64
             )
         if self.levels is None:
             return cells.numbers()
@@ -85,6 +93,7 @@ class Column:
 
 
 NUMBERS = Column("number")
+BOOLEANS = Column("number", is_boolean=True)
 
 
 def describe(cells: Cells, categorical: bool) -> Column:
@@ -107,12 +116,11 @@ def merge(parts: Sequence[Column], label: str, categorical: bool) -> Column:
     if not filled:
         orders = {part.levels for part in parts if part.ordered and part.levels}
         return Column("empty", _common_order(orders, label), True) if orders else Column("empty")
-    if all(part.spells_booleans and not part.ordered for part in filled if part.kind == "text"):
-        filled = [_as_booleans(own, categorical) if own.kind == "text" else own for own in filled]
     kinds = sorted({part.kind for part in filled})
+    if "text" in kinds and all(_may_be_booleans(part, categorical) for part in filled):
+        return _spelt_booleans(filled, categorical)
     if len(kinds) > 1:
-        mixture = " and ".join(_PLURALS[kind] for kind in kinds)
-        raise TypeError(f"Column {label} mixes {mixture} across partitions; give it one dtype.")
+        _refuse_mixture(kinds, label)
     if len({(part.levels is None, part.ordered) for part in filled}) > 1:
         raise TypeError(f"Column {label} is not the same sort of category in every partition.")
     if filled[0].levels is None:
@@ -123,9 +131,35 @@ def merge(parts: Sequence[Column], label: str, categorical: bool) -> Column:
     return Column(kinds[0], _in_order({level for part in filled for level in part.levels or ()}))
 
 
-def _as_booleans(text: Column, categorical: bool) -> Column:
-    levels = tuple(SPELT_BOOLEANS[level] for level in text.levels or ())
-    return Column("number", levels) if categorical else NUMBERS
+def with_values_known(column: Column, is_binary: bool, label: str) -> Column:
+    """Settle whether a column is boolean. `is_binary` says that it has no value but 0 and 1."""
+    if column.levels is not None:  # whose values are codes
+        is_binary = len(column.levels) <= 2 and set(column.levels) <= {0, 1}
+    if column.spelt and not is_binary:
+        _refuse_mixture(["number", "text"], label)
+    return as_boolean(column) if column.kind == "number" and is_binary else column
+
+
+def as_boolean(column: Column) -> Column:
+    return BOOLEANS if column is NUMBERS else replace(column, is_boolean=True)
+
+
+def _may_be_booleans(part: Column, categorical: bool) -> bool:
+    if part.kind == "number":
+        return not part.ordered and (categorical or part.levels is None)
+    return part.spells_booleans and not part.ordered
+
+
+def _spelt_booleans(parts: Sequence[Column], categorical: bool) -> Column:
+    found = {level for part in parts for level in part.levels or ()}
+    levels = _in_order({SPELT_BOOLEANS.get(level, level) for level in found})
+    spelt = _in_order(found) if all(part.kind == "text" for part in parts) else (*SPELT_BOOLEANS,)
+    return Column("number", levels if categorical else None, spelt=spelt)
+
+
+def _refuse_mixture(kinds: Sequence[Kind], label: str) -> NoReturn:
+    mixture = " and ".join(_PLURALS[kind] for kind in kinds)
+    raise TypeError(f"Column {label} mixes {mixture} across partitions; give it one dtype.")
 
 
 def _in_order(levels: set[Level]) -> tuple[Level, ...]:

@@ -36,8 +36,8 @@ class Drift:
         """Count converted features."""
         unseen = np.zeros(features.shape[1], np.int64)
         examples: dict[int, str] = {}
-        for at, column in enumerate(() if layout.is_plain else layout.columns):
-            if column.levels is None or column.kind == "empty":
+        for at, column in enumerate(layout.columns):
+            if (column.levels is None and not column.spelt) or column.kind == "empty":
                 continue
             cells = column_cells(features, at)
             is_unseen = np.isnan(column.encode(cells, layout.label(at)))

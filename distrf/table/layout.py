@@ -12,6 +12,7 @@ from distrf.lazy import cached_property
 from distrf.table import columns
 from distrf.table.adapters import Features
 from distrf.table.arrays import to_host
+from distrf.table.bins import Bins
 from distrf.table.cells import Cells
 from distrf.table.columns import NUMBERS, Column
 from distrf.table.frame import Frame, label_of
@@ -77,6 +78,18 @@ def merge(parts: Sequence[Layout], categorical: Collection[int]) -> Layout:
     by_column = enumerate(zip(*(part.columns for part in parts), strict=True))
     merged = (columns.merge(own, first.label(at), at in categorical) for at, own in by_column)
     return Layout(first.names, tuple(merged))
+
+
+def with_booleans(layout: Layout, bins: Bins) -> Layout:
+    """Mark the columns that hold only 0 and 1, which may be given as "False" and "True"."""
+    bounds = np.hstack([bins.least[:, :2], bins.greatest[:, :2]])
+    is_padding = np.tile(np.arange(bounds.shape[1] // 2) >= bins.counts[:, None], 2)
+    is_binary = (bins.counts <= 2) & ((bounds == 0) | (bounds == 1) | is_padding).all(axis=1)
+    marked = (
+        columns.with_values_known(column, own, layout.label(at))
+        for at, (column, own) in enumerate(zip(layout.columns, is_binary.tolist(), strict=True))
+    )
+    return Layout(layout.names, tuple(marked))
 
 
 def column_cells(features: Features, index: int) -> Cells:

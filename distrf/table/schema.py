@@ -94,7 +94,8 @@ def infer_schema(
         n_missing[chosen] += missing
         bins.append(binner.find_bins(block, n_bins))
         del block
-    return Schema(layout, Bins.stack(bins), targets, tuple((n_missing / n_sampled).tolist()))
+    stacked, shares = Bins.stack(bins), tuple((n_missing / n_sampled).tolist())
+    return Schema(layouts.with_booleans(layout, stacked), stacked, targets, shares)
 
 
 def _order_levels(layout: Layout, surveys: Sequence[Survey], targets: TargetCodec) -> Layout:

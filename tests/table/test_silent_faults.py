@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import distrf
 from distrf import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
 from tests.problems import fingerprint, frame_and_labels, table
 
@@ -141,6 +142,51 @@ def test_booleans_with_gaps_are_the_same_to_dask_and_to_pandas(tmp_path, categor
     expected = models[1].predict_proba(plain[["flag"]])
     for rows in (lazy, plain):
         np.testing.assert_array_equal(models[0].predict_proba(rows[["flag"]]), expected)
+
+
+def answers(*values):
+    return pd.DataFrame({"answer": pd.Series(values * (400 // len(values)), dtype=object)})
+
+
+@pytest.mark.parametrize("categorical", [None, ["answer"]])
+@pytest.mark.parametrize(
+    ("seen", "unseen"), [(("True", None, "False", "True"), "Unknown"), (("True", None), "False")]
+)
+def test_other_text_is_missing_where_fit_had_true_and_false(tmp_path, categorical, seen, unseen):
+    X, later = answers(*seen), answers("True", unseen)
+    y = X.answer.isna()
+    model = RandomForestClassifier(3, warm_start=True, categorical_features=categorical).fit(X, y)
+    model.save(tmp_path / "model")
+    for own in (model, distrf.load(tmp_path / "model")):
+        assert own.predict(later).tolist() == [False, True] * 200
+        assert own.predict(later[:2]).tolist() == [False, True]
+    with pytest.warns(UserWarning, match="many new values lie outside"):
+        model.set_params(n_estimators=6).fit(later, N % 2 == 1)
+    assert model.score(X, y) == 1
+
+
+@pytest.mark.parametrize("categorical", [None, ["answer"]])
+def test_true_and_false_are_numbers_only_where_fit_had_booleans(tmp_path, categorical):
+    model, text = RandomForestClassifier(3, categorical_features=categorical), ("False", "True")
+    model.fit(answers(False, True), N % 2).save(tmp_path / "model")
+    assert distrf.load(tmp_path / "model").score(answers(*text), N % 2) == 1
+    for fitted, given in (((False, True), ("no", "True")), ((0, 100), text), ((0, 0.5), text)):
+        with pytest.raises(ValueError, match="holds text, but held numbers"):
+            model.fit(answers(*fitted), N % 2).predict(answers(*given))
+
+
+@pytest.mark.parametrize("categorical", [None, ["answer"]])
+def test_partitions_of_true_and_false_join_booleans_and_no_other_numbers(categorical):
+    def forest(*parts):
+        lazy = from_parts(parts, parts[0][:0])
+        return fingerprint(
+            RandomForestClassifier, lazy, np.r_[N, N] % 2, categorical_features=categorical
+        )
+
+    flags = answers(False, True).astype(bool)
+    assert forest(answers("False", "True"), flags) == forest(flags, flags)
+    with pytest.raises(TypeError, match="mixes numbers and text"):
+        forest(answers("True"), answers(0.5, 1).astype(float))
 
 
 def test_a_partition_of_true_and_false_in_a_column_of_other_words_is_text():
