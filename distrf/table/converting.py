@@ -86,7 +86,7 @@ def _of_objects(column: pd.Series, label: str) -> Cells:
             return Cells.plain("number", floats)
         codes, present = pd.factorize(column)
         return Cells.coded("number", codes, as_levels(present.tolist()))
-    if inferred in ("date", "mixed") and _mixes_days_and_times(column.to_numpy()[~missing]):
+    if inferred in ("date", "mixed") and _mixes_days_and_times(column.to_numpy()):
         return _of_objects(pd.Series([*map(_as_datetime, column)], dtype=object), label)
     if inferred in ("datetime", "timedelta") and any(map(_has_nanoseconds, column[~missing])):
         column = column.infer_objects()  # since Arrow would drop them
@@ -95,7 +95,7 @@ def _of_objects(column: pd.Series, label: str) -> Cells:
 
 def _mixes_days_and_times(values: HostArray) -> bool:
     """Arrow would read them all as the first one's type."""
-    types = set(map(type, values))
+    types = set(map(type, values)) - {type(pd.NaT)}
     return datetime.date in types and any(issubclass(own, datetime.datetime) for own in types)
 
 
