@@ -51,7 +51,7 @@ def run(options: Options) -> Iterator[Figure]:
             }
             median_seconds(calls, 1)  # which loads the kernels and fills the page cache
             seconds = median_seconds(calls, options.rounds)
-            details = {"seconds": seconds, "bytes": sum(path.stat().st_size for path in paths)}
+            details = seconds | {"bytes": sum(path.stat().st_size for path in paths)}
         most = MOST_TIMES + shape.spare_seconds / seconds["pyarrow"]
         times = seconds["distrf"] / seconds["pyarrow"]
         yield Figure("one stump from files, times pyarrow's read", case, times, None, most, details)
