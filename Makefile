@@ -10,7 +10,8 @@ S3_SERVER := .venv/s3-server/bin/moto_server
 LOWEST := .venv/lowest
 LOWEST_TESTS ?= tests/table/test_inputs.py tests/files/test_folders.py tests/cli/test_predict.py \
 	tests/cli/test_export.py tests/cli/test_tune.py tests/forest/test_exports_sklearn.py \
-	tests/releases/test_stored.py
+	tests/releases/test_stored.py \
+	tests/engines/test_cache.py::test_a_process_that_is_warm_compiles_and_loads_nothing_more
 # A file or two from each layer.
 FAST_TESTS := tests/table/test_inputs.py tests/forest/test_model_file.py \
 	tests/engines/test_handle.py tests/training/test_checkpoint.py \

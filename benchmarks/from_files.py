@@ -96,13 +96,17 @@ class Files:
         """Less a process that only imports CuPy, pyarrow and scikit-learn and opens the GPU."""
         model, output = f"{self.folder}.distrf", f"{self.folder}-predicted.parquet"
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in FOREST.items()]
-        for words in (
-            ["train", self.folder, "--target=target", f"--output={model}", *flags],
-            ["predict", model, self.folder, f"--output={output}"],
-        ):
-            command = functools.partial(_python, "-m", "distrf", *words)
-            start_up = functools.partial(_python, "-c", START_UP)
-            yield self._figure(f"distrf {words[0]}", command, 4, start_up)
+        command = functools.partial(functools.partial, _python, "-m", "distrf")
+        calls = {
+            "train": command("train", self.folder, "--target=target", f"--output={model}", *flags),
+            "predict": command("predict", model, self.folder, f"--output={output}"),
+            "start_up": functools.partial(_python, "-c", START_UP),
+        }
+        seconds = self._time(calls)
+        for name in ("train", "predict"):
+            times = (seconds[name] - seconds["start_up"]) / seconds["R"]
+            allowed = 4 + 1 / seconds["R"]  # a command has a second more
+            yield Figure("times R", f"{self.name}, distrf {name}", times, None, allowed, seconds)
         self._require_same(distrf.load(model))
 
     def _fit_files(self) -> None:
@@ -116,18 +120,16 @@ class Files:
         figure.details.update(report.seconds | {"passes": report.passes})
         return figure
 
-    def _figure(
-        self, case: str, call: Callable[[], object], most: float, start_up: Any = None
-    ) -> Figure:
-        """A command is allowed a second more."""
-        calls = {"seconds": call, "read": functools.partial(pq.read_table, self.folder)}
-        calls |= {"start_up": start_up} if start_up else {}
+    def _figure(self, case: str, call: Callable[[], object], most: float) -> Figure:
         call()
-        seconds = median_seconds(calls, self.rounds)
-        unit = seconds["R"] = seconds["read"] + self.grow_seconds
-        taken = seconds["seconds"] - seconds.get("start_up", 0)
-        allowed = most + bool(start_up) / unit
-        return Figure("times R", f"{self.name}, {case}", taken / unit, None, allowed, seconds)
+        seconds = self._time({"seconds": call})
+        times = seconds["seconds"] / seconds["R"]
+        return Figure("times R", f"{self.name}, {case}", times, None, most, seconds)
+
+    def _time(self, calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+        read = functools.partial(pq.read_table, self.folder)
+        seconds = median_seconds(calls | {"read": read}, self.rounds)
+        return seconds | {"R": seconds["read"] + self.grow_seconds}
 
     def _require_same(self, model: Any) -> None:
         if model.forest_.fingerprint() != self.fingerprint:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import os
@@ -67,6 +68,7 @@ def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
     warnings.showwarning = _show_warning
+    atexit.register(gc.freeze)  # or Python spends half a second on its modules' cycles as it ends
     run_until_signalled(_run_command)
 
 

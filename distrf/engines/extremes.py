@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 
 import numpy as np
@@ -20,10 +21,10 @@ def host_extremes(values: HostArray, each: Each) -> HostArray:
     Two threads take each block of rows, so that what one has read is in cache for the other.
     """
     n_rows, n_columns = values.shape
-    fold = max(1, RUN_CELLS // n_columns) if values.flags.c_contiguous else 1
+    fold = max(1, min(RUN_CELLS // n_columns, math.isqrt(n_rows)) * values.flags.c_contiguous)
     n_folded = n_rows - n_rows % fold
     folded = values[:n_folded].reshape(-1, fold * n_columns)
-    step = max(1, np.clip(values.size // BLOCKS, *BLOCK_CELLS) // folded.shape[1])
+    step = max(1, sorted([values.size // BLOCKS, *BLOCK_CELLS])[1] // folded.shape[1])
     blocks = [folded[start : start + step] for start in range(0, len(folded), step)]
     blocks += [values[n_folded:]] * (n_folded < n_rows)
 

@@ -42,7 +42,7 @@ class FunctionCache(caching.NullCache):
         return cache.read(self._path(signature, context.codegen()))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba's own would first load all that it needs to compile, which takes 0.3 s.
         stored = self.read(signature, context)
         return compiler.CompileResult._rebuild(context, *pickle.loads(stored)) if stored else None
 
