@@ -56,6 +56,12 @@ def memory_limit() -> int:
     return _host_limit()
 
 
+def memory_holder() -> str:
+    """Name, for a message, the process that `memory_limit` speaks of."""
+    worker = _served.get() or _worker_of_task()
+    return "the client" if worker is None else f"worker {worker.address}, which drives the fit,"
+
+
 @functools.cache
 def _host_limit() -> int:
     """Dask knows this too, but takes longer to import than a small fit takes."""

@@ -7,6 +7,7 @@ file system, and a *path* within it, whose separator is "/" on every host.
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import errno
 import os
 import re
@@ -35,6 +36,24 @@ _DRIVE = re.compile(r"[A-Za-z]:/")
 _PASSWORD = re.compile(r"(?<=://)[^/\s:]*:\S*(?=@)")
 _TOKEN = re.compile(r"(https?://)[^/\s@]+(?=@)")
 _QUERY = re.compile(r"(https?://[^\s?]*\?|://[^\s?]*\?(?=[^/\s]+=))[^\s'\"]*")
+
+
+class Fence:
+    """Says whether this thread may still write. Only a job's driver has one that can refuse."""
+
+    def check(self) -> None:
+        """Raise if another process has taken over the writing."""
+
+    def staging(self, location: Location) -> contextlib.AbstractContextManager[Location]:
+        """Yield where to write a file that is to be at `location` after the block."""
+        return contextlib.nullcontext(location)
+
+
+current_fence: contextvars.ContextVar[Fence] = contextvars.ContextVar("fence")
+
+
+def fence() -> Fence:
+    return current_fence.get(Fence())
 
 
 def is_url(location: Location) -> bool:
@@ -147,6 +166,12 @@ def replacing(location: Location, tidy: bool = True) -> Iterator[Path]:
 
     With `tidy`, what killed processes left of the same file is removed first.
     """
+    with fence().staging(location) as staged, _replacing(staged, tidy) as partial:
+        yield partial
+
+
+@contextlib.contextmanager
+def _replacing(location: Location, tidy: bool) -> Iterator[Path]:
     files, path = resolve(location)
     if is_on_disk(files):
         if tidy:

@@ -53,7 +53,7 @@ class ClusterRunner:
         reader: WorkersRead | ClientReads,
         tracker: Tracker,
     ) -> None:
-        self.announce = tracker.update
+        self.announce, self._tracker = tracker.update, tracker
         self.source, self.stop = source, session.stop
         self._session, self._resources, self._reader = session, resources, reader
         self._growers: dict[int, str] = {}  # by tree
@@ -81,9 +81,11 @@ class ClusterRunner:
         bin_rows = functools.partial(_bin_rows, self._reader, self._plan, expected)
         keep_tables = plan.bins_like(self._binned_for)
         self._dispatcher.start(self._plan, bin_rows, keep_tables)
+        with self._tracker.admitting(self._session, self._resources, plan):
+            if not keep_tables:
+                self._binned_for = None
+                self._dispatcher.require_a_worker()
         if not keep_tables:
-            self._binned_for = None
-            self._dispatcher.require_a_worker()
             bin_rows()
             self._binned_for = plan
 
@@ -105,6 +107,7 @@ class ClusterRunner:
                 self._growers |= dict.fromkeys(shard, worker.address)
                 self._n_grown[worker.address] += len(shard)
                 self.announce(workers=[vars(own) for own in self._report(self._n_grown)])
+                self._tracker.count_trees(plan, shard)
                 yield shard
 
     def out_of_bag(

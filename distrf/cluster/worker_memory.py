@@ -36,6 +36,14 @@ def require_table(plan: Plan, engine: Engine, process_limit: int) -> None:
     budget.require(plan, [budget.table_need(plan, least, device, budget.ONE_TREE), loading])
 
 
+def estimate(plan: Plan, engine: Engine) -> tuple[int, int, int]:
+    """Return the least of a worker's host and GPU that a fit takes, and what each thread adds."""
+    on_host = budget.pieces_bytes(plan, plan.n_groups) + _host_bytes(plan, engine, plan.n_groups)
+    if _on_host(engine):
+        return on_host, 0, _scratch_bytes(plan, engine, plan.n_groups)
+    return on_host, engine.least_bytes(plan.shape(plan.n_groups), plan.rules), 0
+
+
 def make_room_to_load(plan: Plan, engine: Engine, process_limit: int) -> None:
     """Spill until the host has room to join pieces that it holds, and to grow a tree on them."""
     _make_room(_host_bytes(plan, engine, plan.n_groups), process_limit)

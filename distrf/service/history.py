@@ -7,7 +7,7 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from distrf.cluster.tracking import JobState
+from distrf.cluster.job_state import JobState
 
 ACTIVE = (JobState.QUEUED, JobState.RUNNING)
 

@@ -11,8 +11,8 @@ from distributed import Client, fire_and_forget
 
 from distrf import locations
 from distrf.cluster import dask_internals
+from distrf.cluster.job_state import new_id
 from distrf.cluster.session import Errand, Session
-from distrf.cluster.tracking import new_id
 from distrf.engines.stop import Stop
 from distrf.errors import ClusterError, ModelFileError
 from distrf.service.detached import drive

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from distrf.cluster.tracking import JobState
+from distrf.cluster.job_state import JobState
 from distrf.service.history import ACTIVE, History
 
 

@@ -12,8 +12,10 @@ import prometheus_client
 from distributed import SchedulerPlugin
 
 from distrf.cluster import dask_internals
+from distrf.cluster.job_state import JobState
+from distrf.cluster.job_text import ERROR_LENGTH
 from distrf.cluster.plugin import KEY_PREFIX
-from distrf.cluster.tracking import CANCELLED, ERROR_LENGTH, TOPIC, JobState
+from distrf.cluster.tracking import CANCELLED, TOPIC
 from distrf.locations import redact
 from distrf.service.history import History, JobRecord
 from distrf.service.metrics import Collector

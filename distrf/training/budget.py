@@ -10,7 +10,7 @@ from distrf.engines.arena import Arena, free_host_bytes
 from distrf.engines.engine import Engine, Shard
 from distrf.engines.rules import Shape
 from distrf.errors import MemoryLimitError
-from distrf.host import format_bytes
+from distrf.host import format_bytes, memory_holder
 from distrf.table.weights import BALANCING_BYTES
 from distrf.training.plan import Plan
 
@@ -112,13 +112,13 @@ def require_forest(trees: Shard, held_bytes: int, n_trees: int, limit: int) -> N
 
 
 def require_model(held_bytes: int, n_held: int, n_expected: int) -> None:
-    """Project the forest's size from the trees so far, and refuse it if the client lacks room."""
+    """Project the forest's size from the trees so far, and refuse it if its driver lacks room."""
     projected = held_bytes * n_expected // n_held
     available = free_host_bytes() + held_bytes
     if MODEL_COPIES * projected > available:
         raise MemoryLimitError(
             f"Going by its first {n_held} trees, a forest of {n_expected} will take "
             f"{format_bytes(projected)} and need {format_bytes(MODEL_COPIES * projected)} to be "
-            f"used, but the client has {format_bytes(available)}. Raise min_samples_leaf, set "
-            "max_depth, or grow fewer trees."
+            f"used, but {memory_holder()} has {format_bytes(available)}. Raise min_samples_leaf, "
+            "set max_depth, or grow fewer trees."
         )

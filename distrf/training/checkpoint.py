@@ -127,6 +127,7 @@ class Checkpoint:
         path = f"{self._folder}/{min(shard):07}-{uuid.uuid4().hex[:8]}.shard"
         started, is_written = time.monotonic(), False
         with self._warning_unless("written"):
+            locations.fence().check()
             locations.make_folder(self._files, self._folder)  # an equal fit may have removed it
             locations.write_whole(self._files, path, data)
             is_written = True

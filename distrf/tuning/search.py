@@ -87,6 +87,7 @@ class Search:
         with contextlib.ExitStack() as stack:
             opening = placement.open_runner(client, workers, source, self._resources)
             runner = stack.enter_context(opening)
+            runner.announce(kind="tune")
             mapper = stack.enter_context(placement.open_mapper(client, runner.stop, workers))
             stack.callback(self._findings.surveys.clear)  # a sample may be in the runner's arena
             with time_limit(runner.stop, self._max_time):
