@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from distrf.estimators.loading import load
     from distrf.estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
     from distrf.files.dask_frame import read_table
+    from distrf.service.api import Job, get_job, list_jobs, submit
     from distrf.tuning.api import tune
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "ExtraTreesRegressor",
     "FitCancelledError",
     "Handle",
+    "Job",
     "MemoryLimitError",
     "ModelFileError",
     "RandomForestClassifier",
@@ -41,8 +43,11 @@ __all__ = [
     "compat",
     "evaluate",
     "get_handle",
+    "get_job",
+    "list_jobs",
     "load",
     "read_table",
+    "submit",
     "tune",
 ]
 
@@ -51,13 +56,17 @@ _MODULES = {
     "ExtraTreesClassifier": "estimators.classifiers",
     "ExtraTreesRegressor": "estimators.regressors",
     "Handle": "engines.handle",
+    "Job": "service.api",
     "RandomForestClassifier": "estimators.classifiers",
     "RandomForestRegressor": "estimators.regressors",
     "compat": "compat",
     "evaluate": "estimators.evaluation",
     "get_handle": "engines.handle",
+    "get_job": "service.api",
+    "list_jobs": "service.api",
     "load": "estimators.loading",
     "read_table": "files.dask_frame",
+    "submit": "service.api",
     "tune": "tuning.api",
 }
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 LOOPBACK = "127.0.0.1"
+SCHEDULER_VARIABLE = "DISTRF_SCHEDULER"
 WORKER_SHARE = 0.8  # of a Dask worker's memory limit; past it the worker pauses, and fits hang
 CGROUP_LIMITS = (
     *("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.high"),

@@ -5,8 +5,9 @@ ARG BASE_IMAGE=python:3.12-slim
 FROM ${BASE_IMAGE} AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1 \
     DISTRF_CACHE_DIR=/var/cache/distrf CUPY_CACHE_DIR=/var/cache/distrf/cupy
-# Both folders are open to any user, so that a container may run as the owner of mounted files.
-RUN useradd --uid 1000 --create-home distrf && install -d -m 1777 /data /var/cache/distrf
+# These folders are open to any user, so that a container may run as the owner of mounted files.
+RUN useradd --uid 1000 --create-home distrf \
+    && install -d -m 1777 /data /var/cache/distrf /var/lib/distrf
 # An empty package brings in the dependencies, in a layer that outlives changes to the code.
 WORKDIR /src
 COPY pyproject.toml LICENSE ./

@@ -20,7 +20,13 @@ services:
       args:
         BASE_IMAGE: ${BASE_IMAGE:-python:3.12-slim}
         EXTRAS: ${DISTRF_EXTRAS-dashboard,plot,s3,tune}
-    command: distrf scheduler --host 0.0.0.0 --dashboard-address 0.0.0.0:8787
+    command: >-
+      distrf scheduler --host 0.0.0.0 --dashboard-address 0.0.0.0:8787
+      --state-dir /var/lib/distrf/jobs
+    volumes:
+      - ${DISTRF_DATA:-data}:/data
+      - kernels:/var/cache/distrf
+      - state:/var/lib/distrf
     environment:
       DASK_CONFIG: /etc/distrf/scheduler
     ports:
@@ -45,8 +51,10 @@ services:
     command: distrf jobs list
     environment:
       DISTRF_SCHEDULER: scheduler:8786
+      DASK_DISTRF__OWNER: ${USER:-}
     depends_on: [scheduler]
 
 volumes:
   data:
   kernels:
+  state:

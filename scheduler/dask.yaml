@@ -14,3 +14,5 @@ distributed:
 
 distrf:
   job-history: 1000  # ended jobs that `distrf jobs list` shows
+  max-running-jobs: null  # detached jobs at once; null for as many as memory allows
+  priority-timeout: 12h  # a job that was submitted this long ago is overtaken by no priority

@@ -15,6 +15,7 @@ import dask.dataframe as dd
 from dask.utils import key_split
 from distributed import Client, LocalCluster, SchedulerPlugin, Worker
 
+from distrf.service.jobs import Jobs
 from tests.gates import the_gate
 from tests.processes import fork, wait_until
 
@@ -67,13 +68,19 @@ class Processes:
         """Start a worker with no nanny, without waiting for it, and return its name."""
         name = f"worker-{next(self._names)}" if name is None else name
         arguments = self.address, name, n_threads, memory_limit, environment or {}
-        self.workers[name] = fork(_run_worker, *arguments, the_gate())
+        self.workers[name] = fork(run_worker, *arguments, the_gate())
         return name
 
     def grow_to(self, n_workers, **options):
         while len(self.workers) < n_workers:
             self.start(**options)
         wait_until(lambda: set(self.addresses()) == set(self.workers))
+
+    def jobs(self):
+        """Give the scheduler the jobs plugin, with the settings that are in force now."""
+        jobs = Jobs(self.address)
+        jobs.all()
+        return jobs
 
     def addresses(self):
         return {state.name: state.address for state in self._states()}
@@ -116,7 +123,7 @@ class Processes:
         self.cluster.close()
 
 
-def _run_worker(address, name, n_threads, memory_limit, environment, gate):
+def run_worker(address, name, n_threads, memory_limit, environment, gate):
     os.environ.update(environment)
     logging.disable(logging.WARNING)
 

@@ -43,10 +43,17 @@ held.grow, steps.grow, worker_state.CLAIM_GROWTH = steps.grow, held, 1
 """
 LET_GO = "from distrf.training import steps; steps.grow = getattr(steps.grow, 'grow', steps.grow)"
 LEFT_TO_COMPILE = "draw_counts"
+SUBMIT_THREE = f"""
+import distrf
+
+for seed in range(3):
+    model = distrf.RandomForestClassifier({N_TREES}, random_state=seed)
+    print(distrf.submit(model, "rows.parquet", target="y", output=f"seed{{seed}}").id)
+"""
 
 
-def expected(n_trees):
-    return fingerprint(distrf.RandomForestClassifier, X, Y, n_estimators=n_trees)
+def expected(n_trees, **more):
+    return fingerprint(distrf.RandomForestClassifier, X, Y, n_estimators=n_trees, **more)
 
 
 def docker(*words, check=True, **options):
@@ -189,6 +196,29 @@ class TestWithoutTls:
         client.run(exec, LET_GO, {})
         assert run.json(f"jobs watch {held_job}")["summary"]["fingerprint"] == expected(N_TREES)
 
+    def test_three_jobs_outlive_their_client_and_the_schedulers_container(self, stack):
+        """Nothing restarts a worker's container: its own process rejoins, without the hold."""
+        address, workers = f"127.0.0.1:{stack.port}", stack.workers()
+        with Client(address) as client:
+            client.run(exec, HOLD_GROWTH, {})
+        ids = stack.client("python -", input=SUBMIT_THREE.encode()).stdout.decode().split()
+        jobs, started = [distrf.get_job(own, address) for own in ids], started_at(workers)
+        wait_until(lambda: jobs[0].status().trees, 300, every=0.2)
+        assert [job.status().is_active for job in jobs] == [True] * 3
+
+        (scheduler,) = stack("ps --quiet scheduler").stdout.decode().split()
+        docker("kill", scheduler)
+        stack("up --detach --no-deps --force-recreate scheduler")  # only its volumes are left
+        for seed, job in enumerate(jobs):
+            model = job.result(timeout=600)
+            assert model.forest_.fingerprint() == expected(N_TREES, random_state=seed)
+        assert sum(worker["trees"] for worker in jobs[0].status().workers) < N_TREES
+        assert started_at(workers) == started
+
+
+def started_at(containers):
+    return docker("inspect", "--format={{.State.StartedAt}}", *containers).stdout
+
 
 @pytest.mark.usefixtures("_volumes")
 def test_under_tls_only_a_client_with_the_clusters_certificate_is_served(tmp_path):
@@ -209,7 +239,7 @@ def test_under_tls_only_a_client_with_the_clusters_certificate_is_served(tmp_pat
         line = "env DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=2s distrf jobs list"
         for other, message in ((Stack(), b"asks for TLS"), (stranger, b"does not accept")):
             assert message in other.client(line, code=1).stderr
-        assert b"finished" in stack.client("distrf jobs list").stdout
+        assert b"finished" in stack.client("distrf jobs list --owner 'distrf client'").stdout
 
 
 @pytest.mark.parametrize("overlays", [(), ("compose.gpu.yaml", "compose.tls.yaml")], ids=str)

@@ -11,6 +11,8 @@ import dask
 import pytest
 import yaml
 
+from distrf.service.plugin import HISTORY_LENGTH
+from distrf.service.queueing import MOST_RUNNING, PRIORITY_TIMEOUT
 from tests.paths import ROOT
 from tests.service.certificates import flat
 
@@ -64,7 +66,8 @@ def test_install_commands_name_extras_that_exist(path, pattern):
 def test_every_setting_is_one_that_dask_knows(folder):
     given = flat(yaml.safe_load((ROOT / folder / "dask.yaml").read_text()))
     known = flat(dask.config.merge(*dask.config.defaults))
-    assert given.keys() - known.keys() <= {"distrf.job-history"}
+    ours = {name for name, _ in (HISTORY_LENGTH, MOST_RUNNING, PRIORITY_TIMEOUT)}
+    assert given.keys() - known.keys() <= ours
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="no systemd")

@@ -45,6 +45,12 @@ model.predict_proba(rows[{FEATURES}]), distrf.evaluate(model, rows, rows.label)
     assert not found & {"dask", "distributed"}
 
 
+def test_asking_after_jobs_loads_nothing_that_dask_does_not(processes):
+    processes.jobs()
+    listing = command(f"jobs list --scheduler {processes.address}")
+    assert imported_by(listing) <= imported_by("import distributed")
+
+
 def test_every_public_name_is_listed_and_no_other_is_made_up():
     assert all(getattr(distrf, name) for name in distrf.__all__)
     assert set(distrf.__all__) <= set(dir(distrf))

@@ -17,6 +17,7 @@ shift
 export DASK_CONFIG=${DASK_CONFIG:-$SLURM_SUBMIT_DIR}
 
 # The job and its step each need --no-kill to outlive a node. --kill-on-bad-exit and --wait undo a
-# site's defaults that end all workers when one exits. Without a scheduler, nodes are given back.
+# site's defaults that end all workers when one exits. Workers wait for a scheduler that
+# restarts, and give their nodes back after --death-timeout seconds without one.
 exec srun --no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none \
   distrf worker "$address" --host auto --local-directory "${TMPDIR:-/tmp}" --death-timeout 600 "$@"

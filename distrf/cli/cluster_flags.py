@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from distrf.host import SCHEDULER_VARIABLE
+
 if TYPE_CHECKING:
     from distributed import Client
-
-SCHEDULER_VARIABLE = "DISTRF_SCHEDULER"
 
 
 class Device(StrEnum):

@@ -16,6 +16,7 @@ from distrf.cli.flags import (
     WeightOption,
     WhereOption,
 )
+from distrf.cli.job_flags import JobFlags
 from distrf.cli.text_flags import TextFlags
 from distrf.workflows.specs import (
     EvaluateSpec,
@@ -27,6 +28,7 @@ def evaluate(
     data: DataArgument,
     text: TextFlags,
     cluster: ClusterFlags,
+    job: JobFlags,
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="The true values; by default, as in training."),
@@ -37,11 +39,12 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on DATA: accuracy, AUC and log loss, or R², RMSE and MAE."""
-    from distrf.workflows import evaluate
-
     device = cluster.device.value
     spec = EvaluateSpec(model, data, target or [], weight, where, plot, text.options(), device)
+    job.detach_if_asked(spec, cluster, as_json)
+    from distrf.workflows import evaluate
+
     evaluate.check_outputs(spec)
-    with cluster.connect() as client:
-        scores = evaluate.run(spec, client)
+    with job.running(spec, cluster, as_json) as (client, tracker):
+        scores = evaluate.run(spec, client, tracker)
     print(printing.as_json(scores) if as_json else printing.line_of(scores))

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from distrf.cli.cluster_flags import SCHEDULER_VARIABLE, Device
-from distrf.host import LOOPBACK
+from distrf.cli.cluster_flags import Device
+from distrf.host import LOOPBACK, SCHEDULER_VARIABLE
 
 MoreArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[-- OPTION...]", help="Passed on to Dask.")
@@ -25,12 +25,16 @@ def scheduler(
     dashboard_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Of the dashboard and of /metrics.")
     ] = f"{LOOPBACK}:8787",
+    state_dir: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="Keep jobs here, so that they outlive a restart."),
+    ] = None,
 ) -> None:
-    """Run a Dask scheduler that keeps track of jobs."""
-    from distrf.service.starting import scheduler_command
+    """Run a Dask scheduler that queues jobs and keeps track of them."""
+    from distrf.service.starting import scheduler_command, scheduler_variables
 
     command = scheduler_command(host, port, dashboard_address, more or [])
-    os.execv(command[0], command)
+    os.execve(command[0], command, os.environ | scheduler_variables(state_dir))
 
 
 def worker(

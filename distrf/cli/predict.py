@@ -6,12 +6,15 @@ from typing import Annotated
 
 import typer
 
+from distrf.cli import printing
 from distrf.cli.cluster_flags import ClusterFlags
 from distrf.cli.flags import (
     DataArgument,
+    JsonOption,
     ModelArgument,
     WhereOption,
 )
+from distrf.cli.job_flags import JobFlags
 from distrf.cli.text_flags import TextFlags
 from distrf.workflows.specs import (
     PredictSpec,
@@ -27,6 +30,7 @@ def predict(
     ],
     text: TextFlags,
     cluster: ClusterFlags,
+    job: JobFlags,
     proba: Annotated[bool, typer.Option("--proba", help="Add each class's probability.")] = False,
     quantiles: Annotated[
         list[str] | None, typer.Option(metavar="Q,...", help="Add these quantiles: 0.05,0.95.")
@@ -36,18 +40,20 @@ def predict(
         typer.Option(metavar="COLUMN", help="Copy a column, such as an id. Repeatable."),
     ] = None,
     where: WhereOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Write a `prediction` for each row of DATA, in order. Columns are matched by name."""
-    from distrf.workflows import predict
-
     levels, device = _levels(quantiles or []), cluster.device.value
     spec = PredictSpec(
         model, data, output, keep or [], proba, levels, where, text.options(), device
     )
+    job.detach_if_asked(spec, cluster, as_json)
+    from distrf.workflows import predict
+
     predict.check_outputs(spec, cluster.uses_cluster)
-    with cluster.connect() as client:
-        done = predict.run(spec, client)
-    print(f"Wrote {done['rows']:,} predictions to {done['output']}")
+    with job.running(spec, cluster, as_json) as (client, tracker):
+        done = predict.run(spec, client, tracker)
+    print(printing.as_json(done) if as_json else printing.of_predictions(done))
 
 
 def _levels(texts: list[str]) -> list[float]:

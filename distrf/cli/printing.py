@@ -3,38 +3,55 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from distrf.host import format_bytes
+from distrf.workflows.plain import plain
 
 _SCORES = {"auc": "AUC", "log_loss": "log loss", "r2": "R²", "rmse": "RMSE", "mae": "MAE"}
 
 
 def show(summary: Mapping[str, Any], wants_json: bool) -> None:
-    if wants_json:
-        print(as_json(summary))
-        return
+    print(as_json(summary) if wants_json else of_fit(summary))
+
+
+def of_fit(summary: Mapping[str, Any]) -> str:
+    heads = []
+    if "best_trial" in summary:
+        values = ", ".join(f"{name}={value}" for name, value in summary["parameters"].items())
+        heads.append(f"The best is trial {summary['best_trial']}, with {values}")
     early = ", and stopped early" if summary["stopped_early"] else ""
-    print(
+    heads.append(
         f"Grew {summary['trees']} trees for {summary['task']} on {summary['rows']:,} rows and "
         f"{summary['features']} features{early}"
     )
     top = (f"{name} {share:.3f}" for name, share in summary["top_features"].items())
-    show_lines(
+    details = as_lines(
         ("model", summary["model"]),
         ("fingerprint", summary["fingerprint"]),
         ("time", f"{summary['seconds']:.1f} s, of which the fit took {summary['fit_seconds']:.1f}"),
         *(("worker", worker_line(worker)) for worker in summary["workers"]),
-        *((name.replace("_", " "), line_of(own)) for name, own in summary["scores"].items()),
+        *score_lines(summary["scores"]),
         ("top features", ", ".join(top)),
     )
+    return "\n".join([*heads, details])
+
+
+def of_predictions(done: Mapping[str, Any]) -> str:
+    return f"Wrote {done['rows']:,} predictions to {done['output']}"
+
+
+def score_lines(scores: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [(name.replace("_", " "), line_of(own)) for name, own in scores.items()]
+
+
+def as_lines(*lines: tuple[str, object]) -> str:
+    return "\n".join(f"  {label:<13} {text}" for label, text in lines)
 
 
 def show_lines(*lines: tuple[str, object]) -> None:
-    for label, text in lines:
-        print(f"  {label:<13} {text}")
+    print(as_lines(*lines))
 
 
 def worker_line(worker: Mapping[str, Any]) -> str:
@@ -52,15 +69,4 @@ def line_of(scores: Mapping[str, Any]) -> str:
 
 
 def as_json(value: object) -> str:
-    return json.dumps(_plain(value), indent=2, default=str)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN and no infinity."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if getattr(value, "dtype", None) is not None and value.dtype.kind in "biuf":
-        value = value.tolist()
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return json.dumps(plain(value), indent=2)

@@ -14,6 +14,7 @@ from distrf.cli.flags import (
     JsonOption,
 )
 from distrf.cli.forest_flags import ForestFlags, number_or_word
+from distrf.cli.job_flags import JobFlags
 from distrf.cli.text_flags import TextFlags
 from distrf.host import format_bytes
 from distrf.workflows.specs import (
@@ -49,6 +50,7 @@ def tune(
     forest: ForestFlags,
     text: TextFlags,
     cluster: ClusterFlags,
+    job: JobFlags,
     as_json: JsonOption = False,
 ) -> None:
     """Search for the best forest on DATA, save it, and print the trials.
@@ -56,20 +58,17 @@ def tune(
     Trials are scored out of bag, or on --holdout or --validation.
     --max-time bounds the whole search, and --max-memory each trial.
     """
-    from distrf.workflows import tune
-
     problem, space = rows.problem(text, forest, cluster), _parse_space(search.space or [], forest)
     spec = TuneSpec(problem, output, space, search.n_trials, search.scoring)
+    job.detach_if_asked(spec, cluster, as_json)
+    from distrf.workflows import tune
+
     tune.check(spec)
-    with cluster.connect() as client:
-        summary, trials = tune.run(spec, client)
-    if as_json:
-        print(printing.as_json(summary | {"trials": trials.reset_index().to_dict("records")}))
-        return
-    print(_as_text(trials), end="\n\n")
-    values = ", ".join(f"{name}={value}" for name, value in summary["parameters"].items())
-    print(f"The best is trial {summary['best_trial']}, with {values}")
-    printing.show(summary, wants_json=False)
+    with job.running(spec, cluster, as_json) as (client, tracker):
+        summary, trials = tune.run(spec, client, tracker)
+    if not as_json:
+        print(_as_text(trials), end="\n\n")
+    printing.show(summary, as_json)
 
 
 def _parse_space(texts: list[str], forest: ForestFlags) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from enum import StrEnum
 import dask
 
 OWNER = "distrf.owner"
+CANCELLED = "distrf-cancelled"  # in the metadata of every scheduler that has the jobs plugin
 
 
 class JobState(StrEnum):

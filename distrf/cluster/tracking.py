@@ -16,9 +16,9 @@ import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from distributed import Client, Reschedule
+from distributed import Client
 
-from distrf.cluster.job_state import JobState, claimed_owner, new_id
+from distrf.cluster.job_state import CANCELLED, JobState, claimed_owner, new_id
 from distrf.cluster.job_text import describe_error, kind_of, without_secrets
 from distrf.cluster.session import Errand, Session
 from distrf.engines.stop import Stop
@@ -30,9 +30,7 @@ if TYPE_CHECKING:
     from distrf.training.settings import Resources
 
 TOPIC = "distrf-fits"
-CANCELLED = "distrf-cancelled"
 REPORT_SECONDS = 0.25
-LAST_REPORT_SECONDS = 10.0  # a fit that has ended waits no longer for a silent scheduler
 MOST_UNSENT_LINES = 200
 
 
@@ -41,6 +39,8 @@ class Tracker:
 
     A fit that its own client drives waits in no queue, so here the methods about memory do nothing.
     """
+
+    _last_report_seconds = 10.0  # a fit that has ended waits no longer for a silent scheduler
 
     def __init__(self, client: Client, fit_id: str) -> None:
         self.stop = Stop()
@@ -76,13 +76,11 @@ class Tracker:
     def end(self, error: BaseException | None) -> None:
         """Send the last report, on a fit that has raised `error` or, with None, has returned."""
         self._has_ended = True
-        if isinstance(error, Reschedule):  # another worker goes on with it
-            return
         self.update(**self._outcome(error))
         if self._client.status == "running":
             with contextlib.suppress(ClusterError):
                 last = Errand(self._client, self._tell_what_is_new)
-                concurrent.futures.wait([last.outcome], LAST_REPORT_SECONDS)
+                concurrent.futures.wait([last.outcome], self._last_report_seconds)
 
     def _outcome(self, error: BaseException | None) -> dict[str, Any]:
         if error is None:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from distributed import Client
 
 from distrf.cluster.local import local_cluster
-from distrf.errors import ClusterError
-from distrf.service.security import for_every_role, read_security, with_protocol
+from distrf.service.link import Link
+from distrf.service.security import for_every_role, read_security
 
 
 @contextlib.contextmanager
@@ -20,10 +20,4 @@ def start_cluster(n_workers: int, device: str) -> Iterator[Client]:
 
 
 def connect(address: str) -> Client:
-    security = read_security("client")
-    address = with_protocol(address, security)
-    try:
-        return Client(address, security=security)
-    except OSError as error:
-        other = "does not accept this client's certificate" if security else "asks for TLS"
-        raise ClusterError(f"No scheduler answers at {address}, or it {other}. {error}") from error
+    return Link.to(address).connect(as_default=True)

@@ -10,10 +10,14 @@ from collections.abc import Sequence
 import dask
 from distributed.comm import get_address_host
 
+from distrf import locations
 from distrf.engines import devices
 from distrf.host import LOOPBACK
 from distrf.service import preload
+from distrf.service.plugin import STATE_FOLDER
+from distrf.service.queueing import Limits
 from distrf.service.security import is_loopback, read_security, with_protocol
+from distrf.service.store import Store
 
 _PLACING = ("--interface", "--listen-address")  # Dask's other ways to say where to listen
 
@@ -30,12 +34,26 @@ def scheduler_command(
             stacklevel=2,
         )
     return [
-        *_dask("distributed.cli.dask_scheduler", "scheduler", more),
+        *(sys.executable, "-m", "distributed.cli.dask_scheduler"),
+        *_preloads("scheduler", more),
         *_listen_at(host, more),
         *("--protocol", protocol, "--port", str(port)),
         *("--dashboard-address", f"{dashboard_host}:{dashboard_port}"),
         *more,
     ]
+
+
+def scheduler_variables(state_folder: str | None) -> dict[str, str]:
+    """Return what to add to the scheduler's environment. Refuse settings that would stop it."""
+    Limits.configured()
+    if state_folder == "":
+        raise ValueError("--state-dir needs the name of a folder.")
+    if not (folder := state_folder or dask.config.get(*STATE_FOLDER)):
+        return {}
+    if locations.is_url(str(folder)):
+        raise ValueError(f"Jobs are kept on a disk, not at {locations.shown(folder)}.")
+    Store(folder := locations.absolute(str(folder))).close()
+    return {"DASK_DISTRF__STATE_DIR": folder}
 
 
 def worker_command(address: str, host: str | None, device: str, more: Sequence[str]) -> list[str]:
@@ -48,7 +66,8 @@ def worker_command(address: str, host: str | None, device: str, more: Sequence[s
         )
     module = "dask_cuda.cli" if _uses_dask_cuda(device) else "distributed.cli.dask_worker"
     return [
-        *_dask(module, "worker", more),
+        *(sys.executable, "-m", "distrf.service.rejoining", address, module),
+        *_preloads("worker", more),
         address,
         *([] if host == "auto" else _listen_at(host, more)),
         *("--dashboard-address", f"{LOOPBACK}:0"),
@@ -70,7 +89,7 @@ def _uses_dask_cuda(device: str) -> bool:
     return True
 
 
-def _dask(module: str, role: str, more: Sequence[str]) -> list[str]:
+def _preloads(role: str, more: Sequence[str]) -> list[str]:
     if flags := [word for word in more if word.startswith("--tls-")]:
         raise ValueError(
             f"{flags[0]} is not taken, because Dask can ignore it silently. Give TLS in Dask's "
@@ -78,7 +97,7 @@ def _dask(module: str, role: str, more: Sequence[str]) -> list[str]:
         )
     # Dask drops the configured preloads when it is given one.
     preloads = [*dask.config.get(f"distributed.{role}.preload"), preload.__name__]
-    return [sys.executable, "-m", module, *(f"--preload={name}" for name in preloads)]
+    return [f"--preload={name}" for name in preloads]
 
 
 def _is_placed(more: Sequence[str]) -> bool:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from distrf import locations
-from distrf.estimators.placement import open_mapper
 from distrf.files import writing
 from distrf.files.column_requests import ColumnRequest, Role
 from distrf.files.dataset import Selection
@@ -24,20 +23,25 @@ from distrf.workflows.output_columns import (
     read_for_file,
     read_rows,
 )
+from distrf.workflows.reporting import working
 from distrf.workflows.specs import PredictSpec
 
 if TYPE_CHECKING:
     from distributed import Client
 
+    from distrf.cluster.tracking import Tracker
+
 
 def check_outputs(spec: PredictSpec, on_cluster: bool) -> None:
-    as_folder = _writes_folder(spec.output, on_cluster)
+    as_folder = writes_folder(spec.output, on_cluster)
     writing.require_writable(spec.output, spec.model, spec.data, as_folder=as_folder)
 
 
-def run(spec: PredictSpec, client: Client | None = None) -> dict[str, Any]:
+def run(
+    spec: PredictSpec, client: Client | None = None, tracker: Tracker | None = None
+) -> dict[str, Any]:
     """Return how many rows were written, and where."""
-    estimator, dataset = open_model_and_data(spec, on_cluster=client is not None)
+    estimator, dataset = open_model_and_data(spec, client is not None, tracker)
     schema, keep = estimator.forest_.schema, dataset.find(spec.keep)
     features = features_of(schema, dataset, keep)
     dataset.find_each((request.name for request in features), taken=schema.target_names or ())
@@ -46,15 +50,18 @@ def run(spec: PredictSpec, client: Client | None = None) -> dict[str, Any]:
     columns = OutputColumns(
         estimator._predictor(), features, kept, spec.proba, tuple(spec.quantiles)
     )
-    write = _to_folder if _writes_folder(spec.output, client is not None) else _to_file
-    with open_mapper(client) as mapper:
+    write = _to_folder if writes_folder(spec.output, client is not None) else _to_file
+    with working(client, tracker) as (mapper, announce):
         selection = dataset.select([*kept, *features], spec.where, mapper)
+        announce(step="predict")
         drifts = write(selection, columns, spec.output, mapper)
     drift.warn_of(drifts, schema)
-    return {"rows": sum(own.n_rows for own in drifts), "output": locations.shown(spec.output)}
+    done = {"rows": sum(own.n_rows for own in drifts), "output": locations.shown(spec.output)}
+    announce(step=None, summary=done)
+    return done
 
 
-def _writes_folder(output: str, on_cluster: bool) -> bool:
+def writes_folder(output: str, on_cluster: bool) -> bool:
     return writing.delimiter_of(output) is None and (on_cluster or writing.is_folder(output))
 
 
@@ -77,8 +84,11 @@ def _to_file(
 def _to_folder(
     selection: Selection, columns: OutputColumns, output: str, mapper: Mapper
 ) -> list[Drift]:
+    locations.fence().check()  # before it clears away what other runs have staged
     with writing.replacing_folder(output, max(1, len(selection.partitions))) as paths:
         if not selection.partitions:
             writing.write_part(columns.schema(selection).empty_table(), paths[0])
         orders = list(zip(selection.partitions, paths, strict=False))
-        return mapper.map("predict", predict_to_file, orders, columns, read=read_for_file)
+        drifts = mapper.map("predict", predict_to_file, orders, columns, read=read_for_file)
+        locations.fence().check()
+    return drifts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from distrf.workflows.labelled_rows import ColumnRoles, LabelledRows, features_o
 from distrf.workflows.specs import Problem, bad_class_weight
 from distrf.workflows.task_inference import infer_task
 
-_ESTIMATORS = {
+ESTIMATORS = {
     ("classification", False): RandomForestClassifier,
     ("classification", True): ExtraTreesClassifier,
     ("regression", False): RandomForestRegressor,
@@ -40,7 +41,7 @@ def prepare(problem: Problem, mapper: Mapper) -> Prepared:
     rows, unseen = LabelledRows.select(data, roles, problem.where, mapper), None
     if earlier is None:
         task = problem.task or infer_task(rows, mapper)
-        model = _ESTIMATORS[task, problem.extra_trees](random_state=0)
+        model = ESTIMATORS[task, problem.extra_trees](random_state=0)
     else:  # the limits were that fit's
         model = earlier.set_params(max_time=None, max_memory=None, warm_start=True)
     given = _parameters(problem, data, rows)
@@ -57,7 +58,13 @@ def prepare(problem: Problem, mapper: Mapper) -> Prepared:
 
 def _as_spelt_in(data: Dataset, problem: Problem) -> Problem:
     """Return the problem with its columns named as in the files, and so as in the model."""
-    categorical = problem.parameters.get("categorical_features") or []
+    chosen = problem.parameters.get("categorical_features") or []
+    if not isinstance(chosen, list):
+        raise ValueError(f"The parameter categorical_features must be a list, not {chosen!r}.")
+    others = data.find([*problem.targets, *problem.drop, *filter(None, [problem.weight])])
+    columns = problem.columns and data.find(problem.columns)
+    features = [name for name in columns or data.own_names if name not in others]
+    categorical = [*dict.fromkeys([*_by_name(chosen, features), *problem.categorical])]
     names = [*problem.targets, *problem.drop, *filter(None, [problem.weight]), *categorical]
     spelt = dict(zip(names, data.find(names), strict=True))
     respelt = {"categorical_features": [spelt[name] for name in categorical]} if categorical else {}
@@ -67,7 +74,19 @@ def _as_spelt_in(data: Dataset, problem: Problem) -> Problem:
         drop=[spelt[name] for name in problem.drop],
         weight=problem.weight and spelt[problem.weight],
         parameters=problem.parameters | respelt,
+        columns=columns,
     )
+
+
+def _by_name(chosen: list[Any], features: list[str]) -> list[str]:
+    """Return the names of the features that a list of names or indexes, or a mask, picks."""
+    if chosen and all(isinstance(own, bool) for own in chosen) and len(chosen) == len(features):
+        return [*itertools.compress(features, chosen)]
+    by_index = dict(enumerate(features))
+    names: list[Any] = [by_index.get(own, own) if type(own) is int else own for own in chosen]
+    if unknown := [name for name in names if not isinstance(name, str)]:
+        raise ValueError(f"categorical_features has {unknown}, for {len(features)} features.")
+    return names
 
 
 def _roles(problem: Problem, data: Dataset, earlier: Any) -> ColumnRoles:
@@ -83,7 +102,8 @@ def _roles(problem: Problem, data: Dataset, earlier: Any) -> ColumnRoles:
     def request(name: str, has_labels: bool = False) -> ColumnRequest:
         return ColumnRequest(name, "category" if has_labels or name in categorical else "value")
 
-    features = tuple(request(name) for name in data.own_names if name not in others)
+    names = dict.fromkeys(problem.columns or data.own_names)
+    features = tuple(request(name) for name in names if name not in others)
     if not features:
         raise ValueError(f"{data.name} has no column left to learn from.")
     are_classes = problem.task == "classification"
@@ -94,11 +114,12 @@ def _roles(problem: Problem, data: Dataset, earlier: Any) -> ColumnRoles:
 def _parameters(problem: Problem, data: Dataset, rows: LabelledRows) -> dict[str, Any]:
     """Return the problem's parameters as the estimator takes them."""
     values = dict(problem.parameters)
-    if isinstance(weights := values.get("class_weight"), dict):
-        target = rows.selection.stored_types[rows.roles.targets[0]]
-        values["class_weight"] = {
-            _label(text, weights[text], target): weights[text] for text in weights
-        }
+    weights = values.get("class_weight")
+    types = [rows.selection.stored_types[target] for target in rows.roles.targets]
+    if isinstance(weights, dict):
+        values["class_weight"] = _by_label(weights, types[0])
+    elif isinstance(weights, list) and len(weights) == len(types):
+        values["class_weight"] = [*map(_by_label, weights, types)]
     if categorical := values.get("categorical_features"):
         spelt = data.find_each(request.name for request in rows.roles.features)
         features = {in_files: in_model for in_model, in_files in spelt.items()}
@@ -106,6 +127,10 @@ def _parameters(problem: Problem, data: Dataset, rows: LabelledRows) -> dict[str
             features[name] for name in categorical if name in features
         ]
     return values
+
+
+def _by_label(weights: dict[str, float], target: pa.DataType) -> dict[Any, float]:
+    return {_label(text, weight, target): weight for text, weight in weights.items()}
 
 
 def _label(text: str, weight: float, target: pa.DataType) -> Any:

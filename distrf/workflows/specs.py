@@ -1,6 +1,7 @@
 """Specs: what to read, what to do and where to write, as frozen records that turn into JSON.
 
-The fields are the commands' flags, which docs/cli.md explains.
+The fields are the commands' flags, which docs/cli.md explains. A job store holds specs, so a field
+can be added, with a default, but never renamed or removed.
 """
 
 from __future__ import annotations
@@ -39,6 +40,9 @@ class Problem:
     extra_trees: bool = False
     warm_start: str | None = None  # a model to add trees to
     device: str = "auto"
+    # As `read_table` takes them.
+    columns: list[str] | None = None
+    categorical: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.holdout is not None and self.validation:
@@ -71,6 +75,7 @@ class TuneSpec:
     space: dict[str, Any] = field(default_factory=dict)
     n_trials: int = 20
     scoring: str | None = None
+    verbose: bool = True
 
 
 @dataclass(frozen=True)
@@ -116,9 +121,12 @@ _KINDS: dict[str, Any] = {
 _RECORDS = {"problem": Problem, "text": TextOptions}  # by the name of the field that holds one
 
 
+def kind_of(spec: Any) -> str:
+    return next(name for name, cls in _KINDS.items() if isinstance(spec, cls))
+
+
 def to_json(spec: Any) -> str:
-    kind = next(name for name, cls in _KINDS.items() if isinstance(spec, cls))
-    return json.dumps({"kind": kind, **asdict(spec)})
+    return json.dumps({"kind": kind_of(spec), **asdict(spec)})
 
 
 def from_json(text: str) -> Any:

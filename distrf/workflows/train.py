@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from distrf.estimators.measuring import measure
-from distrf.estimators.placement import open_mapper
 from distrf.files.writing import require_apart, require_writable
 from distrf.training import checkpoint
 from distrf.training.mapping import Mapper
 from distrf.workflows import plotting
 from distrf.workflows.preparing import Prepared, prepare
+from distrf.workflows.reporting import working
 from distrf.workflows.specs import Problem, TrainSpec
 from distrf.workflows.summary import model_digest, summarize
 
@@ -40,10 +39,8 @@ def run(
 
     The checkpoint is kept until the model is saved, and that comes before it is scored.
     """
-    announce: Callable[..., None] = tracker.update if tracker else lambda **_: None
     started = time.perf_counter()
-    with open_mapper(client, tracker.stop if tracker else None) as mapper:
-        announce(step="read")
+    with working(client, tracker) as (mapper, announce):
         prepared = prepare(spec.problem, mapper)
         model = prepared.model.set_params(verbose=int(spec.verbose))
         with checkpoint.held():

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from sklearn.base import is_classifier
 
-from distrf.estimators.placement import open_mapper
 from distrf.training.mapping import Mapper
 from distrf.tuning.proposing import require_optuna
 from distrf.tuning.search import Request, Search
 from distrf.workflows import train
+from distrf.workflows.plain import plain
 from distrf.workflows.preparing import prepare
+from distrf.workflows.reporting import working
 from distrf.workflows.specs import DEFAULT_SPACE, Problem, TrainSpec, TuneSpec
-from distrf.workflows.summary import summarize
+from distrf.workflows.summary import model_digest, summarize
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from distrf.cluster.tracking import Tracker
 
 
 def check(spec: TuneSpec) -> None:
@@ -27,23 +30,23 @@ def check(spec: TuneSpec) -> None:
     train.check_outputs(TrainSpec(spec.problem, spec.output))
 
 
-def run(spec: TuneSpec, client: Client | None = None) -> tuple[dict[str, Any], pd.DataFrame]:
+def run(
+    spec: TuneSpec, client: Client | None = None, tracker: Tracker | None = None
+) -> tuple[dict[str, Any], pd.DataFrame]:
     """Return the best forest's summary, and the table of trials."""
-    if client is None:
-        return _search(spec, Mapper())
-    from distrf.cluster.tracking import tracked
-
-    with tracked(client) as tracker, open_mapper(client, tracker.stop) as mapper:
-        tracker.update(step="read")
-        summary, trials = _search(spec, mapper)
-        tracker.update(step=None, summary=summary)
+    with working(client, tracker) as (mapper, announce):
+        announce(kind="tune")
+        best, summary, trials = _search(spec, mapper)
+    summary["trials"] = trials.reset_index().to_dict("records")
+    if tracker:
+        announce(step=None, summary=plain(summary) | {"model_digest": model_digest(best)})
     return summary, trials
 
 
-def _search(spec: TuneSpec, mapper: Mapper) -> tuple[dict[str, Any], pd.DataFrame]:
+def _search(spec: TuneSpec, mapper: Mapper) -> tuple[Any, dict[str, Any], pd.DataFrame]:
     problem, started = spec.problem, time.perf_counter()
     prepared = prepare(problem, mapper)
-    model, unseen = prepared.model.set_params(verbose=1), prepared.unseen
+    model, unseen = prepared.model.set_params(verbose=int(spec.verbose)), prepared.unseen
     space = {
         name: tuple(own["range"]) if isinstance(own, dict) else own
         for name, own in (spec.space or _default_space(problem, model)).items()
@@ -63,7 +66,7 @@ def _search(spec: TuneSpec, mapper: Mapper) -> tuple[dict[str, Any], pd.DataFram
         "best_trial": int(trials.score.idxmax()),
         "parameters": {name: getattr(best, name) for name in sorted(space)},
     }
-    return summary, trials
+    return best, summary, trials
 
 
 def _default_space(problem: Problem, model: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What distrf assumes of Dask's internals, a test for each. A new Dask fails here first."""
 
+import asyncio
 import threading
 
 import dask
@@ -9,10 +10,11 @@ import distributed.client
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, WorkerPlugin, fire_and_forget, get_client, get_worker, secede
+from distributed import Client, WorkerPlugin, get_client, get_worker, secede
 
 from distrf import host
 from distrf.cluster import dask_internals, demand
+from distrf.cluster.dask_internals import hosting
 from distrf.cluster.session import FILLER_SECONDS, NO_SUCH_RESOURCE, Session
 from distrf.engines.stop import Stop
 from tests.clusters import in_background, wait_until
@@ -76,17 +78,31 @@ def hold():
     threading.Event().wait(60)
 
 
-def test_a_workers_limit_is_read_and_a_detached_task_is_found_and_dropped(processes):
+def test_a_workers_limit_is_read_and_a_detached_task_is_started_and_dropped(processes):
     client, scheduler = processes.client, processes.scheduler
     processes.grow_to(1, memory_limit=10**10)
     assert client.submit(host.memory_limit).result() == min(host.memory_limit(), 8 * 10**9)
-    fire_and_forget(client.submit(hold, key="held"))
+    (address,) = client.nthreads()
+    on_loop(client, hosting.start_detached_task(scheduler, "held", hold, address, priority=7))
+    task = scheduler.tasks["held"]
+    assert (task.worker_restrictions, task.priority[0]) == ({address}, -7)
     wait_until(lambda: processes.running("held"))
-    assert [dask_internals.worker_running(scheduler, "held")] == list(client.nthreads())
+    load = hosting.worker_loads(scheduler)[address]
+    assert (load.limit, load.n_bytes > 0, load.is_busy, load.takes_tasks) == (10**10, 1, 1, 1)
+    assert hosting.name_in_certificate(hosting.comm_of(scheduler, client.id)) is None
+    assert hosting.comm_of(scheduler, client.id).peer_address
     client.run_on_scheduler(
-        lambda dask_scheduler: dask_internals.drop_detached_task(dask_scheduler, "held")
+        lambda dask_scheduler: hosting.drop_detached_task(dask_scheduler, "held")
     )
     wait_until(lambda: "held" not in scheduler.tasks)
+
+
+def test_a_question_needs_no_client_and_a_missing_handler_answers_none(client):
+    async def answers():
+        async with hosting.asking(client.scheduler.address, {}, 60) as ask:
+            return await ask("echo", {"data": "text"}), await ask("no_such_handler", {})
+
+    assert asyncio.run(answers()) == ("text", None)
 
 
 def test_a_collection_gives_an_empty_partition():

@@ -46,9 +46,12 @@ class Host:
     def said(self):
         return self._log.read_text()
 
-    def wait_for(self, text):
-        wait_until(lambda: text in self.said() or self.process.poll() is not None, 400, every=0.2)
-        assert text in self.said(), self.said()[-3000:]
+    def wait_for(self, text, times=1):
+        def has_said_it():
+            return self.said().count(text) >= times
+
+        wait_until(lambda: has_said_it() or self.process.poll() is not None, 400, every=0.2)
+        assert has_said_it(), self.said()[-3000:]
 
     def listens_at(self):
         return listening([self.process, *self.process.children(recursive=True)])
@@ -71,7 +74,8 @@ def test_the_starters_serve_a_detached_job_on_loopback(run, request, device, tls
         if tls:
             certificates = request.getfixturevalue("certificates")
             configs = {role: certificates / f"{role}.yaml" for role in configs}
-            stack.enter_context(settings(certificates, "client"))
+            stack.enter_context(settings(certificates, "client-sales"))
+        stack.enter_context(dask.config.set({"distrf.owner": "claimed"}))
         words = f"scheduler --port {port} --dashboard-address :0".split()
         scheduler = stack.enter_context(
             Host("1.log", DISTRF + words, DASK_CONFIG=configs["scheduler"])
@@ -86,6 +90,9 @@ def test_the_starters_serve_a_detached_job_on_loopback(run, request, device, tls
         job = run(f"{TRAIN} --detach {where}").strip()
         run(f"jobs watch {job} {where}")
         run(f"jobs fetch {job} --output fetched {where}")
+        run(f"{TRAIN} {where}")
+        owners = [own["owner"] for own in run.json(f"jobs list {where}")]
+        assert owners == ["sales" if tls else "claimed"] * 2
         model = distrf.load("fetched")
         assert model.forest_.fingerprint() == expected()
         (report,) = model.fit_report_.workers
@@ -100,24 +107,27 @@ def test_the_starters_serve_a_detached_job_on_loopback(run, request, device, tls
             impatient = without | {"timeouts.connect": "0.5s"}
             with dask.config.set({f"distributed.comm.{key}": impatient[key] for key in impatient}):
                 assert "or it asks for TLS" in run.fails(f"jobs list {where}")
+        else:  # with no state folder, there is nothing to come back for
+            scheduler.process.kill()
+            assert worker.process.wait(120) == 0
+
+
+def slurm_job(address, *more):
+    """srun is a stand-in that runs its command here."""
+    Path("srun").write_text('#!/bin/bash\nwhile [[ $1 == -* ]]; do shift; done\nexec "$@"\n')
+    Path("srun").chmod(0o755)
+    path = f"{Path.cwd()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    words = [ROOT / "workers/workers.sbatch", address, "--device", "cpu", *more]
+    return Host("slurm.log", words, PATH=path, SLURM_SUBMIT_DIR=ROOT / "workers")
 
 
 def test_dasks_own_commands_take_the_preloads_and_slurms_job_joins(run):
-    """srun is a stand-in that runs its command here. An open port is warned of."""
     ROWS.to_parquet("rows.parquet")
-    Path("srun").write_text('#!/bin/bash\nwhile [[ $1 == -* ]]; do shift; done\nexec "$@"\n')
-    Path("srun").chmod(0o755)
-    port, path = free_port(), f"{Path.cwd()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    port = free_port()
     plain = f"-m dask scheduler --port {port} --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
-    job = [ROOT / "workers/workers.sbatch", f"127.0.0.1:{port}", "--device", "cpu"]
     with (
         Host("1.log", [sys.executable, *plain.split(), f"--preload={ROOT}/scheduler/preload.py"]),
-        Host(
-            "2.log",
-            [*job, f"--preload={ROOT}/workers/preload.py"],
-            PATH=path,
-            SLURM_SUBMIT_DIR=ROOT / "workers",
-        ) as worker,
+        slurm_job(f"127.0.0.1:{port}", f"--preload={ROOT}/workers/preload.py") as worker,
     ):
         worker.wait_for("Registered to")
         assert worker.said().count("kernels are ready") == 2
@@ -127,6 +137,33 @@ def test_dasks_own_commands_take_the_preloads_and_slurms_job_joins(run):
                 0.9
             ]
         assert [job["trees"] for job in run.json(f"jobs list --scheduler 127.0.0.1:{port}")] == [8]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["retired", "signalled", "abandoned"])
+def test_slurms_workers_rejoin_a_scheduler_that_restarts_and_still_end(run, ending):
+    ROWS.to_parquet("rows.parquet")
+    address = f"127.0.0.1:{free_port()}"
+    words = f"scheduler --port {address[10:]} --dashboard-address :0 --state-dir state".split()
+    with contextlib.ExitStack() as stack:
+        scheduler = stack.enter_context(Host("0.log", DISTRF + words))
+        worker = stack.enter_context(slurm_job(address, "--death-timeout", "30"))
+        for number, how in enumerate(["kill", "terminate"], 1):
+            worker.wait_for("Registered to", times=number)
+            getattr(scheduler.process, how)()
+            scheduler.process.wait()
+            scheduler = stack.enter_context(Host(f"{number}.log", DISTRF + words))
+        job = run(f"{TRAIN} --detach --scheduler {address}")
+        assert expected() in run(f"jobs watch {job} --scheduler {address}")
+        if ending == "retired":
+            with connect(address) as client:
+                client.retire_workers(list(client.nthreads()), close_workers=True)
+        else:
+            scheduler.process.kill()
+        if ending == "signalled":
+            worker.process.terminate()
+        assert worker.process.wait(120) == (ending == "abandoned"), worker.said()
+        assert ("No scheduler has answered" in worker.said()) == (ending == "abandoned")
 
 
 def test_a_local_cluster_listens_on_loopback_only(quick_nannies):

@@ -4,14 +4,12 @@ import json
 import os
 import re
 import time
-import urllib.request
 from pathlib import Path
 from signal import SIGSTOP
 
 import dask
 import pytest
 from distributed import Client
-from prometheus_client.parser import text_string_to_metric_families
 
 import distrf
 from distrf.service.jobs import Jobs
@@ -19,26 +17,12 @@ from distrf.training import steps
 from tests.clusters import assert_nothing_is_left, in_background, wait_until
 from tests.commands import call
 from tests.gates import LONG_LIMIT, give_a_task_one_tree, run_out_of_time
-from tests.problems import FEATURES, customers, fingerprint
 from tests.processes import forked
+from tests.service.metrics import metrics_of
+from tests.service.rows import X, Y, expected
 
-ROWS = customers()[[*FEATURES, "label"]]
-X, Y = ROWS[FEATURES], ROWS.label
 HELD = 10  # trees, in a fit that waits at the gate
 TRAIN = "train rows.parquet --target label --output {} --n-estimators {}"
-
-
-def expected(n_trees):
-    return fingerprint(distrf.RandomForestClassifier, X, Y, n_estimators=n_trees)
-
-
-@pytest.fixture
-def jobs(run, processes, monkeypatch):
-    """A plain cluster with one worker of one thread."""
-    ROWS.to_parquet("rows.parquet")
-    monkeypatch.setenv("DISTRF_SCHEDULER", processes.address)
-    processes.grow_to(1)
-    return Jobs(processes.client)
 
 
 @pytest.fixture
@@ -98,9 +82,9 @@ def test_a_name_that_is_still_running_attaches_to_its_job(run, detach, jobs, gat
     assert detach(2, "--name nightly") == job
     follow = Jobs.follow
 
-    def cancel_and_follow(service, job_id):
+    def cancel_and_follow(service, *arguments):
         service.cancel(job)
-        return follow(service, job_id)
+        return follow(service, *arguments)
 
     with monkeypatch.context() as patched:
         patched.setattr(Jobs, "follow", cancel_and_follow)
@@ -215,20 +199,14 @@ def test_a_fit_whose_client_is_killed_is_known_to_have_failed(jobs, processes, g
 def test_the_history_is_bounded_and_the_metrics_are_not(processes):
     processes.grow_to(1)
     with dask.config.set({"distrf.job-history": 2}):
-        jobs = Jobs(processes.client)
+        jobs = processes.jobs()
     for n_trees in (1, 2, 3):
         model = distrf.RandomForestClassifier(n_trees, client=processes.client).fit(X, Y)
     with pytest.raises(ValueError, match="missing value"):
         model.fit(X, X.a)
     assert [(job.state, job.trees) for job in jobs.all()] == [("finished", 3), ("failed", 0)]
     assert "ValueError: Input y contains a missing value" in jobs.all()[1].error
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    page = direct.open(f"http://127.0.0.1:{processes.scheduler.http_server.port}/metrics").read()
-    found = {
-        (sample.name, sample.labels.get("state")): sample.value
-        for family in text_string_to_metric_families(page.decode())
-        for sample in family.samples
-    }
+    found = metrics_of(processes)
     assert found["distrf_fits", "running"] == 0
     assert found["distrf_fits_ended_total", "finished"] == 3
     assert found["distrf_fits_ended_total", "failed"] == 1

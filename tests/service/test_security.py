@@ -65,4 +65,4 @@ def test_the_certificates_script_keeps_what_is_there_and_hides_the_keys(certific
     before = {path: path.read_bytes() for path in certificates.iterdir()}
     subprocess.run([ROOT / "scheduler/make-certificates.sh", certificates], check=True)
     assert {path: path.read_bytes() for path in certificates.iterdir()} == before
-    assert [key.stat().st_mode & 0o777 for key in certificates.glob("*.key")] == [0o600] * 4
+    assert [key.stat().st_mode & 0o777 for key in certificates.glob("*.key")] == [0o600] * 5

@@ -165,16 +165,6 @@ def spill(worker: Worker, is_enough: Callable[[], bool]) -> None:
         pass
 
 
-def worker_running(scheduler: Any, key: Hashable) -> str:
-    """Return the address of the worker that has been given a task."""
-    return scheduler.tasks[key].processing_on.address
-
-
-def drop_detached_task(scheduler: Any, key: Hashable) -> None:
-    """Cancel a task that `fire_and_forget` keeps."""
-    scheduler.client_releases_keys([key], "fire-and-forget")
-
-
 def empty_like(collection: Any) -> Any:
     """Return a frame or an array with no rows, of the type of a collection's partitions."""
     return collection._meta
