@@ -30,6 +30,7 @@ CPU_SUITES = {
     "partitions": "overheads:partitions",
     "host-memory": "overheads:host_memory",
     "one-row": "overheads:one_row",
+    "jobs": "jobs:run",
     "reading": "reading:run",
     "wide-model": "wide_model:run",
 }
