@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import time
 import uuid
 from dataclasses import replace
@@ -12,13 +11,13 @@ from typing import Any
 from distrf.cluster.dask_internals import hosting
 from distrf.cluster.job_state import JobState
 from distrf.cluster.plugin import KEY_PREFIX
-from distrf.host import WORKER_SHARE
 from distrf.service.active import ActiveJob, Need
 from distrf.service.detached import drive
 from distrf.service.history import History
 from distrf.service.lease import Assignment
 from distrf.service.metrics import Waits
-from distrf.service.queueing import Limits, Place, Queue
+from distrf.service.places import Place, Places
+from distrf.service.queueing import Limits, Queue
 
 DRIVER = f"{KEY_PREFIX}job"  # a driver's key is this and its lease
 CALL_FOR_A_WORKER = f"{KEY_PREFIX}queue", 0
@@ -33,7 +32,7 @@ class Drivers:
         self._scheduler, self._history, self._limits = scheduler, history, limits
         self.waits = Waits()
         self._by_lease: dict[str, ActiveJob] = {}
-        self._idle_bytes: dict[str, int] = {}  # the least that each worker has been seen to hold
+        self._workers = Places(scheduler)
         self._is_calling = False
 
     def advance(self) -> None:
@@ -155,15 +154,4 @@ class Drivers:
             hosting.drop_detached_task(self._scheduler, CALL_FOR_A_WORKER)
 
     def _places(self) -> dict[str, Place]:
-        loads, idle = hosting.worker_loads(self._scheduler), self._idle_bytes
-        self._idle_bytes = idle = {
-            address: min(load.n_bytes, idle.get(address, load.n_bytes))
-            for address, load in loads.items()
-        }
-        return {
-            address: Place(
-                max(0.0, WORKER_SHARE * (load.limit or math.inf) - idle[address]), load.is_busy
-            )
-            for address, load in loads.items()
-            if load.takes_tasks
-        }
+        return self._workers.now(any(job.is_running for job in self._history.active.values()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from distributed import Client, Status, Worker
@@ -53,12 +53,8 @@ class Lease(Tracker):
 
     def holding(self, leases: Sequence[str]) -> set[str]:
         """Return those of the leases that hold. Raises ClusterError unless this one does."""
-
-        async def ask() -> dict[str, bool]:
-            await self._tell_what_is_new()  # so that the job is known to have begun
-            return await self._call("distrf_leases", leases=[self.token, *leases])
-
-        if self.token not in (held := set(self._answer(ask))):
+        held = set(self._ask("distrf_leases", leases=[self.token, *leases]) or ())
+        if self.token not in held:
             raise ClusterError(f"Job {self._id} has been taken from this driver.")
         return held
 
@@ -122,9 +118,7 @@ class Lease(Tracker):
 
     def _reserve(self, **need: int) -> None:
         self._need |= need
-        if not self._answer(
-            lambda: self._call("distrf_reserve", lease=self.token, need=self._need)
-        ):
+        if not self._ask("distrf_reserve", lease=self.token, need=self._need):
             raise MustWaitError
 
     async def _tell(self, news: dict[str, Any]) -> None:
@@ -140,7 +134,11 @@ class Lease(Tracker):
             raise ConnectionError("This driver has lost its scheduler.")
         return await dask_internals.call_handler(self._client, operation, **arguments)
 
-    def _answer(self, ask: Callable[[], Awaitable[Any]]) -> Any:
+    def _ask(self, operation: str, **arguments: Any) -> Any:
+        async def ask() -> Any:
+            await self._tell_what_is_new()  # so that the scheduler knows how far the job has come
+            return await self._call(operation, **arguments)
+
         question = Errand(self._client, ask)
         try:
             question.outcome.exception(ANSWER_SECONDS)

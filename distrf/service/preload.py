@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import importlib
 import logging
 import subprocess
 import sys
@@ -33,6 +34,8 @@ def _warm() -> None:
         # In another process, because dask-cuda must make this one's CUDA context.
         subprocess.run([sys.executable, "-m", "distrf", "cache", "warm"], check=False)
     logger.info("%d CPU kernels are ready", warming.warm_cpu())
+    # The queue then knows what the libraries take of a worker's memory, before the first job.
+    importlib.import_module("distrf.workflows.train")
 
 
 def _warn_if_exposed(server: Any) -> None:

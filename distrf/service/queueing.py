@@ -13,26 +13,19 @@ import math
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import dask
 from dask.utils import parse_timedelta
 
 from distrf.host import format_bytes
 from distrf.service.active import ActiveJob, Need
+from distrf.service.places import Place
 
 MOST_RUNNING = "distrf.max-running-jobs", None
 PRIORITY_TIMEOUT = "distrf.priority-timeout", "12h"
 SHARED = 7 / 8  # of a worker's room, that several jobs may have; the rest is for reading
 ALIKE = 0.9  # of the largest worker's room, within which another is no worse a driver
 MOST_NAMED = 3  # jobs, in what another waits for
-
-
-class Place(NamedTuple):
-    """A worker, as the queue sees it."""
-
-    room: float  # the bytes that fits may take of it
-    is_busy: bool  # all its threads have tasks
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def test_queued_jobs_start_by_priority_and_the_metrics_count_them(serve, process
 def worker(serve, processes, gate):
     """A client of one worker, which has about a gigabyte for fits. Long jobs wait at the gate."""
     serve()
-    processes.grow_to(1, n_threads=4, memory_limit=1600 * MB)
+    processes.grow_to(1, n_threads=4, memory_limit=1700 * MB)
     gate.close(at=HELD - 1)
     return processes.client
 

@@ -2,12 +2,16 @@
 
 import random
 import time
+from types import SimpleNamespace
 
 import dask
 import pytest
 
+from distrf.cluster.dask_internals import hosting
+from distrf.service import places
 from distrf.service.active import ActiveJob, Need
-from distrf.service.queueing import SHARED, Limits, Place, Queue
+from distrf.service.places import Place
+from distrf.service.queueing import SHARED, Limits, Queue
 from distrf.service.records import JobRecord
 
 ONE = {"a": Place(800, False)}
@@ -141,3 +145,18 @@ def test_a_bad_setting_is_refused_by_name(run, monkeypatch, name, value):
     monkeypatch.setattr("os.execve", None)
     with dask.config.set({f"distrf.{name}": value}):
         assert f"distrf.{name} must be" in run.fails("scheduler")
+
+
+def test_a_workers_room_is_what_it_has_at_rest(monkeypatch):
+    clock, load = [0.0], [hosting.Load(1000, 10, False, True)]
+    monkeypatch.setattr(places, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(hosting, "worker_loads", lambda _: {"a": load[0]})
+    workers = places.Places(None)
+
+    def room(at, n_bytes, has_running_jobs):
+        clock[0], load[0] = at, load[0]._replace(n_bytes=n_bytes)
+        return workers.now(has_running_jobs)["a"].room
+
+    assert [room(0, 10, True), room(1, 300, True)] == [790, 500]  # its first figure is old
+    assert [room(10, 700, True), room(11, 700, False)] == [500, 500]  # that is a job's
+    assert [room(20, 350, False), room(30, 320, True)] == [450, 480]
