@@ -21,7 +21,7 @@ from distrf.service.queueing import Limits, Queue
 
 DRIVER = f"{KEY_PREFIX}job"  # a driver's key is this and its lease
 CALL_FOR_A_WORKER = f"{KEY_PREFIX}queue", 0
-DRIVER_PRIORITY = 100  # a driver gives up its thread at once, so it need not wait behind fits
+PRIORITY = 100  # a driver gives up its thread at once, so it need not wait behind fits
 LOSSES_IN_COMPANY = 2  # after which a job runs alone, in case it or a neighbour kills workers
 
 
@@ -61,11 +61,11 @@ class Drivers:
         """Return those of the leases that hold, each with whether its job is being cancelled."""
         return {lease: job.is_cancelling for lease in leases if (job := self.job_of(lease))}
 
-    def reserve(self, lease: str, need: dict[str, int]) -> bool:
+    def reserve(self, lease: str, need: dict[str, Any]) -> bool:
         """Grant a driver memory. One that is refused must stop, and report that it is queued."""
         if (job := self.job_of(lease)) is None:
             return False
-        asked = replace(job.need or Need(), **need)  # type: ignore[arg-type]
+        asked = replace(job.need or Need(), **need)
         queue = Queue(self._history.active.values(), self._places(), self._limits)
         obstacle, job.need = queue.obstacle(job, asked), asked
         if obstacle:
@@ -118,10 +118,12 @@ class Drivers:
         record.workers, record.summary = [], None
         self._history.save(job)
 
-    def end(self, job: ActiveJob, *outcome: str | None) -> None:
+    def end(
+        self, job: ActiveJob, state: str, error: str | None = None, error_type: str | None = None
+    ) -> None:
         """End a job whose driver, if it has one, has not said that it is done."""
         self._dismiss(job)
-        self._history.end(job, *outcome)  # type: ignore[arg-type]
+        self._history.end(job, state, error, error_type)
 
     def _dismiss(self, job: ActiveJob) -> None:
         if job.lease is not None:
@@ -142,8 +144,9 @@ class Drivers:
 
     async def _submit(self, lease: str, task: Any, address: str) -> None:
         key = DRIVER, lease
-        await hosting.start_detached_task(self._scheduler, key, task, address, DRIVER_PRIORITY)
-        if self.job_of(lease) is None:  # it was cancelled, or lost its worker, meanwhile
+        if not await hosting.start_detached_task(self._scheduler, key, task, address, PRIORITY):
+            self.lose(lease)
+        elif self.job_of(lease) is None:  # it was cancelled, or lost its worker, meanwhile
             hosting.drop_detached_task(self._scheduler, key)
 
     async def _call_for_a_worker(self) -> None:

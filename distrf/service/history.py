@@ -140,7 +140,7 @@ class History:
         return await self.recorder.flush() if self.recorder else None
 
     async def close(self) -> None:
-        await asyncio.gather(*self._tasks)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         if self.recorder:
             await self.recorder.close()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import math
@@ -132,16 +133,15 @@ class Jobs:
 
     def cancel(self, job_id: str) -> None:
         if fault := self._ask("distrf_cancel", job_id=job_id)["fault"]:
-            raise ClusterError(f"Job {job_id} would run again if the scheduler restarted. {fault}")
+            doubt = f"Job {job_id} is not stored as cancelled, so a restart would run it."
+            raise ClusterError(f"{doubt} {fault}")
 
     def cancel_and_wait(self, job: JobRecord) -> JobRecord:
         """Return the job once it has ended, or as it is if it takes too long to answer."""
         self.cancel(job.id)
-        try:
-            for job, _ in self.follow(job.id, CANCEL_SECONDS):  # noqa: B007, B020
-                pass
-        except TimeoutError:
-            pass
+        with contextlib.suppress(TimeoutError):
+            for sighting in self.follow(job.id, CANCEL_SECONDS):
+                job = sighting.job
         return job
 
     def _ask(self, operation: str, seconds: float | None = None, /, **arguments: Any) -> Any:

@@ -199,15 +199,17 @@ class JobsPlugin(SchedulerPlugin):
 
     async def _cancel(self, job_id: str) -> dict[str, Any]:
         """End a queued job now. Mark a running one as cancelled, for it to stop and report."""
-        if self._is_closing or (job := self.history.active.get(job_id)) is None:
-            return {"fault": "It is closing." if self._is_closing else None}
-        if not job.is_cancelling:
-            job.is_cancelling = True
-            self.history.note(job, "Asked to stop.")
-        if job.spec is not None and job.record.state == JobState.QUEUED:
-            self._drivers.end(job, JobState.CANCELLED)
-        self._is_due.set()
-        return {"fault": await self.history.flush()}
+        if self._is_closing:
+            return {"fault": "The scheduler is closing."}
+        if job := self.history.active.get(job_id):
+            if not job.is_cancelling:
+                job.is_cancelling = True
+                self.history.note(job, "Asked to stop.")
+            if job.spec is not None and job.record.state == JobState.QUEUED:
+                self._drivers.end(job, JobState.CANCELLED)
+            self._is_due.set()
+        is_detached = job is None or job.spec is not None  # no other job runs again
+        return {"fault": await self.history.flush() if is_detached else None}
 
     def _report(self, lease: str, news: str) -> None:
         if not self._is_closing:

@@ -41,8 +41,9 @@ def main() -> None:
         with host.handling(["SIGINT", "SIGTERM"], lambda *_: sys.exit(0)):
             joined |= _wait_for_scheduler(link, _death_timeout())
     else:
-        learn = lambda: joined.update(_wait_for_scheduler(link))  # noqa: E731
-        threading.Thread(target=learn, daemon=True).start()
+        threading.Thread(
+            target=lambda: joined.update(_wait_for_scheduler(link)), daemon=True
+        ).start()
     # Dask's handlers tell nobody of a signal, but Python also writes each one's number here.
     signals, writer = socket.socketpair()
     for end in (signals, writer):

@@ -139,6 +139,20 @@ def test_dasks_own_commands_take_the_preloads_and_slurms_job_joins(run):
         assert [job["trees"] for job in run.json(f"jobs list --scheduler 127.0.0.1:{port}")] == [8]
 
 
+def test_a_worker_rejoins_a_scheduler_that_is_killed_and_ends_when_it_is_retired(service):
+    """With no nanny and no kernels, so that it starts at once."""
+    service.start()
+    words = worker_command(service.address, None, "cpu", ["--no-nanny"])
+    with Host("1.log", [word for word in words if not word.startswith("--preload")]) as worker:
+        worker.wait_for("Registered to")
+        service.kill()
+        service.start()
+        worker.wait_for("Registered to", times=2)
+        with connect(service.address) as client:
+            client.retire_workers(list(client.nthreads()), close_workers=True)
+        assert worker.process.wait(120) == 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["retired", "signalled", "abandoned"])
 def test_slurms_workers_rejoin_a_scheduler_that_restarts_and_still_end(run, ending):

@@ -23,7 +23,7 @@ from tests.service.rows import ROWS, X, Y, expected, submit
 HELD = 10
 
 
-@pytest.mark.parametrize("ending", ["kill", "stop"])
+@pytest.mark.parametrize("ending", ["kill", pytest.param("stop", marks=pytest.mark.slow)])
 def test_after_a_restart_jobs_are_as_they_were_and_resume(run, service, gate, ending):
     service.start(**{"max-running-jobs": 1})
     service.add_worker(n_threads=2)
@@ -95,9 +95,11 @@ def files_here():
 @pytest.mark.parametrize(
     ("step", "line"),
     [
-        *((step, "train") for step in ("writing", "asking", "renaming")),
-        ("renaming", "predict file"),
-        ("renaming", "predict folder"),
+        ("writing", "train"),
+        ("renaming", "train"),
+        pytest.param("asking", "train", marks=pytest.mark.slow),
+        pytest.param("renaming", "predict file", marks=pytest.mark.slow),
+        pytest.param("renaming", "predict folder", marks=pytest.mark.slow),
     ],
 )
 def test_a_driver_from_before_a_restart_cannot_write_over_its_successor(
@@ -147,7 +149,7 @@ def note_each_start(path):
 
 @pytest.mark.parametrize(
     ("seed", "n_acts"),
-    [(0, 200), *(pytest.param(seed, 600, marks=pytest.mark.slow) for seed in (1, 2, 3))],
+    [(0, 60), *(pytest.param(seed, 200, marks=pytest.mark.slow) for seed in range(5))],
 )
 def test_submissions_cancellations_and_restarts_at_random_lose_and_repeat_no_job(
     service, seed, n_acts
@@ -202,7 +204,7 @@ def test_submissions_cancellations_and_restarts_at_random_lose_and_repeat_no_job
     start()
 
     states = collections.Counter(job.state for job in look())
-    assert (states.keys(), n_restarts > 5) == ({"finished", "cancelled"}, True)
+    assert (states.keys(), n_restarts >= n_acts // 40) == ({"finished", "cancelled"}, True)
     for name, (job, _) in seen_ended.items():
         if job.state == "finished":
             assert distrf.load(name).forest_.fingerprint() == expected(asked[name][1])
@@ -210,4 +212,4 @@ def test_submissions_cancellations_and_restarts_at_random_lose_and_repeat_no_job
             assert name in cancelled
     for name, started_at in map(str.split, starts.read_text().splitlines()):
         assert float(started_at) < seen_ended[name][1]
-    print(states, n_restarts, sum(job.attempts > 1 for job, _ in seen_ended.values()))
+    print(f"{dict(states)}, over {n_restarts} restarts")

@@ -41,8 +41,8 @@ async def start_detached_task(
     function: Callable[[], object],
     worker: str | None = None,
     priority: int = 0,
-) -> None:
-    """Submit a task that no client keeps, from within the scheduler."""
+) -> bool:
+    """Submit a task that no client keeps, in the scheduler. Returns whether that took it."""
     graph = LLGExpr({key: Task(key, function)}, _determ_token=uuid.uuid4().hex)
     await scheduler.update_graph(
         client=_NO_CLIENT,
@@ -53,6 +53,7 @@ async def start_detached_task(
         submitting_task=None,
         annotations={"priority": priority} | ({"workers": [worker]} if worker else {}),
     )
+    return key in scheduler.tasks
 
 
 def drop_detached_task(scheduler: Any, key: Hashable) -> None:
