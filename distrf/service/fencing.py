@@ -37,7 +37,8 @@ class LeaseFence(locations.Fence):
         own = f"{mark}{self._lease.token}.partial"
         try:
             yield f"{locations.absolute(location).rpartition('/')[0]}/{own}"
-            self._remove_stale(files, folder, mark)
+            with contextlib.suppress(PermissionError):  # a finished job is not lost for that
+                self._remove_stale(files, folder, mark)
             self.check()
             locations.move(files, f"{folder}/{own}", path)
         except BaseException:
