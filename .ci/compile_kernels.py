@@ -17,6 +17,7 @@ OLDEST = "sm_75"  # has no warp reductions in hardware, and so takes other code
 PASSED_STRUCTS = {
     "table": "Matrix Placing Rates Rows",
     "predict": "Bag Walk",
+    "count": "Counting",
     "grow": "Batch Chunk Item LargeNode MixedLeaf Output Step Subtrees TreeState",
 }
 
@@ -41,6 +42,6 @@ def compile_variant(variant, architecture):
 
 if __name__ == "__main__":
     jobs = [(variant, CURRENT) for variant in sources.VARIANTS]
-    jobs += [(variant, OLDEST) for variant in sources.VARIANTS[:4]]
+    jobs += [(variant, OLDEST) for variant in sources.VARIANTS[:5]]
     with ThreadPoolExecutor(2) as pool:
         sys.exit(not all(list(pool.map(lambda job: compile_variant(*job), jobs))))

@@ -76,6 +76,14 @@ class Arena:
     def give_back(self, n_bytes: int) -> None:
         self.take(-n_bytes)
 
+    @contextlib.contextmanager
+    def holding(self, n_bytes: int) -> Iterator[None]:
+        self.take(n_bytes)
+        try:
+            yield
+        finally:
+            self.give_back(n_bytes)
+
     def _used_bytes(self) -> int:
         return self._held
 

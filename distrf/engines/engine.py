@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from distrf.engines.arena import Arena
+from distrf.engines.counting import Bench, Chooser, Histograms, NodeRows, Route, Subtree
 from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
@@ -19,6 +20,7 @@ from distrf.forest.trees import Tree
 from distrf.table.arrays import Array, Each, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
+from distrf.table.rates import Rates, Scaling
 from distrf.table.tiles import ColumnList, Tile
 from distrf.table.weights import Sampling
 
@@ -34,8 +36,7 @@ Shard: TypeAlias = dict[int, Tree]  # by their numbers in the forest
 class OutOfBag:
     """Restricts a prediction to the trees that did not draw each row."""
 
-    first_row: int  # of the rows being predicted, in their table
-    rates: Array  # of the table's rows
+    rates: Rates  # of the rows being predicted
     draw_keys: HostArray  # (n_trees,) uint64
     saw_table: HostArray  # (n_trees,) bool; false for the trees of other row groups
 
@@ -114,12 +115,16 @@ class Engine(ABC):
         """The memory that a table of this shape needs, with one tree growing on it."""
 
     @abstractmethod
+    def subtree_bytes(self, shape: Shape, rules: Rules) -> int:
+        """The memory that `grow_from` needs for one subtree, whose rows have this shape."""
+
+    @abstractmethod
     def tasks_at_once(self, table: LoadedTable, rules: Rules) -> int:
         """How many threads, each with its handle, can usefully grow on a table within its arena."""
 
     @abstractmethod
-    def load(self, pieces: Sequence[Table], bins: Bins, sampling: Sampling) -> LoadedTable:
-        """Join pieces, in order, into a table to grow on."""
+    def load(self, pieces: Sequence[Table], bins: Bins, drawing: Sampling | Scaling) -> LoadedTable:
+        """Join pieces, in order, into a table to grow on. With a Scaling they are part of one."""
 
     @abstractmethod
     def unload(self, table: LoadedTable) -> None:
@@ -134,6 +139,33 @@ class Engine(ABC):
         self, table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop
     ) -> Generator[Shard, None, None]:
         """Grow the numbered trees, and yield them in order, a batch at a time."""
+
+    @abstractmethod
+    def count(
+        self,
+        pieces: Iterable[LoadedTable],
+        routes: Sequence[Route],
+        features: HostArray,
+        rules: Rules,
+        stop: Stop,
+    ) -> Histograms:
+        """Add up the in-bag rows that reach each slot, by the bins of its row of `features`."""
+
+    @abstractmethod
+    def chooser(self, bins: Bins, rules: Rules) -> Chooser:
+        """Return what splits counted nodes, on the host."""
+
+    @abstractmethod
+    def gather(
+        self, pieces: Sequence[Table], scaling: Scaling, route: Route, stop: Stop
+    ) -> list[NodeRows]:
+        """Copy out each slot's in-bag rows, from column-major pieces on the host."""
+
+    @abstractmethod
+    def grow_from(
+        self, subtrees: Sequence[Subtree], bench: Bench, rules: Rules, stop: Stop
+    ) -> Generator[Tree, None, None]:
+        """Yield each subtree in order, as the nodes that `grow` would have put below its root."""
 
     @abstractmethod
     def draw_counts(self, table: LoadedTable, key: int) -> Array:

@@ -13,8 +13,9 @@ from distrf.forest.trees import value_width
 from distrf.lazy import cached_property
 from distrf.table.arrays import Array, HostArray
 from distrf.table.bins import Bins
+from distrf.table.rates import Rates
 from distrf.table.rows import mix
-from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS, Rates
+from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
 
 # Raised by any change that gives a table, parameters and a seed another forest.
 FOREST_VERSION = 1
@@ -93,7 +94,7 @@ class Shape:
 
 @dataclass(frozen=True, eq=False)
 class LoadedTable:
-    """A whole table where an engine grows on it, in that engine's layout."""
+    """A table, or a run of its rows, where an engine grows on it, in that engine's layout."""
 
     bins: Array  # (n_rows, n_features) uint8
     targets: Array  # (n_rows, n_outputs) int32, row-major

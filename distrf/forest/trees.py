@@ -15,13 +15,14 @@ follow their leaves from left to right, and hold every output's mean or class sh
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from distrf.table.arrays import HostArray
+from distrf.table.targets import SHARE_ONE
 
 LEAF = 1 << 31
 MIXED = 1 << 30
@@ -35,6 +36,22 @@ def value_width(n_classes: tuple[int, ...], n_outputs: int) -> int:
     if n_outputs == 1 and sum(n_classes) <= 2:
         return 0
     return sum(n_classes) or n_outputs
+
+
+def describe_leaves(
+    sums: HostArray, n_classes: tuple[int, ...], n_outputs: int
+) -> tuple[HostArray, HostArray]:
+    """Return the payloads and the `values` of leaves, from left to right.
+
+    A row of `sums` is a leaf's weight, then each class's weight or each output's weighted sum.
+    """
+    weights, unit = sums[:, :1], SHARE_ONE if n_classes else 1
+    means = (sums[:, 1:] * unit + weights // 2) // weights
+    if value_width(n_classes, n_outputs) == 0:
+        return means[:, -1], np.empty((0, 0), np.uint32)
+    mixed = (np.count_nonzero(sums[:, 1:], axis=1) > 1) | (n_outputs > 1)
+    payloads = np.where(mixed, MIXED + np.cumsum(mixed) - 1, means.argmax(axis=1))
+    return payloads, means[mixed].astype(np.uint32)
 
 
 class LeafTargets(NamedTuple):
@@ -94,7 +111,7 @@ class Packed:
         return Tree(self.nodes[first:stop], values, int(self.redraws[index]), kept)
 
 
-def starts_of(arrays: Sequence[HostArray]) -> HostArray:
+def starts_of(arrays: Sequence[Sized]) -> HostArray:
     return np.cumsum([0, *map(len, arrays)], dtype=np.int64)
 
 

@@ -13,7 +13,7 @@ from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
 from distrf.forest.trees import LeafTargets, Tree
-from distrf.table.arrays import HostArray, namespace
+from distrf.table.arrays import Array, HostArray, namespace
 from distrf.training.plan import Plan
 
 OUT_OF_BAG_CELLS = 1 << 20  # rows times columns of sums in one block
@@ -39,23 +39,34 @@ def grow(
                     tree = engine.prune(tree, number, plan.max_leaves, plan.rules)
                 if plan.quantiles:
                     stop.check()
-                    tree = _with_leaf_targets(tree, number, engine, table, plan)
+                    keys, counts = count_leaf_targets(tree, number, engine, table, plan)
+                    tree = with_leaf_targets(tree, keys, counts, engine)
                 batch[number] = tree
             yield batch
 
 
-def _with_leaf_targets(
+def count_leaf_targets(
     tree: Tree, number: int, engine: Engine, table: LoadedTable, plan: Plan
-) -> Tree:
-    xp = namespace(table.bins)
+) -> tuple[Array, Array]:
+    """Return `leaf << 32 | target` for each of the table's in-bag rows, and their counts."""
     counts = engine.draw_counts(table, plan.rules.draw_keys(number, tree.redraws)[0])
-    drawn = xp.flatnonzero(counts)
+    drawn = namespace(counts).flatnonzero(counts)
     leaves = engine.leaves(table.bins, tree)[drawn, 0]
-    keys = leaves.astype(np.int64) << 32 | table.targets[drawn, 0]
+    return leaves.astype(np.int64) << 32 | table.targets[drawn, 0], counts[drawn]
+
+
+def running_counts(keys: Array, counts: Array) -> tuple[Array, Array]:
+    """Return the distinct keys, ascending, and the total count up to and including each."""
+    xp = namespace(keys)
     order = xp.argsort(keys)
-    keys, running = keys[order], xp.cumsum(counts[drawn[order]], dtype=np.int64)
-    is_last = xp.append(keys[1:] != keys[:-1], True)  # of the rows with one leaf and one target
-    keys, running = keys[is_last], running[is_last]
+    keys, running = keys[order], xp.cumsum(counts[order], dtype=np.int64)
+    is_last = xp.append(keys[1:] != keys[:-1], True)[: len(keys)]
+    return keys[is_last], running[is_last]
+
+
+def with_leaf_targets(tree: Tree, keys: Array, counts: Array, engine: Engine) -> Tree:
+    """Take what `count_leaf_targets` gives for the whole table."""
+    xp, (keys, running) = namespace(keys), running_counts(keys, counts)
     starts = xp.searchsorted(keys, xp.arange(len(tree.nodes) + 1) << 32)
     in_earlier_leaves = xp.concatenate([xp.zeros(1, np.int64), running])[starts[keys >> 32]]
     steps = xp.stack([keys & 0xFFFFFFFF, running - in_earlier_leaves], axis=1)
@@ -79,6 +90,7 @@ def out_of_bag(
     """Return the block's leaf sums over the trees that did not draw each row, and their number."""
     numbers = np.arange(forest.n_trees)
     keys = plan.rules.draw_keys(numbers, [tree.redraws for tree in forest.trees])
-    bag = OutOfBag(block.start, table.rates.values, keys, numbers % plan.n_groups == block.group)
-    sums, votes = engine.leaf_sums(table.bins[block.start : block.stop], forest, bag)
+    rows = slice(block.start - table.rates.first_row, block.stop - table.rates.first_row)
+    bag = OutOfBag(table.rates.of(rows), keys, numbers % plan.n_groups == block.group)
+    sums, votes = engine.leaf_sums(table.bins[rows], forest, bag)
     return engine.export(sums), engine.export(votes)

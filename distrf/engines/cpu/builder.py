@@ -15,7 +15,6 @@ from numba import types
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
-from distrf.engines.cpu.gains import NO_GAIN
 from distrf.engines.cpu.records import (
     DATA,
     LIMITS,
@@ -29,8 +28,16 @@ from distrf.engines.cpu.records import (
     ScanSpace,
     Work,
 )
-from distrf.engines.cpu.splitting import NodeLocation, centre_cut, find_split, partition, sum_node
-from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, MIXED
+from distrf.engines.cpu.splitting import (
+    NodeLocation,
+    as_test,
+    find_split,
+    is_worth_making,
+    may_split,
+    partition,
+    sum_node,
+)
+from distrf.forest.trees import LEAF, MIXED
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
 
@@ -83,7 +90,7 @@ def grow_tree(
         rows, tags = work.rows[half][at(start) : at(end)], work.tags[half][at(start) : at(end)]
         node = sum_node(rows, tags, data, limits, scan)
 
-        if _may_split(node, depth, limits):
+        if (node.n_present > 1) & may_split(len(rows), node.weight, depth, limits):
             new_rows = work.rows[other][at(start) : at(end)]
             new_tags = work.tags[other][at(start) : at(end)]
             location = _locate_node(offset, height, key, end, new_tags, data, work)
@@ -91,14 +98,10 @@ def grow_tree(
                 offset, height = _repack(rows, location, offset, work), len(rows)
                 location = _locate_node(offset, height, key, end, new_tags, data, work)
             split = find_split(node, location, data, limits, scan, work, stop)
-            enough = limits.min_gain == 0 or split.gain >= limits.min_gain * float(node.weight)
-            if split.gain > NO_GAIN and enough:
+            if is_worth_making(split, node.weight, limits):
                 column = location.cells[at(split.feature * height) :]
                 partition(column, node, split, new_rows, new_tags)
-                left_is_larger = 2 * split.left_weight >= node.weight
-                missing_left = split.missing_left if split.saw_missing else left_is_larger
-                test = split.feature << FEATURE_SHIFT | MISSING_LEFT * missing_left
-                work.nodes[at(index), 0] = test | centre_cut(split, data)
+                work.nodes[at(index), 0] = as_test(split, node.weight, data)
                 work.nodes[at(index), 1] = n_nodes
                 middle, depth = start + split.left_rows, depth + 1
                 right = (middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height)
@@ -126,13 +129,6 @@ def _push(frame: HostArray, fields: tuple[int, int, int, int, int, int, int]) ->
 @inline
 def _pop(frame: HostArray) -> tuple[int, int, int, int, int, int, int]:
     return frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6]
-
-
-@inline
-def _may_split(node: Node, depth: int, limits: Limits) -> bool:
-    large_enough = len(node.rows) >= limits.min_split_rows
-    heavy_enough = node.weight >= 2 * limits.min_leaf_weight
-    return (node.n_present > 1) & (depth < limits.max_depth) & large_enough & heavy_enough
 
 
 @inline

@@ -21,6 +21,7 @@ from distrf.engines import cache
 # The folder is named after every file that a kernel takes code or constants from.
 _SOURCES = (
     "engines/cpu/*.py",
+    "engines/counting.py",
     "engines/rules.py",
     "forest/trees.py",
     "table/bins.py",

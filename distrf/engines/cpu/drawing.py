@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, u64, writes
 from distrf.engines.rules import SHUFFLE_ROUNDS
 from distrf.table.arrays import HostArray
+from distrf.table.rates import Rates
 from distrf.table.rows import MIX_FIRST, MIX_SECOND, MIX_STEP
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
 
@@ -84,14 +86,21 @@ def candidate(key: int, index: int, n_features: int, bits: int) -> int:
 
 @kernel((types.uint64, reads(types.uint64), types.boolean, types.int64, writes(types.uint32)))
 def draw_counts(key: int, rates: HostArray, poisson: bool, first: int, counts: HostArray) -> None:
-    """Fill `counts` for the rows from `first` on."""
+    """Fill `counts` for the rows that have these rates, and are numbered from `first`."""
     if poisson and len(rates) == 1 and rates[0] == RATE_ONE:  # the usual case, which vectorises
         for index in range(len(counts)):
             counts[index] = _unit_draw(mix(key, first + index))
         return
     for index in range(len(counts)):
-        rate = rate_of(rates, first + index)
+        rate = rate_of(rates, index)
         counts[index] = poisson_count(key, first + index, rate) if poisson else upper_half(rate)
+
+
+def draw(rates: Rates, key: int, n_rows: int) -> HostArray:
+    """Return how often the draw with this key counts each of the rows that have these rates."""
+    counts = np.empty(n_rows, np.uint32)
+    draw_counts(np.uint64(key), rates.values, rates.poisson, rates.first_row, counts)
+    return counts
 
 
 @kernel(
@@ -100,13 +109,19 @@ def draw_counts(key: int, rates: HostArray, poisson: bool, first: int, counts: H
         reads(types.int32, 2),
         reads(types.uint64),
         types.int64,
+        types.int64,
         writes(types.uint64),
     )
 )
 def hash_rows(
-    columns: HostArray, targets: HostArray, rates: HostArray, first: int, hashes: HostArray
+    columns: HostArray,
+    targets: HostArray,
+    rates: HostArray,
+    first_row: int,
+    first: int,
+    hashes: HostArray,
 ) -> None:
-    """Hash the rows from `first` on. `columns` is (n_features, n_rows)."""
+    """Hash the rows from `first` on. `columns` is (n_features, n_rows); row 0 is `first_row`."""
     for index in range(len(hashes)):
         hashes[index] = rate_of(rates, first + index)
         for output in range(targets.shape[1]):
@@ -116,4 +131,4 @@ def hash_rows(
         for index in range(len(hashes)):
             hashes[index] += factor * u64(column[index])
     for index in range(len(hashes)):
-        hashes[index] = mix(hashes[index], first + index)
+        hashes[index] = mix(hashes[index], first_row + first + index)

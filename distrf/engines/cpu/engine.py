@@ -9,9 +9,12 @@ from typing import Literal
 import numpy as np
 
 from distrf.engines.arena import Arena
+from distrf.engines.counting import Bench, Chooser, Histograms, NodeRows, Route, Subtree
 from distrf.engines.cpu import (
     binning,
-    drawing,
+    choosing,
+    counting,
+    gathering,
     growing,
     predicting,
     pruning,
@@ -20,6 +23,7 @@ from distrf.engines.cpu import (
     walking,
 )
 from distrf.engines.cpu.compiling import frozen
+from distrf.engines.cpu.drawing import draw, hash_rows
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
 from distrf.engines.handle import Handle
@@ -30,8 +34,9 @@ from distrf.forest.trees import Packed, Tree
 from distrf.table.arrays import Array, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import BIN_SLOTS, Bins
-from distrf.table.tiles import ColumnList, Tile
-from distrf.table.weights import Sampling, find_rates
+from distrf.table.rates import Scaling, find_rates
+from distrf.table.tiles import ColumnList, Tile, runs
+from distrf.table.weights import Sampling
 
 TASK_CELLS = 1 << 20  # of binning or hashing: a few milliseconds
 NARROW_ROWS = 1024  # with fewer, widening float32 values costs less than narrowing the edges
@@ -79,7 +84,7 @@ class CpuEngine(Engine):
             for f in range(features.start, features.stop):
                 counts[f] = binning.place_bins(sample[f], n_bins, scratch, lows[f], highs[f])
 
-        self.handle.map(place, _runs(n_features, TASK_CELLS // 8 // n_values))
+        self.handle.map(place, runs(n_features, TASK_CELLS // 8 // n_values))
         return Bins(lows, highs, counts)
 
     def new_bins(self, n_rows: int, n_features: int) -> HostArray:
@@ -106,24 +111,28 @@ class CpuEngine(Engine):
 
         n_rows, n_columns = values.shape
         if isinstance(values, ColumnList):
-            jobs = [(slice(None), own) for own in _runs(n_columns, TASK_CELLS // n_rows)]
+            jobs = [(slice(None), own) for own in runs(n_columns, TASK_CELLS // n_rows)]
         else:
-            jobs = [(own, slice(None)) for own in _runs(n_rows, TASK_CELLS // n_columns)]
+            jobs = [(own, slice(None)) for own in runs(n_rows, TASK_CELLS // n_columns)]
         self.handle.map(assign, jobs)
 
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
         row_bytes = shape.n_features + 4 * rules.n_outputs + 8 * shape.weighted
         return shape.n_rows * row_bytes + growing.scratch_bytes(shape, rules)
 
+    def subtree_bytes(self, shape: Shape, rules: Rules) -> int:
+        return growing.subtree_bytes(shape, rules)
+
     def tasks_at_once(self, table: LoadedTable, rules: Rules) -> int:
         each = self.handle.width * growing.scratch_bytes(table.shape, rules)
         return max(1, self.arena.room() // each)
 
-    def load(self, pieces: Sequence[Table], bins: Bins, sampling: Sampling) -> LoadedTable:
+    def load(self, pieces: Sequence[Table], bins: Bins, drawing: Sampling | Scaling) -> LoadedTable:
         cells = _join([piece.bins for piece in pieces], "F")
         targets = _join([piece.targets for piece in pieces], "C")
         weighted = [piece.weights for piece in pieces if piece.weights is not None]
-        rates = find_rates(targets, _join(weighted, "C") if weighted else None, sampling)
+        weights = _join(weighted, "C") if weighted else None
+        rates = find_rates(targets, weights, drawing, pieces[0].start)
         table = LoadedTable(cells, targets, rates, bins)
         self.arena.take(table.nbytes)
         return table
@@ -133,19 +142,45 @@ class CpuEngine(Engine):
 
     def checksum(self, table: LoadedTable) -> int:
         def add(_lane: int, rows: slice) -> int:
-            hashes = np.empty(rows.stop - rows.start, np.uint64)
-            drawing.hash_rows(table.bins.T, table.targets, table.rates.values, rows.start, hashes)
+            hashes, rates = np.empty(rows.stop - rows.start, np.uint64), table.rates
+            hash_rows(
+                table.bins.T, table.targets, rates.values, rates.first_row, rows.start, hashes
+            )
             return int(hashes.sum())
 
-        return sum(self.handle.map(add, _runs(len(table.bins), growing.DRAW_ROWS))) % 2**64
+        return sum(self.handle.map(add, runs(len(table.bins), growing.DRAW_ROWS))) % 2**64
 
     def grow(
         self, table: LoadedTable, rules: Rules, trees: Sequence[int], stop: Stop
     ) -> Generator[Shard, None, None]:
         return growing.grow(table, rules, trees, stop, self.handle, self.arena)
 
+    def count(
+        self,
+        pieces: Iterable[LoadedTable],
+        routes: Sequence[Route],
+        features: HostArray,
+        rules: Rules,
+        stop: Stop,
+    ) -> Histograms:
+        with self.arena.holding(len(features) * Histograms.slot_bytes(rules)):
+            return counting.count(pieces, routes, features, rules, stop, self.handle)
+
+    def chooser(self, bins: Bins, rules: Rules) -> Chooser:
+        return choosing.HostChooser(bins, rules)
+
+    def gather(
+        self, pieces: Sequence[Table], scaling: Scaling, route: Route, stop: Stop
+    ) -> list[NodeRows]:
+        return gathering.gather(pieces, scaling, route, stop, self.each)
+
+    def grow_from(
+        self, subtrees: Sequence[Subtree], bench: Bench, rules: Rules, stop: Stop
+    ) -> Generator[Tree, None, None]:
+        return growing.grow_from(subtrees, bench, rules, stop, self.handle, self.arena)
+
     def draw_counts(self, table: LoadedTable, key: int) -> HostArray:
-        return growing.all_counts(table, key)
+        return draw(table.rates, key, len(table.bins))
 
     def leaves(self, bins: Array, trees: Forest | Tree) -> HostArray:
         flat = _flatten(trees.packed if isinstance(trees, Forest) else Packed.of([trees]))
@@ -164,14 +199,13 @@ class CpuEngine(Engine):
         bins, flat = _column_major(bins), _flatten(forest.packed)
         bag = predicting.EVERY_TREE
         if out_of_bag is not None:
-            arrays = frozen(out_of_bag.rates, out_of_bag.draw_keys, out_of_bag.saw_table)
-            bag = predicting.Bag(out_of_bag.first_row, *arrays)
+            arrays = frozen(out_of_bag.rates.values, out_of_bag.draw_keys, out_of_bag.saw_table)
+            bag = predicting.Bag(out_of_bag.rates.first_row, 0, *arrays)
         sums = np.zeros((len(bins), max(forest.width, 1)), np.int64)
         votes = np.zeros((len(bins) if out_of_bag else 0, 1), np.int64)
 
         def add(_lane: int, rows: slice) -> None:
-            own_bag = bag._replace(first_row=bag.first_row + rows.start)
-            walk = walking.new_walk()
+            own_bag, walk = bag._replace(start=rows.start), walking.new_walk()
             predicting.add_leaves(bins[rows], flat, own_bag, walk, sums[rows], votes[rows])
 
         self.handle.map(add, self._row_runs(len(bins), forest.n_trees))
@@ -200,12 +234,7 @@ class CpuEngine(Engine):
 
     def _row_runs(self, n_rows: int, n_trees: int) -> list[slice]:
         share = max(-(-n_rows // self.handle.width), TASK_VISITS // n_trees)
-        return _runs(n_rows, min(share, PREDICT_ROWS))
-
-
-def _runs(length: int, step: int) -> list[slice]:
-    step = max(step, 1)
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+        return runs(n_rows, min(share, PREDICT_ROWS))
 
 
 def _join(parts: Sequence[Array], order: Literal["C", "F"]) -> HostArray:

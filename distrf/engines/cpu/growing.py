@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from distrf.engines.arena import Arena, Spaces
-from distrf.engines.cpu import builder, drawing
+from distrf.engines.counting import Bench, NodeRows, Root, Subtree
+from distrf.engines.cpu import builder
 from distrf.engines.cpu.compiling import frozen
+from distrf.engines.cpu.drawing import draw
 from distrf.engines.cpu.records import (
     REPACK_BELOW,
     Arrays,
@@ -27,8 +30,11 @@ from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_b
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
 from distrf.table.arrays import HostArray
+from distrf.table.bins import Bins
+from distrf.table.rates import balance_counts
 from distrf.table.targets import SHARE_ONE
-from distrf.table.weights import BALANCING_BYTES, balance_counts
+from distrf.table.tiles import runs
+from distrf.table.weights import BALANCING_BYTES
 
 DRAW_ROWS = 1 << 16  # counted at a time, so that the counts stay in cache
 WIDE = 16  # with more features than this to a candidate, repacking copies more than it saves
@@ -62,12 +68,41 @@ def grow(
         with spaces.borrow() as scratch:
             return {seed.tree: grower.grow(seed, scratch, stop)}
 
-    arena.take(at_once * each)
-    try:
-        yield from handle.deal(grow_one, seeds, stop)
-    finally:
-        spaces.clear()
-        arena.give_back(at_once * each)
+    with arena.holding(at_once * each):
+        try:
+            yield from handle.deal(grow_one, seeds, stop)
+        finally:
+            spaces.clear()
+
+
+def grow_from(
+    subtrees: Sequence[Subtree],
+    bench: Bench,
+    rules: Rules,
+    stop: Stop,
+    handle: Handle,
+    arena: Arena,
+) -> Generator[Tree, None, None]:
+    spaces = Spaces(lambda: _new_scratch(bench.shape, rules), bench.at_once)
+
+    def grow_one(_lane: int, subtree: Subtree, stop: Stop) -> Tree:
+        with spaces.borrow() as scratch:
+            rows = subtree.fetch()
+            n_rows = builder.add_root_rows(rows.counts, rows.targets, 0, 0, scratch.work)
+            data = as_data(rows.bins, rows.targets, bench.feature_bins, rules)
+            limits = as_limits(rules, bench.shape, subtree.root)
+            return _build(data, limits, subtree.root.key, n_rows, scratch, stop)
+
+    with arena.holding(bench.at_once * subtree_bytes(bench.shape, rules)):
+        try:
+            yield from handle.deal(grow_one, subtrees, stop)
+        finally:
+            spaces.clear()
+
+
+def subtree_bytes(shape: Shape, rules: Rules) -> int:
+    rows = shape.n_rows * NodeRows.row_bytes(shape.n_features, rules.n_outputs)
+    return rows + scratch_bytes(shape, replace(rules, balance_draws=False))
 
 
 def scratch_bytes(shape: Shape, rules: Rules) -> int:
@@ -95,39 +130,58 @@ def _repacks(shape: Shape, rules: Rules) -> bool:
     return shape.n_features <= WIDE * rules.max_features
 
 
-def all_counts(table: LoadedTable, key: int) -> HostArray:
-    counts = np.empty(len(table.bins), np.uint32)
-    drawing.draw_counts(np.uint64(key), table.rates.values, table.rates.poisson, 0, counts)
-    return counts
+def as_data(cells: HostArray, targets: HostArray, bins: Bins, rules: Rules) -> Data:
+    """`cells` is (n_rows, n_features), column-major."""
+    as_values = rules.two_class_gini or not rules.n_classes
+    planes = np.array([0] * rules.n_outputs if as_values else rules.n_classes)
+    bounds = bins.counts, bins.lows, bins.highs, bins.edges
+    return Data(*frozen(cells.T.reshape(-1), targets, planes, *bounds))
+
+
+def as_limits(rules: Rules, shape: Shape, root: Root) -> Limits:
+    return Limits(
+        criterion=int(Criterion.SQUARED_ERROR if rules.two_class_gini else rules.criterion),
+        n_outputs=rules.n_outputs,
+        max_features=rules.max_features,
+        shuffle_bits=shuffle_bits(shape.n_features),
+        max_depth=rules.max_depth - root.depth,
+        min_split_rows=rules.min_split_rows,
+        min_leaf_rows=rules.min_leaf_rows,
+        min_leaf_weight=rules.min_leaf_weight(root.tree_weight),
+        min_gain=rules.min_gain * root.tree_weight,
+        random_cuts=rules.random_cuts,
+        share_unit=SHARE_ONE if rules.n_classes and not rules.width else 1,
+        width=rules.width,
+        repack=_repacks(shape, rules),
+    )
+
+
+def _build(data: Data, limits: Limits, key: int, n_rows: int, scratch: Scratch, stop: Stop) -> Tree:
+    """Grow the node whose `n_rows` have been added to the scratch space."""
+    n_nodes, n_mixed = builder.grow_tree(data, limits, *scratch, n_rows, np.uint64(key), stop.flag)
+    stop.check()
+    nodes = np.empty((n_nodes, 2), np.uint32)
+    builder.number_nodes(scratch.work, nodes)
+    values = np.empty((n_mixed, limits.width), np.uint32)
+    if n_mixed:
+        builder.fill_values(data, scratch.work, np.empty(limits.width, np.int64), values)
+    return Tree(nodes, values)
 
 
 class Grower:
     def __init__(self, table: LoadedTable, rules: Rules) -> None:
         self.table, self.rules = table, rules
-        as_values = rules.two_class_gini or not rules.n_classes
-        n_classes = [0] * rules.n_outputs if as_values else rules.n_classes
-        bins = table.feature_bins
-        cells, planes = table.bins.T.reshape(-1), np.array(n_classes)
-        bounds = bins.counts, bins.lows, bins.highs, bins.edges
-        self.data = Data(*frozen(cells, table.targets, planes, *bounds))
+        self.data = as_data(table.bins, table.targets, table.feature_bins, rules)
 
     def grow(self, seed: Seed, scratch: Scratch, stop: Stop) -> Tree:
-        scan, work = scratch
         draw_key, redraws = seed.draw_key, 0
-        while not (drawn := self._fill_root(draw_key, work, stop))[0]:
+        while not (drawn := self._fill_root(draw_key, scratch.work, stop))[0]:
             redraws += 1
             draw_key = self.rules.draw_keys(seed.tree, redraws)[0]
         n_in_bag, weight = drawn
-        n_nodes, n_mixed = builder.grow_tree(
-            self.data, self._limits(weight), scan, work, n_in_bag, seed.root_key, stop.flag
-        )
-        stop.check()
-        nodes = np.empty((n_nodes, 2), np.uint32)
-        builder.number_nodes(work, nodes)
-        values = np.empty((n_mixed, self.rules.width), np.uint32)
-        if n_mixed:
-            builder.fill_values(self.data, work, np.empty(self.rules.width, np.int64), values)
-        return Tree(nodes, values, redraws)
+        limits = as_limits(self.rules, self.table.shape, Root(seed.root_key, 0, weight))
+        tree = _build(self.data, limits, seed.root_key, n_in_bag, scratch, stop)
+        return tree._replace(redraws=redraws)
 
     def _fill_root(self, key: int, work: Work, stop: Stop) -> tuple[int, int]:
         """Draw the root's rows, and return their number and weight."""
@@ -140,31 +194,9 @@ class Grower:
         return n_in_bag, weight
 
     def _draw(self, key: int) -> Generator[tuple[int, HostArray], None, None]:
-        table = self.table
+        rates, targets = self.table.rates, self.table.targets
         if self.rules.balance_draws:
-            yield 0, balance_counts(all_counts(table, key), table.targets)
+            yield 0, balance_counts(draw(rates, key, len(targets)), targets, self.rules.n_classes)
             return
-        for first in range(0, len(table.bins), DRAW_ROWS):
-            counts = np.empty(min(DRAW_ROWS, len(table.bins) - first), np.uint32)
-            drawing.draw_counts(
-                np.uint64(key), table.rates.values, table.rates.poisson, first, counts
-            )
-            yield first, counts
-
-    def _limits(self, weight: int) -> Limits:
-        rules = self.rules
-        return Limits(
-            criterion=int(Criterion.SQUARED_ERROR if rules.two_class_gini else rules.criterion),
-            n_outputs=rules.n_outputs,
-            max_features=rules.max_features,
-            shuffle_bits=shuffle_bits(self.table.bins.shape[1]),
-            max_depth=rules.max_depth,
-            min_split_rows=rules.min_split_rows,
-            min_leaf_rows=rules.min_leaf_rows,
-            min_leaf_weight=rules.min_leaf_weight(weight),
-            min_gain=rules.min_gain * weight,
-            random_cuts=rules.random_cuts,
-            share_unit=SHARE_ONE if rules.n_classes and not rules.width else 1,
-            width=rules.width,
-            repack=_repacks(self.table.shape, rules),
-        )
+        for rows in runs(len(targets), DRAW_ROWS):
+            yield rows.start, draw(rates.of(rows), key, rows.stop - rows.start)

@@ -25,24 +25,25 @@ class Trees(NamedTuple):
 class Bag(NamedTuple):
     """The fields of `OutOfBag`. With no draw keys, every tree counts."""
 
-    first_row: int
+    first_row: int  # the number of the row that `rates` begins with
+    start: int  # where in `rates` the rows at hand begin
     rates: HostArray
     draw_keys: HostArray
     saw_table: HostArray
 
 
-EVERY_TREE = Bag(0, *frozen(*np.empty((2, 0), np.uint64), np.empty(0, np.bool_)))
+EVERY_TREE = Bag(0, 0, *frozen(*np.empty((2, 0), np.uint64), np.empty(0, np.bool_)))
 
-_BINS = reads(types.uint8, 2, "A")  # a run of a column-major table's rows
+BINS = reads(types.uint8, 2, "A")  # a run of a column-major table's rows
 _TREES = types.NamedTuple(
     [reads(types.int64), reads(types.int64), reads(types.uint32, 2), reads(types.int64)], Trees
 )
 _BAG = types.NamedTuple(
-    [types.int64, reads(types.uint64), reads(types.uint64), reads(types.boolean)], Bag
+    [types.int64, types.int64, reads(types.uint64), reads(types.uint64), reads(types.boolean)], Bag
 )
 
 
-@kernel((_BINS, _TREES, WALK, writes(types.int32, 2)))
+@kernel((BINS, _TREES, WALK, writes(types.int32, 2)))
 def find_leaves(bins: HostArray, trees: Trees, walk: Walk, leaves: HostArray) -> None:
     for row in range(WALKERS):
         walk.rows[row] = row
@@ -55,7 +56,7 @@ def find_leaves(bins: HostArray, trees: Trees, walk: Walk, leaves: HostArray) ->
                 leaves[start + row, tree] = walk.leaves[row]
 
 
-@kernel((_BINS, _TREES, _BAG, WALK, writes(types.int64, 2), writes(types.int64, 2)))
+@kernel((BINS, _TREES, _BAG, WALK, writes(types.int64, 2), writes(types.int64, 2)))
 def add_leaves(
     bins: HostArray, trees: Trees, bag: Bag, walk: Walk, sums: HostArray, votes: HostArray
 ) -> None:
@@ -96,9 +97,10 @@ def _list_rows(bag: Bag, tree: int, start: int, n_rows: int, listed: HostArray) 
         return n_rows
     n_listed = 0
     for row in range(n_rows):
-        number = bag.first_row + start + row
+        index = bag.start + start + row
+        rate = rate_of(bag.rates, index)
         listed[at(n_listed)] = row
-        n_listed += poisson_count(bag.draw_keys[tree], number, rate_of(bag.rates, number)) == 0
+        n_listed += poisson_count(bag.draw_keys[tree], bag.first_row + index, rate) == 0
     return n_listed
 
 

@@ -8,9 +8,8 @@ from numba import types
 from distrf.engines.cpu.compiling import inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
 from distrf.engines.cpu.subtrees import Statistic, sum_subtrees
-from distrf.forest.trees import LEAF, MIXED, Tree
+from distrf.forest.trees import LEAF, Tree, describe_leaves
 from distrf.table.arrays import HostArray
-from distrf.table.targets import SHARE_ONE
 
 
 def prune(tree: Tree, max_leaves: int, root_key: int, statistic: Statistic) -> Tree:
@@ -28,21 +27,9 @@ def prune(tree: Tree, max_leaves: int, root_key: int, statistic: Statistic) -> T
     nodes[splits, 1] = 2 * np.searchsorted(links, nodes[splits, 1]) + 1
     leaves = np.flatnonzero(~splits)  # in order of index, which is from left to right
     sums = sum_subtrees(tree, statistic, survivors[leaves]).sums
-    payloads, values = _describe_leaves(sums, statistic, tree.values.shape[1])
+    payloads, values = describe_leaves(sums, statistic.n_classes, statistic.n_outputs)
     nodes[leaves] = np.column_stack([sums[:, 0], LEAF + payloads])
     return Tree(nodes, values, tree.redraws)
-
-
-def _describe_leaves(
-    sums: HostArray, statistic: Statistic, width: int
-) -> tuple[HostArray, HostArray]:
-    weights, unit = sums[:, :1], SHARE_ONE if statistic.n_classes else 1
-    means = (sums[:, 1:] * unit + weights // 2) // weights
-    if width == 0:
-        return means[:, -1], np.empty((0, 0), np.uint32)
-    mixed = (np.count_nonzero(sums[:, 1:], axis=1) > 1) | (statistic.n_outputs > 1)
-    payloads = np.where(mixed, MIXED + np.cumsum(mixed) - 1, means.argmax(axis=1))
-    return payloads, means[mixed].astype(np.uint32)
 
 
 @kernel(

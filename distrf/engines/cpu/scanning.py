@@ -94,6 +94,21 @@ def scan_cuts(
         add_classes(candidate.column, node.rows, node.tags, scan.class_tallies, scan.seen)
     else:
         chain_rows(candidate.column, node, scan)
+    return score_cuts(candidate, node, len(node.rows), n_classes, dense, limits, scan, add)
+
+
+@inline
+def score_cuts(
+    candidate: Candidate,
+    node: Node,
+    n_rows: int,
+    n_classes: int,
+    dense: bool,
+    limits: Limits,
+    scan: ScanSpace,
+    add: bool,
+) -> tuple[float, Cuts]:
+    """As `scan_cuts`, once the node's `n_rows` are summed by bin. It clears those sums."""
     cuts, best = _list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
 
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
@@ -106,7 +121,7 @@ def scan_cuts(
         else:
             sum_left_chains(missing_left, node, limits.criterion, scan, tallies)
         gains = scan.gains[side]
-        first, stop = _allowed_cuts(cuts, node, limits, tallies, gains)
+        first, stop = _allowed_cuts(cuts, node, n_rows, limits, tallies, gains)
         if limits.criterion in (GINI, SQUARED_ERROR):
             gain = _score_in_lanes(first, stop, node, n_classes, scan, side, add)
         else:
@@ -145,7 +160,7 @@ def _list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSp
 
 @inline
 def _allowed_cuts(
-    cuts: Cuts, node: Node, limits: Limits, tallies: HostArray, gains: HostArray
+    cuts: Cuts, node: Node, node_rows: int, limits: Limits, tallies: HostArray, gains: HostArray
 ) -> tuple[int, int]:
     """Narrow the cuts to those that leave enough on both sides. The others get no gain."""
     first, stop = cuts.first, cuts.stop
@@ -157,7 +172,7 @@ def _allowed_cuts(
         first += 1
     while first < stop:
         n_rows, weight = unpack(tallies[at(stop - 1)], node.field_bits)
-        if _is_enough(len(node.rows) - n_rows, node.weight - weight, limits):
+        if _is_enough(node_rows - n_rows, node.weight - weight, limits):
             break
         stop -= 1
         gains[at(stop)] = NO_GAIN

@@ -12,6 +12,7 @@ from distrf.engines.cpu.intrinsics import choose
 from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Work
 from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, locate, scan_cuts, unpack
 from distrf.engines.cpu.sums import pack_values, sum_classes, sum_values
+from distrf.forest.trees import FEATURE_SHIFT, MISSING_LEFT
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 
@@ -105,7 +106,7 @@ def find_split(
         if cuts.n_occupied == 1:
             work.constant_until[at(feature)] = location.end
         if gain > best.gain:
-            best = _describe(gain, feature, cuts, limits.random_cuts, scan)
+            best = describe_split(gain, feature, cuts, limits.random_cuts, scan)
             if gain >= unbeatable:
                 break
     return best
@@ -149,7 +150,9 @@ def _scan_outputs(
 
 
 @inline
-def _describe(gain: float, feature: int, cuts: Cuts, random_cuts: bool, scan: ScanSpace) -> Split:
+def describe_split(
+    gain: float, feature: int, cuts: Cuts, random_cuts: bool, scan: ScanSpace
+) -> Split:
     cut, side = locate(scan, cuts, gain)
     last_left, first_right = i64(scan.occupied[at(cut - 1)]), i64(scan.occupied[at(cut)])
     if random_cuts and first_right != MISSING_BIN:
@@ -162,7 +165,26 @@ def _describe(gain: float, feature: int, cuts: Cuts, random_cuts: bool, scan: Sc
 
 
 @inline
-def centre_cut(split: Split, data: Data) -> int:
+def may_split(n_rows: int, weight: int, depth: int, limits: Limits) -> bool:
+    large_enough = n_rows >= limits.min_split_rows
+    return (depth < limits.max_depth) & large_enough & (weight >= 2 * limits.min_leaf_weight)
+
+
+@inline
+def is_worth_making(split: Split, weight: int, limits: Limits) -> bool:
+    enough = limits.min_gain == 0 or split.gain >= limits.min_gain * float(weight)
+    return split.gain > NO_GAIN and enough
+
+
+@inline
+def as_test(split: Split, weight: int, data: Data) -> int:
+    """Return the first word of the split of a node of this weight."""
+    missing_left = split.missing_left if split.saw_missing else 2 * split.left_weight >= weight
+    return split.feature << FEATURE_SHIFT | MISSING_LEFT * missing_left | _centre_cut(split, data)
+
+
+@inline
+def _centre_cut(split: Split, data: Data) -> int:
     """Return the edge nearest the midpoint, by value, of the bins on either side."""
     if split.first_right == MISSING_BIN:
         return MISSING_BIN - 1

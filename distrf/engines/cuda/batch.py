@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from distrf.engines.counting import Root
 from distrf.engines.cuda import geometry, launching, sources
 from distrf.engines.cuda.launching import NULL, blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, TINY_THREADS, WIDE_THREADS, struct
@@ -21,7 +22,7 @@ from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_b
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
 from distrf.table.arrays import DeviceArray, HostArray
-from distrf.table.weights import balance_counts
+from distrf.table.rates import balance_counts
 
 ROUND_GATHERS = 1 << 34  # about a quarter of a second, after which the host looks for a stop
 LATER_ROUND_STEPS = 6  # few nodes are left by then, and most steps of a long round would be empty
@@ -83,48 +84,76 @@ class Grower:
     def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
         batch = struct("Batch", **self._fields, **space.batch_fields())
         states, redraws = self._draw(batch, trees, space)
+        nodes, values = self._build(batch, space, states["n_rows"], staging, stop)
+        return dict(zip(trees, map(Tree, nodes, values, redraws), strict=True))
+
+    def grow_from(
+        self,
+        root: Root,
+        counts: DeviceArray,
+        n_rows: int,
+        space: Workspace,
+        staging: Staging,
+        stop: Stop,
+    ) -> Tree:
+        """Grow the subtree whose `n_rows` are those of the table that have counts."""
+        fields = self._fields | {"max_depth": self.rules.max_depth - root.depth}
+        batch = struct("Batch", **fields, **space.batch_fields())
+        states = np.zeros(1, sources.struct_type("TreeState"))
+        states["root_key"] = np.uint64(root.key)
+        self._set_limits(states, [root.tree_weight], space)
+        self._draw_rows(batch, 1, counts)
+        (nodes,), (values,) = self._build(batch, space, np.array([n_rows]), staging, stop)
+        return Tree(nodes, values)
+
+    def _build(
+        self, batch: Any, space: Workspace, root_rows: HostArray, staging: Staging, stop: Stop
+    ) -> tuple[list[HostArray], list[HostArray]]:
+        """Grow the roots whose rows have been drawn, and return each tree's nodes and values."""
         space.zero("steps", "windows", "subtrees", "marks")
-        self.kernels.launch("queue_roots", len(trees), 1, batch)
-        self._take_steps(batch, space, int(states["n_rows"].max()), stop)
+        self.kernels.launch("queue_roots", len(root_rows), 1, batch)
+        self._take_steps(batch, space, int(root_rows.max()), stop)
         self._finish_subtrees(batch)
 
-        node_starts, value_starts = self._rank_marks(space, len(trees))
+        node_starts, value_starts = self._rank_marks(space, len(root_rows))
         stop.check()
         nodes, values = self._number(batch, space, int(node_starts[-1]), int(value_starts[-1]))
-        by_tree = zip(
-            _cut(staging.download(nodes), node_starts),
-            _cut(staging.download(values), value_starts),
-            redraws,
-            strict=True,
-        )
-        return {tree: Tree(*parts) for tree, parts in zip(trees, by_tree, strict=True)}
+        by_tree = _cut(staging.download(nodes), node_starts)
+        return by_tree, _cut(staging.download(values), value_starts)
 
     def _draw(self, batch: Any, trees: Sequence[int], space: Workspace) -> tuple[Any, list[int]]:
         """Draw each tree's rows, again if it got none. Return the trees' states and redraws."""
         numbers, redraws = np.array(trees), np.zeros(len(trees), np.int64)
-        grid = blocks_for(len(self.table.bins), sources.DRAWN_ROWS), len(trees)
-        rates = launching.rates_struct(self.table.rates)
         while True:
             states = np.zeros(len(trees), sources.struct_type("TreeState"))
             states["root_key"] = self.rules.root_keys(numbers)
             states["draw_key"] = self.rules.draw_keys(numbers, redraws)
             space.write("trees", states)
             given = self._balanced(states["draw_key"]) if self.rules.balance_draws else NULL
-            self.kernels.launch("draw_rows", grid, BLOCK_THREADS, batch, rates, given)
+            self._draw_rows(batch, len(trees), given)
             states = space.read("trees", states.dtype)[: len(trees)]
             if states["n_rows"].all():
                 break
             redraws += states["n_rows"] == 0
         self.table.rates.check_in_bag(int(states["n_rows"].max()))
-        states["min_gain"] = self.rules.min_gain * states["weight"].astype(np.float64)
-        states["min_leaf_weight"] = [*map(self.rules.min_leaf_weight, states["weight"].tolist())]
-        space.write("trees", states)
+        self._set_limits(states, states["weight"].tolist(), space)
         return states, redraws.tolist()
+
+    def _draw_rows(self, batch: Any, n_trees: int, given: Any) -> None:
+        grid = blocks_for(len(self.table.bins), sources.DRAWN_ROWS), n_trees
+        rates = launching.rates_struct(self.table.rates)
+        self.kernels.launch("draw_rows", grid, BLOCK_THREADS, batch, rates, given)
+
+    def _set_limits(self, states: Any, tree_weights: list[int], space: Workspace) -> None:
+        states["min_gain"] = self.rules.min_gain * np.array(tree_weights, np.float64)
+        states["min_leaf_weight"] = [*map(self.rules.min_leaf_weight, tree_weights)]
+        space.write("trees", states)
 
     def _balanced(self, keys: HostArray) -> DeviceArray:
         counts = cupy.empty((len(keys), len(self.table.bins)), np.uint32)
         for index, key in enumerate(keys.tolist()):
-            counts[index] = balance_counts(draw_counts(self.table, key), self.table.targets)
+            drawn = draw_counts(self.table, key)
+            counts[index] = balance_counts(drawn, self.table.targets, self.rules.n_classes)
         return counts
 
     def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:

@@ -11,7 +11,8 @@ import cupy
 import numpy as np
 
 from distrf.engines.arena import Arena
-from distrf.engines.cuda import growing, launching, predicting
+from distrf.engines.counting import Bench, Chooser, Histograms, NodeRows, Route, Subtree
+from distrf.engines.cuda import counting, finishing, growing, launching, predicting
 from distrf.engines.cuda import table as tables
 from distrf.engines.cuda.arena import DeviceArena, rmm_allocator
 from distrf.engines.cuda.batch import Grower
@@ -29,8 +30,9 @@ from distrf.forest.trees import Tree, starts_of
 from distrf.table.arrays import Array, DeviceArray, HostArray, on_device
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
+from distrf.table.rates import Scaling, find_rates
 from distrf.table.tiles import ColumnList, Tile
-from distrf.table.weights import BALANCING_BYTES, Sampling, find_rates
+from distrf.table.weights import BALANCING_BYTES, Sampling
 
 if TYPE_CHECKING:
     from distrf.engines.cpu.engine import CpuEngine
@@ -124,10 +126,13 @@ class CudaEngine(Engine):
         weighing = shape.n_rows * BALANCING_BYTES * shape.weighted
         return table + max(uploads, weighing, growing.batch_bytes(shape, rules, 1)) + weighing // 5
 
+    def subtree_bytes(self, shape: Shape, rules: Rules) -> int:
+        return finishing.subtree_bytes(shape, rules)
+
     def tasks_at_once(self, table: LoadedTable, rules: Rules) -> int:
         return 1  # one task's streams already fill the GPU, and its batches the budget
 
-    def load(self, pieces: Sequence[Table], bins: Bins, sampling: Sampling) -> LoadedTable:
+    def load(self, pieces: Sequence[Table], bins: Bins, drawing: Sampling | Scaling) -> LoadedTable:
         self._trim_if_limited()
         cells, n_features = pieces[0].bins, len(bins.counts)
         laid_out = on_device(cells) and cells.strides == (padded_row_bytes(n_features), 1)
@@ -140,7 +145,8 @@ class CudaEngine(Engine):
             )
         targets = self._join([piece.targets for piece in pieces])
         weighted = [piece.weights for piece in pieces if piece.weights is not None]
-        rates = find_rates(targets, self._join(weighted) if weighted else None, sampling)
+        weights = self._join(weighted) if weighted else None
+        rates = find_rates(targets, weights, drawing, pieces[0].start)
         return LoadedTable(cells, targets, rates, bins)
 
     def unload(self, table: LoadedTable) -> None:
@@ -156,6 +162,33 @@ class CudaEngine(Engine):
         self._trim_if_limited()
         grower = Grower(table, rules, growing.columns(table, rules, self.arena), self._join)
         return growing.grow(grower, trees, stop, self.handle, self.arena)
+
+    def count(
+        self,
+        pieces: Iterable[LoadedTable],
+        routes: Sequence[Route],
+        features: HostArray,
+        rules: Rules,
+        stop: Stop,
+    ) -> Histograms:
+        self._trim_if_limited()
+        return Histograms(*map(self.export, counting.count(pieces, routes, features, rules, stop)))
+
+    def chooser(self, bins: Bins, rules: Rules) -> Chooser:
+        return self._on_host().chooser(bins, rules)
+
+    def gather(
+        self, pieces: Sequence[Table], scaling: Scaling, route: Route, stop: Stop
+    ) -> list[NodeRows]:
+        """On the host, so that only the gathered rows cross the bus."""
+        return self._on_host().gather(pieces, scaling, route, stop)
+
+    def grow_from(
+        self, subtrees: Sequence[Subtree], bench: Bench, rules: Rules, stop: Stop
+    ) -> Generator[Tree, None, None]:
+        assert self.arena is not None
+        handle, arena = self.handle, self.arena
+        return finishing.grow_from(subtrees, bench, rules, stop, handle, arena, self._join)
 
     def draw_counts(self, table: LoadedTable, key: int) -> DeviceArray:
         return tables.draw_counts(table, key)

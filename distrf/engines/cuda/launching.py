@@ -14,7 +14,7 @@ from distrf.engines.cuda import gpus, sources
 from distrf.engines.cuda.compiling import binary
 from distrf.engines.cuda.sources import Variant
 from distrf.errors import DeviceError
-from distrf.table.weights import Rates
+from distrf.table.rates import Rates
 
 STATIC_SHARED_BYTES = 1024  # left to a growth kernel's own variables
 _HISTOGRAM_KERNELS = ("sum_chunks", "grow_blocks", "grow_warps")
@@ -100,8 +100,13 @@ def blocks_for(n_items: int, per_block: int = sources.BLOCK_THREADS) -> int:
 
 
 def rates_struct(rates: Rates) -> Any:
-    stride = int(len(rates.values) > 1)
-    return sources.struct("Rates", values=rates.values, stride=stride, poisson=rates.poisson)
+    return sources.struct(
+        "Rates",
+        values=rates.values,
+        stride=int(len(rates.values) > 1),
+        poisson=rates.poisson,
+        first_row=rates.first_row,
+    )
 
 
 @contextlib.contextmanager

@@ -19,7 +19,6 @@ from distrf.engines.engine import OutOfBag
 from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree, starts_of
 from distrf.table.arrays import DeviceArray
-from distrf.table.weights import Rates
 
 CACHED_FORESTS = 2  # in a process
 BLOCKS_PER_MULTIPROCESSOR = 8  # with fewer rows than fill these, blocks share the trees out
@@ -93,7 +92,7 @@ def leaf_sums(
     sums = cupy.zeros((len(bins), max(width, 1)), np.int64)
     if out_of_bag is not None:
         votes = cupy.zeros((len(bins), 1), np.int64)
-        rates = launching.rates_struct(Rates(out_of_bag.rates, poisson=True, most_rows=0))
+        rates = launching.rates_struct(out_of_bag.rates)
         keys, saw_table = cupy.asarray(out_of_bag.draw_keys), cupy.asarray(out_of_bag.saw_table)
     bag, n_added = np.zeros(1, sources.struct_type("Bag")), 0
     for trees in runs:
@@ -104,7 +103,6 @@ def leaf_sums(
                 draw_keys=keys[n_added:],
                 saw_table=saw_table[n_added:],
                 votes=votes,
-                first_row=out_of_bag.first_row,
             )
         _launch("add_leaves", bins, trees, bag, sums)
         n_added += len(trees.node_starts) - 1

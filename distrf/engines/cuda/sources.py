@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distrf.engines import cache, rules
+from distrf.engines import cache, counting, rules
 from distrf.engines.rules import Criterion, Rules
 from distrf.forest import trees
 from distrf.table import bins, rows, targets, weights
@@ -38,6 +38,7 @@ SHARED_ROW_BYTES = 128  # longer rows would leave too few blocks on a multiproce
 
 _SHARED_NAMES = (
     (bins, "BIN_SLOTS MISSING_BIN WIDTH_UNITS CAP_UNITS MOST_CAPS"),
+    (counting, "NO_SLOT MOST_TARGET"),
     (rows, "MIX_STEP MIX_FIRST MIX_SECOND"),
     (rules, "SHUFFLE_ROUNDS ENTROPY_UNIT LOG_TERMS LN2 ROOT_HALF"),
     (targets, "SHARE_ONE"),
@@ -81,9 +82,11 @@ class Variant(NamedTuple):
 
 TABLE = Variant("table")
 PREDICT = Variant("predict")
+COUNT = Variant("count")
 VARIANTS = (
     TABLE,
     PREDICT,
+    COUNT,
     Variant("grow", two_class_gini=True),
     *(
         Variant("grow", criterion, False, several)

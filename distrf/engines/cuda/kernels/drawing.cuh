@@ -7,6 +7,7 @@ struct Rates {
   const u64* values;
   u32 stride;  // 0 when one value serves all rows
   u32 poisson;
+  u32 first_row;  // the number of row 0 in its whole table
 };
 
 INLINE u64 mix(u64 key, u64 value) {
@@ -40,7 +41,7 @@ INLINE u32 unit_draw(u64 hashed) {
 INLINE u32 draw_count(const Rates& rates, u64 key, u32 row) {
   u64 rate = rates.values[row * rates.stride];
   if (!rates.poisson) return upper_half(rate);
-  u64 hashed = mix(key, row);
+  u64 hashed = mix(key, rates.first_row + row);
   u32 count = 0;
   u32 fraction = rate;
   for (u32 units = upper_half(rate); units > 0; units--) {

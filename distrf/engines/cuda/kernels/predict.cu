@@ -19,7 +19,6 @@ struct Bag {
   const u64* draw_keys;
   const u8* saw_table;
   u64* votes;
-  u32 first_row;
 };
 
 // Short rows are copied to shared memory, an odd number of words apart to spread them over banks.
@@ -85,7 +84,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void add_leaves(Walk walk
   for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
     bool counts = row < walk.n_rows;
     if (counts && bag.draw_keys && bag.saw_table[tree]) {
-      counts = draw_count(bag.rates, bag.draw_keys[tree], bag.first_row + row) == 0;
+      counts = draw_count(bag.rates, bag.draw_keys[tree], row) == 0;
     }
     __syncthreads();  // warps that are in one tree share its nodes in the L1 cache
     u32 payload = counts ? descend(walk, tree, bins).y - LEAF : 0;

@@ -136,7 +136,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void hash_rows(Rows rows,
     for (u32 feature = 0; feature < rows.n_features; feature++) {
       hashed += mix(0, feature) * rows.bins[row * rows.row_bytes + feature];
     }
-    hashed = mix(hashed, row);
+    hashed = mix(hashed, rates.first_row + row);
   }
   u64 total = block_scan<BLOCK_THREADS>(hashed).total;
   if (threadIdx.x == 0) atomicAdd(checksum, total);
