@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import sys
 
 from distributed import get_worker
@@ -19,21 +18,20 @@ from distrf.engines.engine import Engine
 from distrf.training import budget
 from distrf.training.plan import Plan
 
+ADVICE = "Allow it more memory."
+
 
 def require_table(plan: Plan, engine: Engine, process_limit: int) -> None:
     """Raise MemoryLimitError unless a group's table fits both the device and the worker's limit."""
     assert engine.arena is not None
     worker = get_worker()
-    _trim_heap()
+    trim_heap()
     host_limit = process_limit + dask_internals.spillable_bytes(worker)
     device = Arena(engine.arena.limit, host_limit) if _on_host(engine) else engine.arena
-    least = functools.partial(engine.least_bytes, rules=plan.rules)
-    loading = budget.Need(
-        Arena(None, host_limit),
-        lambda n_groups: budget.pieces_bytes(plan, n_groups) + _host_bytes(plan, engine, n_groups),
-        f"the table's pieces on worker {worker.address}",
-    )
-    budget.require(plan, [budget.table_need(plan, least, device, budget.ONE_TREE), loading])
+    device.require(budget.whole_bytes(plan, engine), budget.ONE_TREE, ADVICE)
+    loading = budget.pieces_bytes(plan, plan.n_groups) + _host_bytes(plan, engine, plan.n_groups)
+    purpose = f"the table's pieces on worker {worker.address}"
+    Arena(None, host_limit).require(loading, purpose, ADVICE)
 
 
 def estimate(plan: Plan, engine: Engine) -> tuple[int, int, int]:
@@ -75,13 +73,13 @@ def _scratch_bytes(plan: Plan, engine: Engine, n_groups: int) -> int:
 def _make_room(n_bytes: int, process_limit: int) -> None:
     def is_enough() -> bool:
         if free_host_bytes(process_limit) < n_bytes:
-            _trim_heap()
+            trim_heap()
         return free_host_bytes(process_limit) >= n_bytes
 
     dask_internals.spill(get_worker(), is_enough)
 
 
-def _trim_heap() -> None:
+def trim_heap() -> None:
     """Have glibc return freed memory, which would otherwise count as the process's."""
     if sys.platform == "linux":
         with contextlib.suppress(AttributeError):  # another C library

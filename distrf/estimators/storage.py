@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
@@ -36,6 +37,9 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         "report": (report := asdict(estimator.fit_report_)),
         # Apart from the report, whose fields every reader of format 1 must know.
         "reads": {name: report.pop(name) for name in ("passes", "bytes_read")},
+        "held": [
+            {name: own.pop(name) for name in ("placement", "rows")} for own in report["workers"]
+        ],
     }
     if reading := getattr(estimator, "_reading", None):  # the flags of `distrf train`
         document["estimator"]["reading"] = reading
@@ -57,7 +61,10 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> tuple[Any,
         estimator = classes[saved["class"]](**_decode_parameters(saved["parameters"]))
         if hasattr(estimator, "predict_proba") != isinstance(forest.schema.targets, Labels):
             raise ValueError("its class does not match its forest")
-        workers = tuple(WorkerReport(**worker) for worker in saved["report"]["workers"])
+        pairs = itertools.zip_longest(
+            saved["report"]["workers"], saved.get("held", ()), fillvalue={}
+        )
+        workers = tuple(WorkerReport(**worker, **held) for worker, held in pairs)
         scores = {}
         if "oob_score" in saved:
             scores = {

@@ -16,7 +16,7 @@ class Table:
     bins: Array  # (n_rows, n_features) uint8, laid out as suits the engine that made it
     targets: Array  # (n_rows, n_outputs) int32
     weights: HostArray | None  # (n_rows,) float64
-    start: int = 0  # puts pieces in order: the first row that this one was binned from
+    start: int = 0  # the number of its first row, among those of its row group
 
     @property
     def n_rows(self) -> int:

@@ -61,6 +61,11 @@ def group_of_rows(span: range, n_groups: int) -> HostArray:
     return (places + turns) % n_groups
 
 
+def group_size(n_rows: int, n_groups: int, group: int) -> int:
+    n_runs = n_rows // n_groups
+    return n_runs + int(group in group_of_rows(range(n_runs * n_groups, n_rows), n_groups))
+
+
 def held_out(span: range, fraction: float, seed: int) -> HostArray:
     """Flag about `fraction` of the rows."""
     return mix(mix(_HOLDOUT_KEY, seed), np.arange(span.start, span.stop)) < fraction * 2.0**64

@@ -1,14 +1,9 @@
-"""Refuse, before it allocates, a fit that cannot fit in memory."""
+"""Tell, before it allocates, whether a fit's table and its forest fit in memory."""
 
 from __future__ import annotations
 
-import bisect
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
 from distrf.engines.arena import Arena, free_host_bytes
 from distrf.engines.engine import Engine, Shard
-from distrf.engines.rules import Shape
 from distrf.errors import MemoryLimitError
 from distrf.host import format_bytes, memory_holder
 from distrf.table.weights import BALANCING_BYTES
@@ -19,59 +14,42 @@ MODEL_COPIES = 2
 FIRST_TREES = 8  # that a forest is judged by before it has reached its limit,
 FIRST_TREES_MARGIN = 2  # and by how much they must point past that
 ONE_TREE = "the table and one tree"
-# Free memory will differ when advice is followed, so advice leaves this much and an eighth unused.
+# Free memory changes during a fit, so one that divides it leaves this much and an eighth unused.
 SPARE_BYTES = 128 << 20
 RATE_BYTES = 8  # of the one rate that all rows of an unweighted table share
 
 
-class Need(NamedTuple):
-    """Memory that a fit will take from an arena."""
-
-    arena: Arena
-    n_bytes: Callable[[int], int]  # given the number of row groups
-    purpose: str
-
-
-def require_table(plan: Plan, need: Callable[[Shape], int], arena: Arena, purpose: str) -> None:
-    """Check a fit in one process, before it bins. `need` sizes one group's table in `arena`.
+def fits_whole(plan: Plan, engine: Engine) -> bool:
+    """Whether a fit in one process has room for a group's table and one tree.
 
     With row groups, the host keeps every group's pieces beside the table that is in use.
     """
-    in_arena = table_need(plan, need, arena, purpose)
-
-    def on_host(n_groups: int) -> int:
-        if n_groups == 1:
-            return 0
-        return pieces_bytes(plan, 1) + in_arena.n_bytes(n_groups) * (arena.place == "host")
-
-    require(plan, [in_arena, Need(Arena(), on_host, "the pieces of all row groups")])
+    arena, n_bytes = engine.arena, whole_bytes(plan, engine)
+    assert arena is not None
+    on_host = pieces_bytes(plan, 1) + n_bytes * (arena.place == "host")
+    return n_bytes <= arena.room() and (plan.n_groups == 1 or on_host <= Arena().room())
 
 
-def table_need(plan: Plan, need: Callable[[Shape], int], arena: Arena, purpose: str) -> Need:
-    """Return the Need of a group's table, which `need` sizes from its shape."""
+def whole_bytes(plan: Plan, engine: Engine) -> int:
+    """Return what a group's table and one tree take of the engine's memory."""
     rate_bytes = 0 if plan.weighted else RATE_BYTES
-    return Need(arena, lambda n_groups: need(plan.shape(n_groups)) + rate_bytes, purpose)
+    return engine.least_bytes(plan.shape(plan.n_groups), plan.rules) + rate_bytes
 
 
-def require(plan: Plan, needs: Sequence[Need]) -> None:
-    """Raise MemoryLimitError if a need is over its room, naming a `row_groups` that meets all."""
-    unmet = [need for need in needs if need.n_bytes(plan.n_groups) > need.arena.room()]
-    if not unmet:
-        return
-    rooms = [(need, _dependable_room(need.arena)) for need in needs]
-    choices = range(plan.n_groups + 1, min(plan.n_trees, plan.n_rows) + 1)
-    first = bisect.bisect_left(
-        choices, True, key=lambda k: all(need.n_bytes(k) <= room for need, room in rooms)
-    )
-    advice = "Allow more memory, or use fewer rows or columns."
-    if first < len(choices):
-        advice = f"Allow more memory, or set row_groups={choices[first]}, which fits."
-    arena, n_bytes, purpose = unmet[0]
-    raise arena.refusal(n_bytes(plan.n_groups), purpose, advice)
+def refusal(engine: Engine, plan: Plan, n_bytes: int, purpose: str) -> MemoryLimitError:
+    """Name the least memory that would do: `n_bytes`, unless the whole table takes less."""
+    arena, whole = engine.arena, whole_bytes(plan, engine)
+    assert arena is not None
+    if whole <= n_bytes:
+        n_bytes, purpose = whole, ONE_TREE
+    least = arena._used_bytes() + n_bytes
+    is_limited = arena.limit is not None and arena.limit < least
+    advice = f"Set max_memory={least} or more" if is_limited else "Allow more memory"
+    return arena.refusal(n_bytes, purpose, f"{advice}, or lower max_features.")
 
 
-def _dependable_room(arena: Arena) -> int:
-    """Return the room that another fit can count on: all of `max_memory`, most of what is free."""
+def dependable_room(arena: Arena) -> int:
+    """Return the room that a fit can count on: all of `max_memory`, and most of what is free."""
     free = arena._free_bytes()
     return min(arena.room(), free - min(free // 2, SPARE_BYTES + free // 8))
 
@@ -81,11 +59,7 @@ def start_again(plan: Plan, engine: Engine) -> None:
     arena = engine.arena
     assert arena is not None
     held = arena.peak = arena._used_bytes()
-
-    def beyond_held(shape: Shape) -> int:
-        return engine.least_bytes(shape, plan.rules) - held
-
-    require(plan, [table_need(plan, beyond_held, arena, ONE_TREE)])
+    arena.require(whole_bytes(plan, engine) - held, ONE_TREE, "Allow more memory.")
 
 
 def pieces_bytes(plan: Plan, n_groups: int) -> int:

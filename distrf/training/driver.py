@@ -96,7 +96,8 @@ class Fit:
             with step("schema"):
                 plan = self._plan(surveys)
             with step("bin"):
-                self.runner.bin(plan, expected)
+                if placed := self.runner.bin(plan, expected):
+                    self.progress.say(placed)
             with step("grow"):
                 plan = self._resume(plan)
                 self._grow(plan)

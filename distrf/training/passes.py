@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,15 +12,15 @@ import numpy as np
 
 from distrf.engines.engine import Engine
 from distrf.engines.extremes import host_extremes
-from distrf.table.adapters import Features, row_blocks
+from distrf.table.adapters import Features, rows_of
 from distrf.table.arrays import Array, Each, HostArray, in_turn, on_device, to_host
-from distrf.table.binned import Table
+from distrf.table.binned import MAX_ROWS, Table
 from distrf.table.level_pool import LevelPool
 from distrf.table.partition import Partition
 from distrf.table.rows import group_of_rows
 from distrf.table.schema import Schema
 from distrf.table.survey import Questions, Survey, Surveyor, survey
-from distrf.table.tiles import Tile, encoded, tiles_of
+from distrf.table.tiles import Tile, encoded, runs, tiles_of
 from distrf.training.bundle import Bundle
 from distrf.training.plan import Plan
 from distrf.training.source import spans_of
@@ -80,42 +80,82 @@ class _Prepared(NamedTuple):
     targets: Array
     weights: HostArray | None
 
+    def blocks(self, most_rows: int) -> Iterator[_Prepared]:
+        if len(self.span) <= most_rows:
+            yield self
+            return
+        for rows in runs(len(self.span), most_rows):
+            weights = None if self.weights is None else self.weights[rows]
+            yield _Prepared(
+                self.span[rows], rows_of(self.features, rows), self.targets[rows], weights
+            )
+
+
+class Cutting(NamedTuple):
+    """How pieces are made."""
+
+    most_rows: int
+    by_column: bool  # else they keep the engine's layout
+
 
 def bin_bundle(
     engine: Engine, bundle: Bundle, threads: Threads, plan: Plan, expected: Mapping[int, Expected]
 ) -> list[list[Table]]:
-    """Return each row group's pieces, on the host.
-
-    The engine holds only a block of rows at a time, so a partition may be larger than its memory.
-    """
+    """Return each row group's pieces, on the host."""
     by_group: list[list[Table]] = [[] for _ in range(plan.n_groups)]
-    schema = plan.schema
+    cutting = Cutting(max(1, BIN_CELLS // len(plan.schema.bins.counts)), by_column=False)
+    bin_pieces(engine, bundle, threads, plan, expected, cutting, lambda g, t: by_group[g].append(t))
+    return by_group
 
-    def to_host_bins(parts: list[Features]) -> HostArray:
-        spans = spans_of([own.shape[0] for own in parts])
-        bins = engine.new_bins(spans[-1].stop, len(schema.bins.counts))
-        _assign_parts(engine, schema, parts, spans, bins)
-        return engine.export(bins)
+
+def bin_pieces(
+    engine: Engine,
+    bundle: Bundle,
+    threads: Threads,
+    plan: Plan,
+    expected: Mapping[int, Expected],
+    cutting: Cutting,
+    keep: Callable[[int, Table], None],
+) -> None:
+    """Hand `keep` each piece that has rows, on the host, with its row group.
+
+    The engine holds one piece at a time, so a partition may be larger than its memory.
+    """
+
+    def bin_run(run: list[_Prepared]) -> None:
+        spans = spans_of([len(own.span) for own in run])
+        bins = engine.new_bins(spans[-1].stop, len(plan.schema.bins.counts))
+        _assign_parts(engine, plan.schema, [own.features for own in run], spans, bins)
+        bins = engine.export(bins.T).T if cutting.by_column else engine.export(bins)
+        targets = np.concatenate([to_host(own.targets) for own in run])
+        weights = [own.weights for own in run if own.weights is not None]
+        piece = Table(
+            bins, targets, np.concatenate(weights) if weights else None, run[0].span.start
+        )
+        for group, own in _by_group(piece, plan.n_groups):
+            keep(group, own)
 
     def use(ready: list[_Prepared]) -> None:
-        if len(ready) > 1:
-            bins = to_host_bins([own.features for own in ready])
-        else:
-            blocks = row_blocks(ready[0].features, max(1, BIN_CELLS // len(schema.bins.counts)))
-            parts = [to_host_bins([block]) for block in blocks]
-            bins = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        for own, rows in zip(ready, spans_of([len(own.span) for own in ready]), strict=True):
-            piece = Table(
-                bins[rows.start : rows.stop], to_host(own.targets), own.weights, own.span.start
-            )
-            groups = group_of_rows(own.span, plan.n_groups) if plan.n_groups > 1 else None
-            for group, pieces in enumerate(by_group):
-                pieces.append(
-                    piece if groups is None else piece.take(np.flatnonzero(groups == group))
-                )
+        run: list[_Prepared] = []
+        for own in (block for whole in ready for block in whole.blocks(cutting.most_rows)):
+            n_rows = own.span.stop - run[0].span.start if run else 0
+            if run and (own.span.start != run[-1].span.stop or n_rows > cutting.most_rows):
+                bin_run(run)
+                run = []
+            run.append(own)
+        bin_run(run)
 
-    _prepare_all(engine, bundle, threads, schema, expected, use)
-    return by_group
+    _prepare_all(engine, bundle, threads, plan.schema, expected, use, cutting.most_rows)
+
+
+def _by_group(piece: Table, n_groups: int) -> Iterator[tuple[int, Table]]:
+    if n_groups == 1:
+        yield 0, piece
+        return
+    groups = group_of_rows(range(piece.start, piece.start + piece.n_rows), n_groups)
+    for group in range(n_groups):
+        if len(rows := np.flatnonzero(groups == group)):
+            yield group, replace(piece.take(rows), start=(piece.start + int(rows[0])) // n_groups)
 
 
 def bin_whole_table(
@@ -154,24 +194,37 @@ def _prepare_all(
     schema: Schema,
     expected: Mapping[int, Expected],
     use: Callable[[list[_Prepared]], None],
+    most_rows: int = MAX_ROWS,
 ) -> None:
-    """Hand `use` the partitions that have rows, several at a time while they are small."""
+    """Hand `use` the partitions that have rows, several at a time while they are small.
+
+    One that is read by itself is handed over in runs of `most_rows`, so that its targets are too.
+    """
     ready: list[_Prepared] = []
     most_bytes, n_bytes = min(JOINED_BYTES, threads.room() // 4), 0
 
-    def check(index: int, rows: Partition, features: Features) -> _Prepared:
-        _require_unchanged(rows, expected[index])
+    def encode(span: range, rows: Partition, features: Features) -> _Prepared:
         targets = schema.targets.encode(rows.targets) if rows.n_rows else None
-        return _Prepared(expected[index].span, features, targets, rows.weights)
+        return _Prepared(span, features, targets, rows.weights)
 
     def prepare(index: int, rows: Partition, each: Each) -> _Prepared | Partition:
+        _require_unchanged(rows, expected[index])
         if rows.is_on_device or each is not in_turn:  # it is left to the engine's threads
             return rows
-        return check(index, rows, encoded(schema.layout, rows.features))
+        return encode(expected[index].span, rows, encoded(schema.layout, rows.features))
 
     def finish(index: int, found: _Prepared | Partition) -> None:
+        if isinstance(found, _Prepared):
+            add(found)
+            return
+        for rows in runs(found.n_rows, most_rows):
+            run = found if found.n_rows <= most_rows else found.run(rows)
+            add(encode(expected[index].span[rows], run, run.features))
+            if run is not found:
+                flush()
+
+    def add(own: _Prepared) -> None:
         nonlocal n_bytes
-        own = check(index, found, found.features) if isinstance(found, Partition) else found
         own_bytes = 8 * math.prod(own.features.shape)
         if n_bytes + own_bytes > most_bytes:
             flush()

@@ -56,3 +56,7 @@ class Progress:
         self._listener(trees=n_trees)
         if self._bar:
             self._bar.update(self._task, completed=n_trees)
+
+    def say(self, text: str) -> None:
+        if self._bar:
+            self._bar.console.out(text, highlight=False)

@@ -15,12 +15,16 @@ class WorkerReport:
     device : "cpu", or "cuda" and the GPU's name
     trees : how many of the forest's trees it grew
     peak_bytes : the most that the fit held on that device
+    placement : where its rows were: "device", or in pieces on its "host" or its "disk"
+    rows : how many of the table's rows it held; None in a model that did not record it
     """
 
     address: str
     device: str
     trees: int
     peak_bytes: int
+    placement: str = "device"
+    rows: int | None = None
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from distrf.engines import devices
+from distrf.engines.arena import Arena
 from distrf.engines.engine import Shard
 from distrf.engines.opening import new_arena, open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
+from distrf.errors import MemoryLimitError
 from distrf.forest.forest import Forest
 from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
@@ -28,6 +29,11 @@ from distrf.training.reusable_table import ReusableTable
 from distrf.training.settings import Resources
 from distrf.training.source import Source
 from distrf.training.steps import Block
+from distrf.training.streaming import scratch
+from distrf.training.streaming.local import LocalHolder
+from distrf.training.streaming.share import Share
+from distrf.training.streaming.sizes import node_row_bytes
+from distrf.training.streaming.table import StreamedTable
 from distrf.training.threads import Threads
 
 
@@ -49,8 +55,11 @@ class Runner(Protocol):
         self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int
     ) -> Schema: ...
 
-    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
-        """Begin a fit. The last fit's table is used again if it was binned like this one."""
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> str | None:
+        """Begin a fit. The last fit's table is used again if it was binned like this one.
+
+        Say where the table is, unless it is whole on each device.
+        """
 
     def checksums(self, plan: Plan) -> list[int]:
         """Return each row group's."""
@@ -88,6 +97,9 @@ class LocalRunner:
         self._binned_for: Plan | None = None
         self._checksums: dict[int, int] = {}
         self._grown: set[int] = set()
+        self._n_rows = 0  # that it holds at once
+        self._share: Share | None = None  # in place of pieces and a table, if those do not fit
+        self._streamed: StreamedTable | None = None
 
     @classmethod
     @contextlib.contextmanager
@@ -102,6 +114,7 @@ class LocalRunner:
                 runner._bundle.kept.clear()
                 runner._pieces.clear()
                 runner._loaded.clear()
+                runner._close_share()
 
     def count(self) -> list[int]:
         source = self.source
@@ -127,20 +140,51 @@ class LocalRunner:
         self._drop_table()
         return infer_schema(self.engine, surveys, targets, n_bins)
 
-    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
-        self._checksums, self._grown = {}, set()
-        if plan.bins_like(self._binned_for):
-            budget.start_again(plan, self.engine)
-            return
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> str | None:
+        self._checksums, self._grown, self._streamed = {}, set(), None
+        self._n_rows, is_binned = plan.shape(plan.n_groups).n_rows, plan.bins_like(self._binned_for)
+        if is_binned and self._share is None:
+            with contextlib.suppress(MemoryLimitError):
+                return budget.start_again(plan, self.engine)
+        if not (is_binned and self._share):
+            self._drop_table()
+            if not budget.fits_whole(plan, self.engine):
+                self.make_share(plan, expected)
+            elif plan.n_groups == 1:
+                arguments = self._bundle, self._threads, plan, dict(enumerate(expected))
+                self._pieces = {0: [passes.bin_whole_table(self.engine, *arguments)]}
+            else:
+                self._pieces = dict(enumerate(self.make_pieces(plan, expected)))
+            self._binned_for = plan
+        return self._share and self._stream(self._share, plan)
+
+    def make_share(
+        self, plan: Plan, expected: Sequence[Expected], most_rows: int | None = None
+    ) -> Share:
+        """Bin the table into one lot of pieces, in the host's memory or on its disk.
+
+        With `most_rows`, they have that many and are for workers to hold.
+        """
         self._drop_table()
-        need = functools.partial(self.engine.least_bytes, rules=plan.rules)
-        budget.require_table(plan, need, self._arena, budget.ONE_TREE)
-        if plan.n_groups == 1:
-            arguments = self._bundle, self._threads, plan, dict(enumerate(expected))
-            self._pieces = {0: [passes.bin_whole_table(self.engine, *arguments)]}
-        else:
-            self._pieces = dict(enumerate(self.make_pieces(plan, expected)))
-        self._binned_for = plan
+        host = self._arena if self._arena.place == "host" else Arena()
+        share = self._share = Share(self._arena, host, scratch.temporary_directory(), False)
+        share.prepare(self.engine, plan)
+        one_tree = plan.shape(plan.n_groups).most_rows * node_row_bytes(plan)
+        share.require_disk(budget.pieces_bytes(plan, 1) + (0 if most_rows else one_tree))
+        by_index = dict(enumerate(expected))
+        arguments = self.engine, self._bundle, self._threads, plan, by_index
+        share.lots[0] = share.bin(*arguments, most_rows)
+        return share
+
+    def _stream(self, share: Share, plan: Plan) -> str:
+        self._arena.peak, self._n_rows = self._arena._used_bytes(), plan.n_rows
+        share.prepare(self.engine, plan)
+        holder = LocalHolder(share, self.engine, plan, self.stop)
+        self._streamed = StreamedTable(holder, self.engine, plan, self.stop)
+        where = f"the disk under {share.store.root}" if share.placement == "disk" else "the host"
+        return (
+            f"The table does not fit in {self._arena.place} memory, and is streamed from {where}."
+        )
 
     def make_pieces(self, plan: Plan, expected: Sequence[Expected]) -> list[list[Table]]:
         """Return each group's pieces, on the host."""
@@ -148,18 +192,26 @@ class LocalRunner:
         return passes.bin_bundle(self.engine, self._bundle, self._threads, plan, by_index)
 
     def checksums(self, plan: Plan) -> list[int]:
+        if self._streamed:
+            return self._streamed.checksums()
         for group in set(range(plan.n_groups)) - self._checksums.keys():
             self._table(plan, group)
         return [self._checksums[group] for group in range(plan.n_groups)]
 
     def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
         self._grown.update(trees)
+        if self._streamed:
+            yield from self._streamed.grow(plan, trees)
+            return
         for group, own in plan.by_group(trees).items():
             yield from steps.grow(self.engine, self._table(plan, group), plan, own, self.stop)
 
     def out_of_bag(
         self, plan: Plan, forest: Forest
     ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
+        if self._streamed:
+            yield from self._streamed.out_of_bag(forest)
+            return
         for group, blocks in steps.out_of_bag_blocks(plan).items():
             for block in blocks:
                 self.stop.check()
@@ -170,7 +222,8 @@ class LocalRunner:
 
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
         n_grown = len(self._grown.intersection(trees))
-        return (WorkerReport("local", self.engine.name, n_grown, self._arena.peak),)
+        held = self._share.placement if self._share else "device", self._n_rows
+        return (WorkerReport("local", self.engine.name, n_grown, self._arena.peak, *held),)
 
     def peak_bytes(self) -> int:
         return self._arena.peak
@@ -195,6 +248,12 @@ class LocalRunner:
 
     def _drop_table(self) -> None:
         """Make room for another table, if an earlier fit has left one."""
+        self._close_share()
         if self._binned_for is not None:
             self._unload()
             self._pieces, self._binned_for, self._arena.peak = {}, None, 0
+
+    def _close_share(self) -> None:
+        if self._share:
+            self._share.close()
+        self._share = self._streamed = None

@@ -22,6 +22,7 @@ from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
+from distrf.table.bins import BIN_SLOTS
 from distrf.table.rates import Rates
 from distrf.table.weights import RATE_ONE
 
@@ -56,7 +57,8 @@ class SubtreeSpace:
 def subtree_bytes(shape: Shape, rules: Rules) -> int:
     row_bytes = NodeRows.row_bytes(shape.n_features, rules.n_outputs)
     rows = shape.n_rows * (row_bytes + padded_row_bytes(shape.n_features))
-    return rows + batch_bytes(shape, replace(rules, balance_draws=False), 1)
+    bounds = 3 * 8 * BIN_SLOTS * shape.n_features
+    return rows + bounds + batch_bytes(shape, replace(rules, balance_draws=False), 1)
 
 
 def grow_from(

@@ -1,0 +1,36 @@
+"""What the algorithm needs of the processes that hold a table's pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from distrf.forest.trees import Tree
+from distrf.training.plan import Plan
+from distrf.training.streaming.actions import Action
+from distrf.training.streaming.crown import OpenNode
+from distrf.training.streaming.share import Group
+
+
+class Limits(NamedTuple):
+    """What the holders can take on at present."""
+
+    n_slots: int
+    node_rows: int
+    result_bytes: int  # of one pass
+    n_holders: int
+
+
+class Holders(Protocol):
+    """They make up for a holder that is lost."""
+
+    def use(self, plan: Plan) -> None:
+        """Take a plan that differs from the last in its seed alone."""
+
+    def limits(self) -> Limits: ...
+
+    def ask(self, action: Action, group: Group, *arguments: Any, large: Any = None) -> list[Any]:
+        """Return each holder's `action(pieces, *arguments)`. Any `large` value goes before those."""
+
+    def finish(self, group: Group, nodes: Sequence[OpenNode]) -> dict[OpenNode, Tree]:
+        """Grow the subtrees of the first few nodes, or of none if the limits have changed."""
