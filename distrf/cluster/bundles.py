@@ -52,6 +52,10 @@ class Bundles:
         assert source.lengths is not None
         return source.lengths
 
+    def firsts(self) -> list[int]:
+        """Return each bundle's first partition."""
+        return [own[0] for own in self._indexes]
+
     def tasks(
         self,
         name: str,
@@ -89,11 +93,12 @@ class Bundles:
         tasks: list[Delayed],
         brief: Callable[[Any], Any] | None = None,
         left: Sequence[Callable[[Any], Any]] = (),
+        workers: Iterable[str] | None = None,
     ) -> list[Any]:
         """Run the tasks just made, and return their results, or `brief` of each.
 
         For each function in `left`, what it makes of each result stays on the workers, and the
-        futures are added as a list to `self.left`.
+        futures are added as a list to `self.left`. Dask prefers any `workers` that are named.
         """
         getters: list[Callable[[Any], Any]] = [
             functools.partial(reading_tasks.part_of, own) for own in left
@@ -101,7 +106,7 @@ class Bundles:
         getters += [operator.attrgetter("bundle")] * self._is_keeping
         getters += [functools.partial(reading_tasks.report_of, brief)]
         futures = self._session.compute(
-            [task(get, "part", own) for get in getters for own in tasks]
+            [task(get, "part", own) for get in getters for own in tasks], workers
         )
         *staying, reports = (
             futures[at : at + len(tasks)] for at in range(0, len(futures), len(tasks))

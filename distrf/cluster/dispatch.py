@@ -38,6 +38,15 @@ class Pieces(Protocol):
         """Return the pieces that `worker` needs. Raises LostError if it is worth trying again."""
 
 
+def warn_of(
+    address: str, unused_gpu: str | None, fault: BaseException | None, was_usable: bool
+) -> None:
+    if unused_gpu:
+        devices.warn_of_unused_gpu(unused_gpu, f"Worker {address}")
+    if fault and (was_usable or not isinstance(fault, NoGpuError)):
+        warnings.warn(f"Worker {address} was left out: {fault}", stacklevel=3)
+
+
 class Dispatcher:
     """Serves one fit after another: `start` begins each, and `run` does each of its steps."""
 
@@ -102,11 +111,8 @@ class Dispatcher:
     def warn(self) -> None:
         """Warn of each worker that was left out, or that did not use its GPU."""
         for worker in (*self.departed, *self.workers.values()):
-            if worker.probe and worker.probe.unused_gpu:
-                devices.warn_of_unused_gpu(worker.probe.unused_gpu, f"Worker {worker.address}")
-            lacks_gpu = worker.probe is None and isinstance(worker.fault, NoGpuError)
-            if worker.fault and not lacks_gpu:
-                warnings.warn(f"Worker {worker.address} was left out: {worker.fault}", stacklevel=2)
+            probe = worker.probe
+            warn_of(worker.address, probe and probe.unused_gpu, worker.fault, probe is not None)
 
     @contextlib.contextmanager
     def _dealing(self, items: Mapping[int, Sequence[Any]]) -> Iterator[tuple[Backlog, Demand]]:
@@ -223,7 +229,7 @@ class Dispatcher:
                 f"Worker {worker.address} has built another table than the others from the same "
                 "pieces. Check that all run the same version of distrf."
             )
-        worker.receipt = receipt
+        worker.receipt, worker.n_rows = receipt, receipt.n_rows
         worker.peak_bytes = max(worker.peak_bytes, receipt.peak_bytes)
         self._session.note_progress()
 

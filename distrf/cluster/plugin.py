@@ -12,6 +12,7 @@ from distributed import WorkerPlugin
 from distrf.engines.arena import Arena, forget_frames
 from distrf.engines.stop import Stop
 from distrf.training.reusable_table import ReusableTable
+from distrf.training.streaming.share import Share
 
 KEY_PREFIX = "distrf-"
 
@@ -21,11 +22,12 @@ class TableLostError(Exception):
 
 
 class Site:
-    """One fit's table on this worker, and its arena. Both are freed by the last `release`."""
+    """One fit's table or share on this worker, and its arena, until the last `release`."""
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
         self.table: ReusableTable | None = None
+        self.share: Share | None = None
         self._lock = threading.Condition()
         self._n_holds = 1  # one for its entry in `sites`, and one for each task that uses it
 
@@ -54,7 +56,9 @@ class Site:
             self._n_holds -= 1
             self._lock.notify_all()
             if self._n_holds == 0:
-                self.table = None
+                if self.share:
+                    self.share.close()
+                self.table = self.share = None
                 self.arena.close()
 
 

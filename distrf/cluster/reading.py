@@ -13,6 +13,7 @@ from distributed import Future
 from distrf.cluster import reading_tasks
 from distrf.cluster.bundles import Bundles
 from distrf.cluster.session import LostError, Session, lost_input
+from distrf.cluster.spreading.dealing import ClientBins, Dealer, WorkersBin
 from distrf.table.arrays import on_device
 from distrf.table.binned import Table
 from distrf.table.schema import Schema
@@ -54,7 +55,7 @@ class WorkersRead:
         return self._session.gather([self._session.submit("edges", None, step, *samples)])[0]
 
     def bin(self, plan: Plan, sent: Future, expected: Sequence[Expected]) -> None:
-        self._session.release(piece for own in self._pieces for piece in own)
+        self._drop_pieces()
         bundles, groups = self._bundles, map(operator.itemgetter, range(plan.n_groups))
         tasks = bundles.tasks("bin", reading_tasks.bin_rows, expected, sent, is_last=True)
         bundles.gather(tasks, reading_tasks.nothing, list(groups))
@@ -63,6 +64,15 @@ class WorkersRead:
 
     def of(self, group: int, worker: str) -> list[Future]:
         return _alive(self._pieces[group])
+
+    def dealer(self, expected: Sequence[Expected]) -> Dealer:
+        """Return what bins the table into workers' shares, in place of `bin`."""
+        self._drop_pieces()
+        return WorkersBin(self._bundles, expected)
+
+    def _drop_pieces(self) -> None:
+        self._session.release(piece for own in self._pieces for piece in own)
+        self._pieces = []
 
 
 def _alive(futures: list[Future]) -> list[Future]:
@@ -83,8 +93,7 @@ class ClientReads:
         self._scattered: dict[int, Future] = {}
 
     def bin(self, plan: Plan, _sent: Future, expected: Sequence[Expected]) -> None:
-        self._session.release(self._scattered.values())
-        self._pieces, self._scattered = [], {}
+        self._drop_pieces()
         self._pieces = self._local.make_pieces(plan, expected)
 
     def of(self, group: int, worker: str) -> list[Future]:
@@ -93,6 +102,14 @@ class ClientReads:
         if group not in self._scattered:
             self._scattered[group] = self._session.scatter(self._pieces[group], worker)
         return [self._scattered[group]]
+
+    def dealer(self, expected: Sequence[Expected]) -> Dealer:
+        self._drop_pieces()
+        return ClientBins(self._local, expected)
+
+    def _drop_pieces(self) -> None:
+        self._session.release(self._scattered.values())
+        self._pieces, self._scattered = [], {}
 
 
 @contextlib.contextmanager

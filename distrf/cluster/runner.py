@@ -15,8 +15,11 @@ from distrf.cluster.dispatch import Dispatcher
 from distrf.cluster.reading import ClientReads, WorkersRead, open_reader
 from distrf.cluster.session import Session
 from distrf.cluster.sharing import Shared
+from distrf.cluster.spreading.choice import is_faster_spread
+from distrf.cluster.spreading.runner import SpreadRunner
 from distrf.cluster.tracking import Tracker, tracked
 from distrf.engines.engine import Shard
+from distrf.errors import MemoryLimitError
 from distrf.forest.forest import Forest
 from distrf.table.arrays import HostArray
 from distrf.table.schema import Schema
@@ -43,7 +46,10 @@ def open_runner(
 
 
 class ClusterRunner:
-    """Reads rows through `reader`, and has a Dispatcher deal trees and out-of-bag blocks."""
+    """Reads rows through `reader`, and has a Dispatcher deal trees and out-of-bag blocks.
+
+    A table that is not copied to each worker is left to a SpreadRunner.
+    """
 
     def __init__(
         self,
@@ -61,6 +67,7 @@ class ClusterRunner:
         self._dispatcher = Dispatcher(session, resources, reader)
         self._plan: Shared[Plan] | None = None  # the last fit's
         self._binned_for: Plan | None = None
+        self._spread: SpreadRunner | None = None  # which takes the dispatcher's place
 
     def count(self) -> list[int]:
         return self._reader.count()
@@ -74,22 +81,44 @@ class ClusterRunner:
     def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
         return self._reader.find_schema(surveys, targets, n_bins)
 
-    def bin(self, plan: Plan, expected: Sequence[Expected]) -> None:
+    def bin(self, plan: Plan, expected: Sequence[Expected]) -> str | None:
+        is_binned, self._binned_for = plan.bins_like(self._binned_for), None
+        if self._spread and not is_binned:
+            self._spread.close()
+            self._spread = None
         if self._plan is not None:
             self._plan.release()
         self._plan, self._growers = Shared(self._session, plan, "plan"), {}
         bin_rows = functools.partial(_bin_rows, self._reader, self._plan, expected)
-        keep_tables = plan.bins_like(self._binned_for)
-        self._dispatcher.start(self._plan, bin_rows, keep_tables)
+        self._dispatcher.start(self._plan, bin_rows, is_binned and not self._spread)
         with self._tracker.admitting(self._session, self._resources, plan):
-            if not keep_tables:
-                self._binned_for = None
-                self._dispatcher.require_a_worker()
-        if not keep_tables:
+            if not (self._spread or self._is_copied(plan, is_binned)):
+                self._dispatcher.start(self._plan, bin_rows, keep_tables=False)
+                dealer = self._reader.dealer(expected)
+                self._spread = SpreadRunner(self._session, self._resources, dealer)
+            if self._spread:
+                self._spread.start(plan)
+        if not (self._spread or is_binned):
             bin_rows()
-            self._binned_for = plan
+        placed = self._spread.bin() if self._spread else None
+        self._binned_for = plan
+        return placed
+
+    def _is_copied(self, plan: Plan, is_binned: bool) -> bool:
+        """Whether workers are each to hold the whole table. The answer waits for one that can."""
+        assert self._plan is not None
+        try:
+            if is_binned:  # these trees may need more memory than the last
+                collections.deque(self._dispatcher.run(tasks.acknowledge, self._plan, {0: [0]}), 0)
+                return True
+            self._dispatcher.require_a_worker()
+        except MemoryLimitError:
+            return False
+        return not is_faster_spread(plan, len(self._session.threads()))
 
     def checksums(self, plan: Plan) -> list[int]:
+        if self._spread:
+            return self._spread.table.checksums()
         assert self._plan is not None
         known = self._dispatcher.checksums
         unloaded = {group: [group] for group in range(plan.n_groups) if group not in known}
@@ -97,6 +126,14 @@ class ClusterRunner:
         return [known[group] for group in range(plan.n_groups)]
 
     def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
+        grow = self._spread.grow if self._spread else self._grow_on_copies
+        with contextlib.closing(grow(plan, trees)) as shards:
+            for shard in shards:
+                self.announce(workers=[vars(own) for own in self._report_so_far(plan)])
+                self._tracker.count_trees(plan, shard)
+                yield shard
+
+    def _grow_on_copies(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
         assert self._plan is not None
         if plan is not self._plan.value:  # a checkpoint has changed its seed
             self._plan = Shared(self._session, plan, "plan")
@@ -106,13 +143,14 @@ class ClusterRunner:
             for worker, shard in run:
                 self._growers |= dict.fromkeys(shard, worker.address)
                 self._n_grown[worker.address] += len(shard)
-                self.announce(workers=[vars(own) for own in self._report(self._n_grown)])
-                self._tracker.count_trees(plan, shard)
                 yield shard
 
     def out_of_bag(
         self, plan: Plan, forest: Forest
     ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
+        if self._spread:
+            yield from self._spread.table.out_of_bag(forest)
+            return
         common = Shared(self._session, (plan, forest), "forest")
         try:
             for _, found in self._dispatcher.run(
@@ -123,20 +161,32 @@ class ClusterRunner:
             common.release()
 
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
+        if self._spread:
+            self._spread.warn()
+            return self._spread.report(trees)
         self._dispatcher.warn()
         return self._report(collections.Counter(self._growers.get(tree) for tree in trees))
 
     def peak_bytes(self) -> int:
-        return max((report.peak_bytes for report in self._report(self._n_grown)), default=0)
+        reports = self._spread.report(range(0)) if self._spread else self._report(self._n_grown)
+        return max((report.peak_bytes for report in reports), default=0)
+
+    def _report_so_far(self, plan: Plan) -> tuple[WorkerReport, ...]:
+        spread = self._spread
+        return spread.report(range(plan.n_trees)) if spread else self._report(self._n_grown)
 
     def _report(self, n_grown: collections.Counter[str | None]) -> tuple[WorkerReport, ...]:
         dispatcher, left = self._dispatcher, dict(n_grown)  # an address can have come back
         return tuple(
             WorkerReport(
-                worker.address, worker.probe.device, left.pop(worker.address, 0), worker.peak_bytes
+                own.address,
+                own.probe.device,
+                left.pop(own.address, 0),
+                own.peak_bytes,
+                rows=own.n_rows,
             )
-            for worker in (*dispatcher.departed, *dispatcher.workers.values())
-            if worker.probe
+            for own in (*dispatcher.departed, *dispatcher.workers.values())
+            if own.probe
         )
 
 

@@ -189,9 +189,11 @@ class Session:
             future = self.client.submit(function, *arguments, key=self._new_key(name), **placement)
         return self.own([future])[0]
 
-    def compute(self, tasks: Sequence[Delayed]) -> list[Future]:
+    def compute(
+        self, tasks: Sequence[Delayed], workers: Iterable[str] | None = None
+    ) -> list[Future]:
         with _reaching_scheduler(), dask_internals.submitting():
-            return self.own(self.client.compute(tasks, **self._placement()))
+            return self.own(self.client.compute(tasks, **self._placement(workers)))
 
     def evaluate(self, tasks: Sequence[Delayed]) -> list[Any]:
         return self.gather(self.compute(tasks))
@@ -288,9 +290,10 @@ class Session:
         """The session's token gives its tasks groups of their own in Dask's scheduling."""
         return f"{KEY_PREFIX}{name}-{self._token}", next(self._numbers)
 
-    def _placement(self) -> dict[str, Any]:
+    def _placement(self, workers: Iterable[str] | None = None) -> dict[str, Any]:
         """Return the keywords by which a task prefers the chosen workers, while any is there."""
-        return {"workers": self._chosen, "allow_other_workers": True} if self._chosen else {}
+        chosen = list(workers or self._chosen or ())
+        return {"workers": chosen, "allow_other_workers": True} if chosen else {}
 
 
 def lost_input(error: BaseException) -> ClusterError:

@@ -49,6 +49,7 @@ class Receipt(NamedTuple):
     checksum: int
     tasks_at_once: int
     peak_bytes: int
+    n_rows: int
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,18 @@ sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
 sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
 
 
-@contextlib.contextmanager
-def worker_engine(resources: Resources) -> Iterator[Engine]:
-    """Open an engine for one task. Raises ClusterError if the client has another version."""
+def require_same_release(resources: Resources) -> None:
     if resources.release != release():
         raise ClusterError(
             f"Worker {get_worker().address} has distrf {release()} and the client has "
             f"{resources.release}, so it could grow other trees. Install the same on both."
         )
+
+
+@contextlib.contextmanager
+def worker_engine(resources: Resources) -> Iterator[Engine]:
+    """Open an engine for one task. Raises ClusterError if the client has another version."""
+    require_same_release(resources)
     handle = resources.handle(on_worker=True)
     arena = new_arena(handle.device, resources.max_memory, memory_limit())
     with arena, open_engine(handle, arena) as engine:
@@ -112,8 +117,9 @@ def reuse_table(resources: Resources, plan: Plan, receipt: Receipt) -> Receipt:
 
 def _receipt(key: Hashable, site: Site, engine: Engine, plan: Plan) -> Receipt:
     assert site.table is not None
-    at_once = engine.tasks_at_once(site.table.load(engine, plan), plan.rules)
-    return Receipt(key, site.table.checksum(engine), at_once, site.arena.peak)
+    table = site.table.load(engine, plan)
+    at_once = engine.tasks_at_once(table, plan.rules)
+    return Receipt(key, site.table.checksum(engine), at_once, site.arena.peak, len(table.bins))
 
 
 def keep(value: Result) -> Result:

@@ -47,6 +47,7 @@ class FitWorker:
     seconds_per_item: float = 0.0
     fault: BaseException | None = None  # why it is left out
     peak_bytes: int = 0
+    n_rows: int = 0  # of the last table that it loaded
 
     @property
     def calls(self) -> list[Call]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
@@ -61,10 +60,9 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> tuple[Any,
         estimator = classes[saved["class"]](**_decode_parameters(saved["parameters"]))
         if hasattr(estimator, "predict_proba") != isinstance(forest.schema.targets, Labels):
             raise ValueError("its class does not match its forest")
-        pairs = itertools.zip_longest(
-            saved["report"]["workers"], saved.get("held", ()), fillvalue={}
-        )
-        workers = tuple(WorkerReport(**worker, **held) for worker, held in pairs)
+        listed = saved["report"]["workers"]
+        held = saved.get("held", [{}] * len(listed))
+        workers = tuple(WorkerReport(**own, **more) for own, more in zip(listed, held, strict=True))
         scores = {}
         if "oob_score" in saved:
             scores = {

@@ -145,36 +145,28 @@ class LocalRunner:
         self._n_rows, is_binned = plan.shape(plan.n_groups).n_rows, plan.bins_like(self._binned_for)
         if is_binned and self._share is None:
             with contextlib.suppress(MemoryLimitError):
-                return budget.start_again(plan, self.engine)
+                budget.start_again(plan, self.engine)
+                return None
         if not (is_binned and self._share):
             self._drop_table()
             if not budget.fits_whole(plan, self.engine):
-                self.make_share(plan, expected)
+                self._make_share(plan, expected)
             elif plan.n_groups == 1:
                 arguments = self._bundle, self._threads, plan, dict(enumerate(expected))
                 self._pieces = {0: [passes.bin_whole_table(self.engine, *arguments)]}
             else:
                 self._pieces = dict(enumerate(self.make_pieces(plan, expected)))
             self._binned_for = plan
-        return self._share and self._stream(self._share, plan)
+        return self._stream(self._share, plan) if self._share else None
 
-    def make_share(
-        self, plan: Plan, expected: Sequence[Expected], most_rows: int | None = None
-    ) -> Share:
-        """Bin the table into one lot of pieces, in the host's memory or on its disk.
-
-        With `most_rows`, they have that many and are for workers to hold.
-        """
-        self._drop_table()
+    def _make_share(self, plan: Plan, expected: Sequence[Expected]) -> None:
         host = self._arena if self._arena.place == "host" else Arena()
         share = self._share = Share(self._arena, host, scratch.temporary_directory(), False)
         share.prepare(self.engine, plan)
         one_tree = plan.shape(plan.n_groups).most_rows * node_row_bytes(plan)
-        share.require_disk(budget.pieces_bytes(plan, 1) + (0 if most_rows else one_tree))
+        share.require_disk(budget.pieces_bytes(plan, 1) + one_tree)
         by_index = dict(enumerate(expected))
-        arguments = self.engine, self._bundle, self._threads, plan, by_index
-        share.lots[0] = share.bin(*arguments, most_rows)
-        return share
+        share.lots[0] = share.bin(self.engine, self._bundle, self._threads, plan, by_index)
 
     def _stream(self, share: Share, plan: Plan) -> str:
         self._arena.peak, self._n_rows = self._arena._used_bytes(), plan.n_rows
@@ -190,6 +182,19 @@ class LocalRunner:
         """Return each group's pieces, on the host."""
         by_index = dict(enumerate(expected))
         return passes.bin_bundle(self.engine, self._bundle, self._threads, plan, by_index)
+
+    def bin_run(
+        self, plan: Plan, index: int, span: range, rows: range, piece_rows: int
+    ) -> list[tuple[int, Table]]:
+        """Return pieces, each with its group, of some `rows` of a partition that is in memory."""
+        own = slice(rows.start - span.start, rows.stop - span.start)
+        bundle = Bundle({0: lambda _: self._bundle.readers[index]({}).run(own)}, is_lazy=False)
+        found: list[tuple[int, Table]] = []
+        how = {0: Expected(rows)}, passes.Cutting(piece_rows, by_column=True)
+        passes.bin_pieces(
+            self.engine, bundle, self._threads, plan, *how, lambda *a: found.append(a)
+        )
+        return found
 
     def checksums(self, plan: Plan) -> list[int]:
         if self._streamed:

@@ -3,13 +3,10 @@
 import re
 
 import dask.array as da
-import numpy as np
-import psutil
 import pytest
 
 from distrf import MemoryLimitError, RandomForestClassifier
-from distrf.host import WORKER_SHARE
-from distrf.training import budget
+from distrf.training import budget, passes
 from tests.clusters import assert_nothing_is_left, in_background
 from tests.gates import LONG_LIMIT
 from tests.problems import fingerprint, table
@@ -40,17 +37,24 @@ def test_threads_of_one_worker_share_its_limit(processes):
     assert peak(model.fit(X, y)) <= 1.5 * one_tree
 
 
-def test_a_table_that_does_not_fit_names_the_row_groups_that_do(where):
-    X, y = table(100_000, 40)
-    model = RandomForestClassifier(12, max_memory="3MB", device="cpu", **where)
-    with pytest.raises(
-        MemoryLimitError, match=r"needs \d.*MiB.*max_memory is 2\.86 MiB"
-    ) as refused:
-        model.fit(X, y)
-    fitting = int(re.search(r"row_groups=(\d+)", str(refused.value))[1])
-    with pytest.raises(MemoryLimitError):
-        model.set_params(row_groups=fitting - 1).fit(X, y)
-    assert peak(model.set_params(row_groups=fitting).fit(X, y)) <= 3e6
+@pytest.mark.parametrize("n_rows", [40, 30_000], ids=["whole", "in pieces"])
+def test_too_small_a_limit_is_refused_before_binning_with_the_least_that_does(
+    where, device, n_rows, monkeypatch
+):
+    X, y = table(n_rows, 40)
+    options = {"n_estimators": 2, "random_state": 0, "max_depth": 3}
+    model = RandomForestClassifier(**options, max_memory=1000, device=device, **where)
+    with monkeypatch.context() as patched:
+        patched.setattr(passes, "_prepare_all", None)
+        with pytest.raises(
+            MemoryLimitError, match=r"needs \d.*iB.*max_memory is 0.98 kiB"
+        ) as refused:
+            model.fit(X, y)
+        least = int(re.search(r"Set max_memory=(\d+) or more", str(refused.value))[1])
+        with pytest.raises(MemoryLimitError, match=f"Set max_memory={least} "):
+            model.set_params(max_memory=least - 10).fit(X, y)
+    assert peak(model.set_params(max_memory=least).fit(X, y)) <= least
+    assert model.forest_.fingerprint() == fingerprint(RandomForestClassifier, X, y, **options)
 
 
 def test_a_fit_over_its_limit_costs_another_fit_nothing(processes, gate):
@@ -61,26 +65,12 @@ def test_a_fit_over_its_limit_costs_another_fit_nothing(processes, gate):
     gate.close(at=7)
     with in_background(RandomForestClassifier(8, random_state=0, client=client).fit, X, y) as other:
         gate.wait()
-        with pytest.raises(MemoryLimitError, match="fewer rows or columns"):
+        with pytest.raises(MemoryLimitError, match="Set max_memory="):
             RandomForestClassifier(2, max_memory=1000).fit(da.from_array(X, 900), y)
         gate.open()
     assert other.result(0).forest_.fingerprint() == fingerprint(RandomForestClassifier, X, y)
     assert client.nthreads() == workers
     assert_nothing_is_left(client)
-
-
-def leave_room_for(n_bytes, dask_worker):
-    used = psutil.Process().memory_info().rss
-    dask_worker.memory_manager.memory_limit = int((used + n_bytes) / WORKER_SHARE)
-
-
-def test_a_table_over_the_workers_own_limit_is_refused_before_it_is_sent(processes):
-    processes.grow_to(1)
-    processes.client.run(leave_room_for, 40_000_000)
-    X = np.broadcast_to(np.arange(400, dtype=np.uint8), (100_000, 400))  # held twice by a worker
-    with pytest.raises(MemoryLimitError, match="row_groups="):
-        RandomForestClassifier(client=processes.client, device="cpu").fit(X, np.arange(len(X)) % 2)
-    assert processes.workers["worker-0"].is_alive()
 
 
 def test_a_forest_that_the_client_cannot_hold_fails_early_unless_time_may_cut_it_short(

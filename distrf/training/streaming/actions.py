@@ -58,7 +58,7 @@ def count_classes(pieces: Pieces, keys: Sequence[int]) -> HostArray:
         totals = drawn_totals(engine.draw_counts(table, key), table.targets, n_classes)
         return np.concatenate([*map(to_host, totals)])
 
-    return sum(_by_run(pieces, add_up, keys), np.zeros((len(keys), sum(n_classes))))
+    return functools.reduce(np.add, _by_run(pieces, add_up, keys), np.zeros(1))
 
 
 def weigh_draws(pieces: Pieces, draws: Sequence[tuple[int, Balance, Measure]]) -> list[list[Any]]:

@@ -30,7 +30,7 @@ class Holders(Protocol):
     def limits(self) -> Limits: ...
 
     def ask(self, action: Action, group: Group, *arguments: Any, large: Any = None) -> list[Any]:
-        """Return each holder's `action(pieces, *arguments)`. Any `large` value goes before those."""
+        """Return each holder's `action(pieces, *arguments)`. A `large` value goes before those."""
 
     def finish(self, group: Group, nodes: Sequence[OpenNode]) -> dict[OpenNode, Tree]:
         """Grow the subtrees of the first few nodes, or of none if the limits have changed."""

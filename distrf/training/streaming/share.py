@@ -57,6 +57,7 @@ class Share:
         self._rooms = Rooms.of(arena, host, on_worker)
         self.store = Store(self._rooms.kept, host, root)
         self.lots: dict[int, list[Piece]] = {}
+        self.is_prepared = False
         self._shelf = Shelf(self.store)
 
     @property
@@ -65,13 +66,13 @@ class Share:
 
     def prepare(self, engine: Engine, plan: Plan) -> Sizes:
         """Begin a fit. Raises MemoryLimitError if there is too little memory for any."""
-        self.sizes = Sizes.of(engine, plan, self._rooms, self._on_worker)
+        self.sizes, self.is_prepared = Sizes.of(engine, plan, self._rooms, self._on_worker), True
         return self.sizes
 
-    def require_disk(self, n_bytes: int) -> None:
-        """Refuse to keep this much, unless the disk can take what memory cannot."""
+    def require_disk(self, n_bytes: int, n_alike: int = 1) -> None:
+        """Refuse to keep this much, unless the disk can take what memory cannot, for `n_alike`."""
         if n_bytes > self._rooms.kept:
-            scratch.require_room(self.store.root, n_bytes - self._rooms.kept)
+            scratch.require_room(self.store.root, n_alike * (n_bytes - self._rooms.kept))
 
     def bin(
         self,
@@ -80,15 +81,13 @@ class Share:
         threads: Threads,
         plan: Plan,
         expected: Mapping[int, Expected],
-        most_rows: int | None = None,
     ) -> list[Piece]:
-        """Return the pieces, which have `most_rows` if they are for another holder."""
         pieces: list[Piece] = []
 
         def keep(group: int, table: Table) -> None:
             pieces.append(self.keep(group, table))
 
-        how = passes.Cutting(most_rows or self.sizes.piece_rows, by_column=True)
+        how = passes.Cutting(self.sizes.piece_rows, by_column=True)
         passes.bin_pieces(engine, bundle, threads, plan, expected, how, keep)
         return pieces
 

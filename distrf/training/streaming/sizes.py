@@ -24,6 +24,7 @@ LEAST_ROWS = 256  # of a piece and of a subtree
 MOST_PIECE_ROWS = 1 << 21
 MOST_PIECE_CELLS = 1 << 26
 MOST_RESULT_BYTES = 256 << 20  # of one pass, from all holders together
+MOST_MOVED_BYTES = 512 << 20  # in one round, which then takes a few seconds
 THREAD_ROWS = 4096  # a smaller subtree costs more to hand to a thread than to grow
 ROW_SCRATCH_BYTES = 80  # for a row's weight, rate, count, slot and their temporaries
 
@@ -44,7 +45,7 @@ class Rooms(NamedTuple):
             int(work * _work_share(arena, on_worker)),
             int(room * _work_share(host, on_worker)),
             int(room * KEPT_SHARE),
-            int(room * MOVED_SHARE),
+            min(int(room * MOVED_SHARE), MOST_MOVED_BYTES),
         )
 
 

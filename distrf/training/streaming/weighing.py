@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -33,7 +34,7 @@ def balance(holders: Holders, plan: Plan, group: Group, crowns: Sequence[Crown])
     balances: dict[Crown, Balance] = {}
     while waiting := [crown for crown in crowns if crown not in balances]:
         keys = [crown.draw_key for crown in waiting]
-        totals = np.sum(holders.ask(actions.count_classes, group, keys), axis=0)
+        totals = functools.reduce(np.add, holders.ask(actions.count_classes, group, keys))
         for crown, own in zip(waiting, totals, strict=True):
             if own.any():
                 balances[crown] = Balance.of(np.split(own, np.cumsum(plan.rules.n_classes)[:-1]))

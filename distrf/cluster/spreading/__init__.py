@@ -1,0 +1,1 @@
+"""Spread a table over the workers, each of which holds a share. See `training/streaming`."""
