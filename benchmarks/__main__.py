@@ -26,6 +26,8 @@ CPU_SUITES = {
     "growth": "growth:growth",
     "parquet": "parquet:parquet",
     "scaling": "clusters:scaling",
+    "cpu-streaming": "larger:on_the_cpu",
+    "spreading": "larger:on_workers",
     "parquet-stump": "overheads:parquet_stump",
     "partitions": "overheads:partitions",
     "host-memory": "overheads:host_memory",
@@ -42,6 +44,8 @@ GPU_SUITES = {
     "timeline": "timeline:timeline",
     "dask-cuda": "clusters:dask_cuda",
     "from-files": "from_files:from_files",
+    "gpu-streaming": "larger:on_a_gpu",
+    "billion": "larger:a_billion_rows",
 }
 SUITES = CPU_SUITES | GPU_SUITES
 PACKAGES = (

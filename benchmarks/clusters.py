@@ -33,7 +33,7 @@ def dask_cuda(options: Options) -> Iterator[Figure]:
             alone, model = (forest(distrf, name, device="cuda") for _ in range(2))
             fits = {
                 "alone": functools.partial(alone.fit, X, y),
-                "cluster": functools.partial(model.fit, *_persisted(client, X, y)),
+                "cluster": functools.partial(model.fit, *persisted(client, X, y)),
             }
             median_seconds(fits, 1)
             seconds = median_seconds(fits, options.rounds)
@@ -55,14 +55,14 @@ def scaling(options: Options) -> Iterator[Figure]:
     model, seconds, fingerprints = forest(distrf, "deep", device="cpu", n_jobs=1), {}, set()
     cluster = LocalCluster(n_workers=WORKERS, threads_per_worker=1, **LOCAL)
     with cluster, Client(cluster) as client:
-        model.fit(*_persisted(client, X[:10_000], y[:10_000], 2 * WORKERS))
+        model.fit(*persisted(client, X[:10_000], y[:10_000], 2 * WORKERS))
         tree_seconds = model.set_params(n_estimators=3).fit(X, y).fit_report_.seconds["grow"] / 3
         model.set_params(n_estimators=round(options.scale * LONE_SECONDS / tree_seconds))
         for n_workers in (WORKERS, 1):
             cluster.scale(n_workers)
             while len(client.nthreads()) != n_workers:
                 time.sleep(0.1)
-            fit = functools.partial(model.fit, *_persisted(client, X, y, WORKERS))
+            fit = functools.partial(model.fit, *persisted(client, X, y, WORKERS))
             seconds |= median_seconds({f"seconds_on_{n_workers}": fit}, 1)
             fingerprints.add(model.forest_.fingerprint())
             del fit  # and its partitions, before their workers leave
@@ -73,7 +73,7 @@ def scaling(options: Options) -> Iterator[Figure]:
     yield Figure("speed over one worker's", f"{WORKERS} workers", one / many, 6, None, details)
 
 
-def _persisted(client: Client, X: np.ndarray, y: np.ndarray, least: int = 1) -> list[Any]:
+def persisted(client: Client, X: np.ndarray, y: np.ndarray, least: int = 1) -> list[Any]:
     n_partitions, arrays = max(least, -(-X.nbytes // PARTITION_BYTES)), []
     for whole in (X, y):
         parts = np.array_split(whole, n_partitions)

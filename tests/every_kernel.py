@@ -14,6 +14,7 @@ from distrf.engines.cuda import geometry, launching, sources, workspace
 from distrf.engines.cuda.arena import DeviceArena
 from distrf.engines.cuda.table import extremes
 from tests.problems import table
+from tests.streaming import streamed_at_random
 
 
 def allocate_apart(self, sizes):
@@ -58,6 +59,9 @@ def main():
         rows = cupy.asarray(X)
         model.set_params(n_estimators=2, random_state=0, device="cuda").fit(rows, y, weights)
         model.predict(rows[:300]), model.apply(rows[:300])
+        if index < 5:
+            with streamed_at_random(index, len(X)):
+                model.set_params(n_estimators=1, max_depth=4).fit(rows, y, weights)
 
     # Only tables that are larger than their sample need it, and it reads floats alone.
     extremes(cupy.asarray(table(1_500, 5, missing=0.1)[0]))

@@ -209,7 +209,9 @@ class Dispatcher:
     def _collect(self, worker: FitWorker, results: dict[Any, Any]) -> None:
         """Read the worker's finished tasks, and add its items' results to `results`."""
         if not worker.is_probed and worker.probing and worker.probing.done():
-            worker.probe, worker.is_probed = worker.probing.result(), True
+            if isinstance(answer := worker.probing.result(), MemoryLimitError):
+                raise answer
+            worker.probe, worker.is_probed = answer, True
             self._session.note_progress()
         if worker.receipt is None and worker.loading and worker.loading.done():
             self._accept_table(worker, worker.loading.result())

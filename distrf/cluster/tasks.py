@@ -18,7 +18,7 @@ from distrf.engines.engine import Engine, Shard
 from distrf.engines.opening import new_arena, open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
-from distrf.errors import ClusterError, FitCancelledError
+from distrf.errors import ClusterError, FitCancelledError, MemoryLimitError
 from distrf.forest.forest import Forest
 from distrf.host import memory_limit
 from distrf.table.arrays import HostArray
@@ -86,11 +86,17 @@ def worker_engine(resources: Resources) -> Iterator[Engine]:
         yield engine
 
 
-def probe(resources: Resources, plan: Plan) -> Probe:
-    """Say what this worker trains on, or raise DeviceError or MemoryLimitError if it cannot."""
+def probe(resources: Resources, plan: Plan) -> Probe | MemoryLimitError:
+    """Say what this worker trains on, or raise DeviceError.
+
+    A lack of room is returned, as the table may yet be spread and Dask would log a failure.
+    """
     dask_internals.add_plugin(get_worker(), plugin.FitPlugin())
     with worker_engine(resources) as engine:
-        worker_memory.require_table(plan, engine, memory_limit())
+        try:
+            worker_memory.require_table(plan, engine, memory_limit())
+        except MemoryLimitError as error:
+            return error.with_traceback(None)
         return Probe(engine.name, engine.handle.width, devices.unused_gpu(resources.device))
 
 

@@ -25,7 +25,7 @@ ROW_MASK = 2**32 - 1  # of a tally, which is weight << 32 | distinct rows
 class Route(NamedTuple):
     """The top of an unfinished tree, which sends each of its in-bag rows to a slot or to none."""
 
-    nodes: HostArray  # as a tree's, in any order; a leaf's payload is its slot, or NO_SLOT
+    nodes: HostArray  # as a tree's, with parents first; a leaf's payload is its slot, or NO_SLOT
     n_slots: int
     draw_key: int
     balance: Balance | None

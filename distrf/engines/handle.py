@@ -85,11 +85,11 @@ class Handle:
                     forget_frames(running.pop().exception())
 
     def map(self, work: Callable[[int, Item], Result], items: Iterable[Item]) -> list[Result]:
-        """As `deal`, for short work. A lone item runs in this thread, which saves a hand-over."""
+        """As `deal`, for short work. What one thread would do runs in this one."""
         items = list(items)
-        if len(items) == 1:
+        if len(items) == 1 or self.width == 1:
             with self._lane() as lane:
-                return [work(lane, items[0])]
+                return [work(lane, item) for item in items]
         return list(self.deal(lambda lane, item, _: work(lane, item), items, Stop()))
 
     def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -23,7 +23,7 @@ class Need:
     forest: int = 0  # more, of its driver's
     device: int = 0  # of each worker's GPU
     device_room: int = 0  # all that such a GPU has
-    alone: bool = False  # the estimate has proved too low, so nothing is to run beside it
+    alone: bool = False  # its table is spread or its estimate too low, so nothing runs beside it
 
 
 @dataclass(eq=False)

@@ -60,7 +60,10 @@ class Lease(Tracker):
 
     @contextlib.contextmanager
     def admitting(self, session: Session, resources: Resources, plan: Plan) -> Iterator[None]:
-        """A table that seems too large for any worker is checked first, so as to fail at once."""
+        """A table that seems too large for any worker takes all that each has, so it runs alone.
+
+        It is checked before it waits, so as to fail at once if it cannot even be spread.
+        """
         self._n_fits, self._n_trees, self._tree_bytes = self._n_fits + 1, 0, 0
         if self._n_fits > 1:  # a search keeps its table
             yield
@@ -78,7 +81,7 @@ class Lease(Tracker):
         need = {"table": table, "forest": forest, "device": on_device, "device_room": device_room}
         if self._is_too_large:
             yield
-            self._reserve(**need)
+            self._reserve(**need, alone=True)
         else:
             self._reserve(**need)
             yield

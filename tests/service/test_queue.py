@@ -61,8 +61,8 @@ def test_a_job_that_does_not_fit_waits_and_one_that_never_could_fails_at_once(ru
     first = with_table(600, HELD, "first")
     gate.wait()
     assert with_table(100, 2, "beside").result().forest_.fingerprint() == expected(2)
-    with pytest.raises(MemoryLimitError, match="the table's pieces on worker"):
-        with_table(5000, 2, "huge").result()
+    with pytest.raises(MemoryLimitError, match="Set max_memory="):
+        submit(2, "never", {"max_depth": 5000, "max_memory": 1000}).result()
     second = with_table(600, 3, "second")
     wait_until(lambda: second.status().waiting_for)
     small = with_table(100, 2, "small")

@@ -84,18 +84,18 @@ def test_the_report_and_verbose_say_once_where_the_table_was(disk, capsys, tmp_p
     assert distrf.load(tmp_path / "model").fit_report_ == model.fit_report_
 
 
-def test_a_table_that_fits_without_its_scratch_space_needs_no_disk(disk):
+def test_a_table_that_fits_without_its_scratch_space_stays_in_memory(disk):
     X, y = table(N_ROWS, 2)
-    model = RandomForestClassifier(2, max_memory=50 * N_ROWS, device="cpu").fit(X, y)
+    model = RandomForestClassifier(2, max_memory=20 * N_ROWS, device="cpu").fit(X, y)
     assert held(model) == {"host"}
-    assert not disk.exists()
+    assert not left_on(disk)
 
 
 def test_a_table_larger_than_the_free_memory_needs_no_parameter(monkeypatch):
     X, y = table(N_ROWS, N_FEATURES)
     expected = fingerprint(RandomForestClassifier, X, y, n_estimators=2)
     monkeypatch.setattr(arena, "free_host_bytes", lambda _limit: X.size)
-    for row_groups in (3, 1):
+    for row_groups in (2, 1):
         model = RandomForestClassifier(2, random_state=0, row_groups=row_groups, device="cpu")
         assert held(model.fit(X, y)) == {"disk"}
     assert model.forest_.fingerprint() == expected
@@ -123,9 +123,9 @@ def test_binning_and_growing_allocate_no_more_than_the_limit(class_weight, monke
 def test_a_warm_start_goes_on_from_a_fit_in_another_place(where):
     X, y = table(N_ROWS, N_FEATURES)
     options = {"random_state": 0, "max_depth": 5, "oob_score": True, "device": "cpu"}
-    whole = RandomForestClassifier(25, **options).fit(X, y)
-    model = RandomForestClassifier(23, warm_start=True, **options).fit(X, y)
-    model.set_params(n_estimators=25, max_memory=LIMIT, **where).fit(X, y)
+    whole = RandomForestClassifier(35, **options).fit(X, y)
+    model = RandomForestClassifier(33, warm_start=True, **options).fit(X, y)
+    model.set_params(n_estimators=35, max_memory=LIMIT, **where).fit(X, y)
     assert "device" not in held(model)
     assert model.forest_.fingerprint() == whole.forest_.fingerprint()
     assert model.oob_score_ == whole.oob_score_

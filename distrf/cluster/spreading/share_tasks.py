@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -178,8 +177,7 @@ def finish(
     """Grow subtrees from their roots, their numbers of rows, and each holder's parts of them."""
     started, gathered = time.perf_counter(), []
     for (root, n_rows), *by_holder in zip(nodes, *picked, strict=True):
-        parts = [functools.partial(tasks.keep, rows) for own in by_holder for rows in own]
-        gathered.append(Gathered(root, n_rows, list(parts)))
+        gathered.append(Gathered(root, n_rows, itertools.chain(*by_holder)))
     with _using(access) as (share, engine), _stopping(access) as stop:
         with share.host.holding(2 * share.sizes.moved_bytes):
             trees: list[Tree] = actions.finish(engine, plan, share.sizes, gathered, stop)

@@ -11,19 +11,23 @@ from numba import types
 
 from distrf.engines.counting import MOST_TARGET, NO_SLOT, Histograms, Route
 from distrf.engines.cpu.compiling import at, i64, kernel, reads, writes
-from distrf.engines.cpu.drawing import draw
+from distrf.engines.cpu.drawing import draw_counts
 from distrf.engines.cpu.predicting import BINS
+from distrf.engines.cpu.records import LOW_HALF
 from distrf.engines.cpu.walking import WALK, WALKERS, Walk, descend, new_walk
 from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules
 from distrf.engines.stop import Stop
-from distrf.forest.trees import LEAF, starts_of
+from distrf.forest.trees import FEATURE_SHIFT, LEAF, starts_of
 from distrf.table.arrays import HostArray
+from distrf.table.binned import Table
 from distrf.table.rates import Rates
 from distrf.table.tiles import runs
 
 RUN_ROWS = 1 << 16  # routed at a time: their lists stay in cache, and threads seldom need the GIL
 LEAST_RUN_ROWS = 256
+MOST_SWEPT = 256  # nodes, whose indexes are then bytes; a larger route is faster to walk
+SWEPT_ROWS = 4096
 
 
 class Routed(NamedTuple):
@@ -34,16 +38,24 @@ class Routed(NamedTuple):
     counts: HostArray
 
 
+def new_lists(n_rows: int) -> HostArray:
+    return np.empty((len(Routed._fields), n_rows), np.uint32)
+
+
 def route_run(
-    bins: HostArray, targets: HostArray, rates: Rates, rows: slice, route: Route
+    piece: Table | LoadedTable, rates: Rates, rows: slice, route: Route, lists: HostArray
 ) -> Routed:
-    """`bins` and `targets` are a piece's, and `rates` those of its `rows`."""
-    counts = draw(rates, route.draw_key, rows.stop - rows.start)
+    """`rates` are those of the piece's `rows`. The result lies in `lists`."""
+    bins, (found, slots, counts) = piece.bins, lists[:, : rows.stop - rows.start]
+    draw_counts(np.uint64(route.draw_key), rates.values, rates.poisson, rates.first_row, counts)
     if route.balance is not None:
-        counts = route.balance.counts(counts, targets[rows])
-    found, slots = np.empty((2, len(counts)), np.uint32)
+        counts = route.balance.counts(counts, piece.targets[rows])
     nodes = np.require(route.nodes.reshape(-1).view(np.int64), requirements="A")
-    n_found = _route(bins[rows], nodes, rows.start, new_walk(), found, slots, counts)
+    if len(nodes) <= MOST_SWEPT:
+        _sweep(bins.T, nodes, rows.start, np.empty(SWEPT_ROWS, np.uint8), slots)
+    else:
+        _walk(bins[rows], nodes, counts, new_walk(), slots)
+    n_found = _close_up(rows.start, found, slots, counts)
     return Routed(found[:n_found], slots[:n_found], counts[:n_found])
 
 
@@ -60,12 +72,17 @@ def count(
     starts = starts_of([range(route.n_slots) for route in routes]).tolist()
     planes = np.cumsum([0, *rules.n_classes[:-1]]) if rules.n_classes else np.empty(0, np.int64)
 
-    def add(piece: LoadedTable, _lane: int, index: int) -> None:
+    lists: dict[int, HostArray] = {}  # by lane; new ones would cost as much in page faults
+
+    def add(piece: LoadedTable, lane: int, index: int) -> None:
         own, n_rows = slice(*starts[index : index + 2]), len(piece.bins)
         # Together the threads' lists are no longer than the piece.
-        for rows in runs(n_rows, min(RUN_ROWS, max(LEAST_RUN_ROWS, n_rows // handle.width))):
+        step = min(RUN_ROWS, max(LEAST_RUN_ROWS, n_rows // handle.width))
+        if lane not in lists or lists[lane].shape[1] < step:
+            lists[lane] = new_lists(step)
+        for rows in runs(n_rows, step):
             stop.check()
-            routed = route_run(piece.bins, piece.targets, piece.rates.of(rows), rows, routes[index])
+            routed = route_run(piece, piece.rates.of(rows), rows, routes[index], lists[lane])
             sums = features[own], planes, found.cells[own], found.reaches[own]
             _add_rows(piece.bins.T, piece.targets, *routed, *sums)
 
@@ -78,30 +95,50 @@ def count(
 _LIST = writes(types.uint32)
 
 
-@kernel((BINS, reads(types.int64), types.int64, WALK, _LIST, _LIST, _LIST))
-def _route(
-    bins: HostArray,
-    nodes: HostArray,
-    first: int,
-    walk: Walk,
-    rows: HostArray,
-    slots: HostArray,
-    counts: HostArray,
-) -> int:
-    """List the rows that reach a slot, and close up their `counts`. Return how many there are."""
-    n_found = 0
+@kernel((reads(types.uint8, 2), reads(types.int64), types.int64, writes(types.uint8), _LIST))
+def _sweep(
+    columns: HostArray, nodes: HostArray, first: int, spots: HostArray, slots: HostArray
+) -> None:
+    """Find the slots of the rows from `first`, by applying each split to a block of them."""
+    for start in range(0, len(slots), len(spots)):
+        n_rows = min(len(spots), len(slots) - start)
+        spots[:] = 0
+        for index, node in enumerate(nodes):
+            if node < 0:
+                continue
+            column = columns[(node & LOW_HALF) >> FEATURE_SHIFT, first + start :]
+            turn, spot, left = np.uint8(node >> 8 & 1), np.uint8(index), np.uint8(node >> 32)
+            cut = np.uint8(node + turn)
+            for row in range(n_rows):
+                child = np.uint8(left + (np.uint8(column[at(row)] + turn) > cut))
+                spots[at(row)] = child if spots[at(row)] == spot else spots[at(row)]
+        for row in range(n_rows):
+            slots[at(start + row)] = nodes[spots[at(row)]] >> 32 & LEAF - 1
+
+
+@kernel((BINS, reads(types.int64), reads(types.uint32), WALK, _LIST))
+def _walk(
+    bins: HostArray, nodes: HostArray, counts: HostArray, walk: Walk, slots: HostArray
+) -> None:
+    """Find the slots of the rows that have counts."""
     for start in range(0, len(bins), WALKERS):
         n_drawn = 0
         for row in range(min(WALKERS, len(bins) - start)):
             walk.rows[at(n_drawn)] = row
             n_drawn += counts[at(start + row)] > 0
         descend(bins[start:], nodes, n_drawn, walk)
-        for index in range(n_drawn):
-            row = walk.rows[index]
-            slot = nodes[at(walk.leaves[at(row)])] >> 32 & LEAF - 1
-            rows[at(n_found)], slots[at(n_found)] = first + start + row, slot
-            counts[at(n_found)] = counts[at(start + row)]
-            n_found += slot != NO_SLOT
+        for row in walk.rows[:n_drawn]:
+            slots[at(start + row)] = nodes[at(walk.leaves[at(row)])] >> 32 & LEAF - 1
+
+
+@kernel((types.int64, _LIST, _LIST, _LIST))
+def _close_up(first: int, rows: HostArray, slots: HostArray, counts: HostArray) -> int:
+    """List the rows that have a count and a slot, and return how many there are."""
+    n_found = 0
+    for row in range(len(rows)):
+        slot, count = slots[at(row)], counts[at(row)]
+        rows[at(n_found)], slots[at(n_found)], counts[at(n_found)] = first + row, slot, count
+        n_found += (slot != NO_SLOT) & (count > 0)
     return n_found
 
 
@@ -130,16 +167,19 @@ def _add_rows(
     """`first_planes` says where each output's classes start, and is empty for values."""
     for output in range(targets.shape[1]):
         for index in range(len(rows)):
-            row, slot, count = rows[index], slots[index], i64(counts[index])
-            target, tally = i64(targets[row, output]), count << 32 | 1
-            reaches[slot, output, 0] = max(reaches[slot, output, 0], target)
-            reaches[slot, output, 1] = max(reaches[slot, output, 1], MOST_TARGET - target)
+            row, slot, count = rows[at(index)], slots[at(index)], i64(counts[at(index)])
+            target, tally = i64(targets[row, at(output)]), count << 32 | 1
+            if reaches[slot, at(output), 0] < target:
+                reaches[slot, at(output), 0] = target
+            if reaches[slot, at(output), 1] < MOST_TARGET - target:
+                reaches[slot, at(output), 1] = MOST_TARGET - target
+            own, chosen = cells[slot], features[slot]
             if len(first_planes):
-                column = at(first_planes[output] + target)
-                for member in range(features.shape[1]):
-                    cells[slot, member, columns[features[slot, member], row], column] += tally
+                column = at(first_planes[at(output)] + target)
+                for member in range(len(chosen)):
+                    own[at(member), columns[chosen[at(member)], row], column] += tally
                 continue
-            for member in range(features.shape[1]):
-                bin_ = columns[features[slot, member], row]
-                cells[slot, member, bin_, 0] += tally * (output == 0)
-                cells[slot, member, bin_, 1 + output] += count * target
+            for member in range(len(chosen)):
+                bin_ = columns[chosen[at(member)], row]
+                own[at(member), bin_, 0] += tally * (output == 0)
+                own[at(member), bin_, at(1 + output)] += count * target

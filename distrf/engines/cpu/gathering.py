@@ -13,12 +13,15 @@ from numba import types
 
 from distrf.engines.counting import NodeRows, Route
 from distrf.engines.cpu.compiling import at, i64, kernel, reads, writes
-from distrf.engines.cpu.counting import RUN_ROWS, route_run
+from distrf.engines.cpu.counting import RUN_ROWS, new_lists, route_run
 from distrf.engines.stop import Stop
 from distrf.table.arrays import Each, HostArray
 from distrf.table.binned import Table
 from distrf.table.rates import Scaling, find_rates
 from distrf.table.tiles import runs
+
+MOST_RUN_ROWS = 1 << 18  # a column of these stays in cache, and many threads seldom need the GIL
+LEAST_RUNS = 64
 
 
 class Sorted(NamedTuple):
@@ -32,14 +35,15 @@ class Sorted(NamedTuple):
 def gather(
     pieces: Sequence[Table], scaling: Scaling, route: Route, stop: Stop, each: Each
 ) -> list[NodeRows]:
-    jobs = [(piece, rows) for piece in pieces for rows in runs(piece.n_rows, RUN_ROWS)]
+    step = min(MOST_RUN_ROWS, max(RUN_ROWS, sum(piece.n_rows for piece in pieces) // LEAST_RUNS))
+    jobs = [(piece, rows) for piece in pieces for rows in runs(piece.n_rows, step)]
 
     def sort(job: tuple[Table, slice]) -> Sorted:
         stop.check()
         piece, rows = job
         weights = None if piece.weights is None else piece.weights[rows]
         rates = find_rates(piece.targets[rows], weights, scaling, piece.start + rows.start)
-        routed = route_run(piece.bins, piece.targets, rates, rows, route)
+        routed = route_run(piece, rates, rows, route, new_lists(rows.stop - rows.start))
         sizes = np.zeros(route.n_slots, np.int64)
         found = Sorted(np.empty_like(routed.rows), np.empty_like(routed.counts), sizes)
         _sort_by_slot(*routed, np.empty_like(sizes), *found)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,7 +24,7 @@ from distrf.training.plan import Plan
 from distrf.training.steps import Block
 from distrf.training.streaming.share import Pieces
 from distrf.training.streaming.sizes import THREAD_ROWS, Sizes, subtree_shape
-from distrf.training.streaming.store import Fetch
+from distrf.training.streaming.store import Record
 
 Action: TypeAlias = Callable[..., Any]  # takes Pieces first
 
@@ -34,10 +34,10 @@ class Gathered(NamedTuple):
 
     root: Root
     n_rows: int
-    parts: list[Fetch]
+    parts: Iterable[Record]  # which are read once, when the subtree is begun
 
     def rows(self) -> NodeRows:
-        return NodeRows.joined((NodeRows(*fetch()) for fetch in self.parts), self.n_rows)
+        return NodeRows.joined(map(NodeRows._make, self.parts), self.n_rows)
 
 
 def weigh(pieces: Pieces, measure: Measure) -> list[Any]:

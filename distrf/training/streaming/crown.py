@@ -38,6 +38,7 @@ class Crown:
         self.balance: Balance | None = None
         self.open = {0: OpenNode(self, 0, int(rules.root_keys(number)[0]), 0, 0)}  # by index
         self._nodes = [(0, LEAF | NO_SLOT)]
+        self._parents = [0]
         self._subtrees: dict[int, Tree] = {}
 
     @property
@@ -45,16 +46,25 @@ class Crown:
         return int(self._rules.draw_keys(self.number, self.redraws)[0])
 
     def route(self, wanted: Sequence[OpenNode]) -> Route:
-        """Return the route whose slots are these nodes."""
-        nodes = np.array(self._nodes, np.uint32)
-        nodes[[node.index for node in wanted], 1] = LEAF + np.arange(len(wanted))
-        return Route(nodes, len(wanted), self.draw_key, self.balance)
+        """Return the route whose slots are these nodes. It has only the splits above them."""
+        slots, above = {node.index: slot for slot, node in enumerate(wanted)}, set()
+        for leaf in slots:
+            index = leaf
+            while index and (index := self._parents[index]) not in above:
+                above.add(index)
+        kept, nodes = [0], []
+        for index in kept:
+            test, link = self._nodes[index]
+            nodes.append((test, len(kept) if index in above else LEAF | slots.get(index, NO_SLOT)))
+            kept += [link, link + 1] * (index in above)
+        return Route(np.array(nodes, np.uint32), len(wanted), self.draw_key, self.balance)
 
     def split(self, node: OpenNode, test: int, sides: Sequence[Totals]) -> list[OpenNode]:
         """Return the two children, which are open."""
         first = len(self._nodes)
         self._nodes[self.open.pop(node.index).index] = test, first
         self._nodes += [(0, LEAF | NO_SLOT)] * 2
+        self._parents += [node.index] * 2
         for side, key in enumerate(mix(node.key, [0, 1]).tolist()):
             child = OpenNode(self, first + side, key, node.depth + 1, sides[side].n_rows)
             self.open[child.index] = child

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from distrf.engines.engine import Engine
@@ -16,7 +16,7 @@ from distrf.training.streaming.crown import OpenNode
 from distrf.training.streaming.holders import Limits
 from distrf.training.streaming.share import Group, Pieces, Share
 from distrf.training.streaming.sizes import MOST_RESULT_BYTES
-from distrf.training.streaming.store import Shelf
+from distrf.training.streaming.store import Fetch, Record, Shelf
 
 
 class LocalHolder:
@@ -38,12 +38,16 @@ class LocalHolder:
     def finish(self, group: Group, nodes: Sequence[OpenNode]) -> dict[OpenNode, Tree]:
         """Finish the first tree, in one pass. Its rows wait on disk if memory has no room."""
         nodes = [node for node in nodes if node.crown is nodes[0].crown]
-        gathered = [Gathered(node.root, node.n_rows, []) for node in nodes]
+        fetches: list[Fetch] = []
+
+        def parts(slot: int) -> Iterator[Record]:
+            return (fetch(slot) for fetch in fetches)
+
         with contextlib.closing(Shelf(self._share.store)) as shelf:
             for _, by_slot in actions.gather(self._pieces(group), [nodes[0].crown.route(nodes)]):
-                for node, fetch in zip(gathered, shelf.put(by_slot), strict=True):
-                    node.parts.append(fetch)
+                fetches.append(shelf.put(by_slot))
                 del by_slot  # before the next run is gathered
+            gathered = [Gathered(own.root, own.n_rows, parts(at)) for at, own in enumerate(nodes)]
             trees = actions.finish(
                 self._engine, self._plan, self._share.sizes, gathered, self._stop
             )

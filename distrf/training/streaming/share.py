@@ -44,7 +44,7 @@ class Piece(NamedTuple):
     fetch: Fetch
 
     def read(self) -> Table:
-        bins, targets, *weights = self.fetch()
+        bins, targets, *weights = self.fetch(0)
         return Table(bins, targets, next(iter(weights), None), self.rows.start)
 
 
@@ -94,7 +94,7 @@ class Share:
     def keep(self, group: int, table: Table) -> Piece:
         others = [own for own in (table.targets, table.weights) if own is not None]
         record = np.asfortranarray(table.bins), *map(np.ascontiguousarray, others)
-        (fetch,) = self._shelf.put([record])
+        fetch = self._shelf.put([record])
         return Piece(group, range(table.start, table.start + table.n_rows), fetch)
 
     def pieces(

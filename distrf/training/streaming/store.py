@@ -14,15 +14,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from distrf.engines.arena import Arena
+from distrf.forest.trees import starts_of
 from distrf.table.arrays import HostArray
 from distrf.training.streaming import scratch
 
 Record: TypeAlias = Sequence[HostArray]  # each of them contiguous, by rows or by columns
-Fetch: TypeAlias = Callable[[], Record]
+Fetch: TypeAlias = Callable[[int], Record]  # by its index among those that were put together
 
 
 class _Layout(NamedTuple):
-    shape: tuple[int, ...]
+    row_shape: tuple[int, ...]
     dtype: np.dtype[Any]
     order: Any
 
@@ -65,19 +66,18 @@ class Shelf:
     def __init__(self, store: Store) -> None:
         self.path: Path | None = None
         self._store, self._lock = store, threading.Lock()
-        self._held: list[Record] = []
+        self._held: list[Sequence[Record]] = []
         self._n_bytes = 0  # in memory
 
-    def put(self, records: Sequence[Record]) -> list[Fetch]:
-        """Keep records, which may be views of one array, and return a way to get each back."""
+    def put(self, records: Sequence[Record]) -> Fetch:
+        """Keep records that differ only in their rows, and may be views of one array."""
         n_bytes = sum(array.nbytes for record in records for array in record)
         with self._lock:
             if self._store.admit(n_bytes):
-                first = len(self._held)
-                self._held += records
+                held, place = self._held, len(self._held)
+                held.append(records)
                 self._n_bytes += n_bytes
-                places = range(first, len(self._held))
-                return [functools.partial(self._held.__getitem__, at) for at in places]
+                return lambda index: held[place][index]
             with scratch.writing_under(self._store.root):
                 self.path = self.path or self._store.new_path()
                 return _append(self.path, records)
@@ -90,26 +90,27 @@ class Shelf:
             self.path.unlink(missing_ok=True)
 
 
-def _append(path: Path, records: Sequence[Record]) -> list[Fetch]:
-    fetches: list[Fetch] = []
+def _append(path: Path, records: Sequence[Record]) -> Fetch:
+    """Keep in memory only one number for each record, as they can be runs times nodes."""
+    layouts = [
+        _Layout(own[0].shape[1:], own[0].dtype, "CF"[not all(a.flags.c_contiguous for a in own)])
+        for own in zip(*records, strict=True)
+    ]
+    starts = starts_of([record[0] for record in records])
     with path.open("ab") as file:
-        for record in records:
-            layouts = [
-                _Layout(a.shape, a.dtype, "C" if a.flags.c_contiguous else "F") for a in record
-            ]
-            fetches.append(functools.partial(_read, path, file.tell(), layouts))
-            for array in record:
-                file.write(array.ravel("K").data)
-    return fetches
+        fetch = functools.partial(_read, path, file.tell(), layouts, starts)
+        file.writelines(array.ravel("K").data for record in records for array in record)
+    return fetch
 
 
-def _read(path: Path, offset: int, layouts: list[_Layout]) -> Record:
-    arrays = []
+def _read(path: Path, offset: int, layouts: list[_Layout], starts: HostArray, index: int) -> Record:
+    (first, end), arrays = starts[index : index + 2].tolist(), []
+    row_bytes = sum(math.prod(own.row_shape) * own.dtype.itemsize for own in layouts)
     with path.open("rb") as file:
-        file.seek(offset)
-        for shape, dtype, order in layouts:
-            flat = np.empty(math.prod(shape), dtype)
-            if file.readinto(flat.data) != flat.nbytes:
+        file.seek(offset + first * row_bytes)
+        for row_shape, dtype, order in layouts:
+            array = np.empty((end - first, *row_shape), dtype, order)
+            if file.readinto(array.ravel("K").data) != array.nbytes:
                 raise OSError(f"{path}, which holds pieces of the table, was cut short.")
-            arrays.append(flat.reshape(shape, order=order))
+            arrays.append(array)
     return arrays
