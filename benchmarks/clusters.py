@@ -22,6 +22,7 @@ WORKERS = 8
 LONE_SECONDS = 60  # the forest gets as many trees of `deep` as one worker grows in this time
 MOVED_BYTES = 256 << 20
 EMPTY_TASKS = 2_000
+STREAMED_TREES = 10
 
 
 def dask_cuda(options: Options) -> Iterator[Figure]:
@@ -45,7 +46,9 @@ def dask_cuda(options: Options) -> Iterator[Figure]:
             added = seconds["cluster"] - seconds["alone"]
             yield Figure("seconds that dask-cuda adds", name, added, None, allowed, details)
             if name == "tall":
-                steps = projection.Steps.of(model, alone, X.shape, _network())
+                limited = forest(distrf, name, n_estimators=STREAMED_TREES, max_memory=X.size)
+                median_seconds({"streamed": functools.partial(limited.fit, X, y)}, 2)
+                steps = projection.Steps.of(model, alone, limited, X.shape, _network())
                 yield from projection.figures(steps)
 
 

@@ -22,6 +22,7 @@ MODULES = (
     "pytest",
     "tests.clusters",
     "tests.problems",
+    "tests.streaming",
 )
 
 for name in (*MODULES, *dask.config.get("distributed.worker.http.routes")):

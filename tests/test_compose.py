@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import os
 import shlex
 import subprocess
@@ -17,7 +18,7 @@ import distrf
 from distrf.engines.cpu.caching import FunctionCache
 from distrf.engines.warming import warm_cpu
 from distrf.service.jobs import Jobs
-from tests.clusters import free_port, wait_until
+from tests.clusters import free_port, in_background, wait_until
 from tests.paths import ROOT
 from tests.problems import fingerprint, table
 
@@ -51,6 +52,29 @@ for seed in range(3):
     print(distrf.submit(model, "rows.parquet", target="y", output=f"seed{{seed}}").id)
 """
 
+# The client has no limit, so it can also fit the table whole.
+WORKER_BYTES, LARGE_SHAPE = 700_000_000, (3_000_000, 250)
+FIT_WHILE_A_WORKER_DIES = f"""
+import json, time
+import dask.array, distributed, distrf
+from distrf.cluster.spreading.spread import Spread
+
+def held(*arguments, finish=Spread.finish):
+    while first <= client.nthreads().keys():
+        time.sleep(0.1)
+    return finish(*arguments)
+
+chance = dask.array.random.default_rng(0)
+X = chance.integers(9, size={LARGE_SHAPE}, chunks=(30_000, -1), dtype="u1")
+y = X[:, ::5].sum(axis=1) > 200
+model = distrf.RandomForestClassifier(2, max_depth=8, random_state=0)
+whole = model.fit(X, y).forest_.fingerprint()
+with distributed.Client("scheduler:8786") as client:
+    Spread.finish, first = held, set(client.nthreads())
+    workers = [vars(own) for own in model.fit(X, y).fit_report_.workers]
+print(json.dumps([whole, model.forest_.fingerprint(), workers]))
+"""
+
 
 def expected(n_trees, **more):
     return fingerprint(distrf.RandomForestClassifier, X, Y, n_estimators=n_trees, **more)
@@ -65,14 +89,14 @@ def docker(*words, check=True, **options):
 class Stack:
     def __init__(self, *overlays, **variables):
         self.port, self.dashboard_port = free_port(), free_port()
-        self._files = [f"--file={ROOT}/docker/{name}" for name in ("compose.yaml", *overlays)]
-        self._environment = os.environ | variables
-        self._environment |= {
+        self._files = [f"--file={ROOT / 'docker' / name}" for name in ("compose.yaml", *overlays)]
+        defaults = {
             "DISTRF_EXTRAS": "",
             "DISTRF_PORT": str(self.port),
             "DISTRF_DASHBOARD_PORT": str(self.dashboard_port),
             "DISTRF_WORKER_OPTIONS": "--nthreads 1",
         }
+        self._environment = os.environ | defaults | variables
 
     def __call__(self, line, **options):
         words = "compose", "--project-name=distrf-test", *self._files, *shlex.split(line)
@@ -218,6 +242,25 @@ class TestWithoutTls:
 
 def started_at(containers):
     return docker("inspect", "--format={{.State.StartedAt}}", *containers).stdout
+
+
+@pytest.mark.usefixtures("_volumes")
+def test_a_table_larger_than_any_container_is_fitted_while_a_worker_is_killed(tmp_path):
+    """The nannies enforce the limit too, since an engine without cgroups ignores it."""
+    assert math.prod(LARGE_SHAPE) > WORKER_BYTES
+    limits = tmp_path / "limits.yaml"
+    limits.write_text(json.dumps({"services": {"worker": {"mem_limit": WORKER_BYTES}}}))
+    options = f"--nthreads 1 --memory-limit {WORKER_BYTES}"
+    with Stack(limits, DISTRF_WORKER_OPTIONS=options).running(3) as stack:
+        jobs, script = Jobs(f"127.0.0.1:{stack.port}"), FIT_WHILE_A_WORKER_DIES.encode()
+        with in_background(lambda: stack.client("python -", input=script)) as fit:
+            wait_until(lambda: fit.done() or "grow" in {own.step for own in jobs.all()}, 900, 0.2)
+            docker("kill", stack.workers()[0])
+            whole, spread, workers = json.loads(fit.result(900).stdout)
+    assert spread == whole
+    assert len(workers) == 3  # so none was restarted for its memory
+    assert sum(own["rows"] for own in workers[1:]) == LARGE_SHAPE[0]
+    assert {own["placement"] for own in workers} == {"disk"}
 
 
 @pytest.mark.usefixtures("_volumes")

@@ -1,6 +1,5 @@
 """Clusters with GPU workers give the forest of the CPU."""
 
-import re
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ import pytest
 from distributed import Client
 
 import distrf
-from distrf import MemoryLimitError, RandomForestClassifier, RandomForestRegressor, TimeLimitError
+from distrf import RandomForestClassifier, RandomForestRegressor, TimeLimitError
 from tests.clusters import assert_nothing_is_left, in_background
 from tests.gates import LONG_LIMIT, run_out_of_time
 from tests.problems import endless_table, fingerprint, split, table
@@ -134,16 +133,13 @@ def test_a_gpu_that_fails_is_left_out_with_a_warning(processes):
         assert model.fit(rows, Y).forest_.fingerprint() == expected
 
 
-def test_a_table_over_the_limit_names_row_groups_that_fit_the_gpu():
+def test_a_table_over_the_limit_is_streamed_through_the_gpu_from_the_host():
     rows, labels = table(6_000_000, 32)
-    model = RandomForestClassifier(16, max_depth=4, max_memory="200MB", device="cuda")
-    with pytest.raises(MemoryLimitError, match="GPU memory") as refused:
-        model.fit(rows, labels)
-    fitting = int(re.search(r"row_groups=(\d+)", str(refused.value))[1])
-    assert (
-        model.set_params(row_groups=fitting).fit(rows, labels).fit_report_.workers[0].peak_bytes
-        <= 200e6
-    )
+    model = RandomForestClassifier(4, max_depth=12, random_state=0, device="cuda")
+    expected = model.fit(rows, labels).forest_.fingerprint()
+    (worker,) = model.set_params(max_memory="100MB").fit(rows, labels).fit_report_.workers
+    assert (model.forest_.fingerprint(), worker.placement) == (expected, "host")
+    assert worker.peak_bytes <= 100e6
 
 
 def test_a_limit_stops_the_middle_of_a_batch(gate):

@@ -17,6 +17,7 @@ import distrf
 from distrf.engines.cpu import compiling
 from tests.paths import ROOT
 from tests.processes import fork, forked
+from tests.streaming import streamed_at_random
 
 COMPILED, LOADED = 10, 11  # exit codes
 
@@ -130,6 +131,8 @@ def use_every_kernel():
     model = distrf.RandomForestRegressor(**options).fit(X, X[:, 0])
     model.predict_quantiles(X.astype("f4"), 0.5), model.feature_importances_
     distrf.ExtraTreesClassifier(2, max_depth=1, device="cpu").fit(X, np.arange(500) % 3).predict(X)
+    with streamed_at_random(0, len(X)):
+        model.set_params(n_estimators=2, oob_score=False, max_depth=3).fit(X, X[:, 0])
 
 
 def use_every_kernel_with_no_compiler():

@@ -81,6 +81,19 @@ def test_a_job_that_does_not_fit_waits_and_one_that_never_could_fails_at_once(ru
     assert_nothing_is_left(worker)
 
 
+def test_a_table_that_fits_no_worker_waits_for_the_cluster_and_is_spread(worker, gate):
+    worker.run(weigh_tables_by_depth)
+    first = with_table(100, HELD, "first")
+    gate.wait()
+    huge = with_table(5000, 2, "huge")
+    assert wait_until(lambda: huge.status().waiting_for).startswith("the cluster to itself")
+    gate.open()
+    assert huge.result().forest_.fingerprint() == expected(2)
+    assert [own["placement"] for own in huge.status().workers] == ["host"]
+    assert huge.status().started_at > first.status().ended_at
+    assert_nothing_is_left(worker)
+
+
 def test_a_forest_that_outgrows_its_worker_fails_alone_and_names_that_worker(worker, gate):
     neighbour = submit(HELD)
     gate.wait()

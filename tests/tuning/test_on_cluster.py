@@ -79,8 +79,9 @@ def test_trials_over_max_memory_are_marked_on_a_cluster(client, device):
 
 
 def test_workers_that_refuse_one_trial_take_the_next(client):
-    (rows, y), model = table(20_000), forest(n_estimators=3, max_depth=2, n_jobs=1)
-    space = in_turn([{"max_samples": n} for n in (None, 100, 20_000, 90)])
+    (rows, y), model = table(20_000, 6, 40), forest(n_estimators=3, max_depth=2, n_jobs=1)
+    sizes = zip((None, 100, 20_000, 90), (6, 1, 6, 1), strict=True)
+    space = in_turn([{"max_samples": n, "max_features": features} for n, features in sizes])
     limit = int(tune(model, rows, y, space)[1].peak_bytes[1] * 1.2)
     _, trials = tune(model, lazy(rows), y, space, max_memory=limit)
     assert trials.state.tolist() == ["over max_memory", "finished"] * 2

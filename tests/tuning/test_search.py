@@ -200,14 +200,15 @@ def test_a_forest_may_take_max_memory_to_the_byte():
 
 
 def test_a_trial_is_refused_for_its_device_memory_just_when_a_fit_would_be():
-    rows, model = table(20_000), forest(n_estimators=2, max_depth=2, n_jobs=1)
-    settings = [{"max_samples": 100}, {"max_samples": None}, {"max_samples": 90}]
+    rows, model = table(20_000, 6, 40), forest(n_estimators=2, max_depth=2, n_jobs=1)
+    settings = [{"max_samples": 100}, {"max_samples": None, "max_features": 6}, {"max_samples": 90}]
+    settings = [{"max_features": 1} | own for own in settings]
     peaks = tune(model, *rows, in_turn(settings))[1].peak_bytes
     assert peaks[0] > rows[0].size
     assert peaks[2] < peaks[1] / 2
-    limit = int(peaks[0] * 1.2)  # which has no room for the table twice
+    limit = int(peaks[0] * 1.2)  # too little for the table twice, or for six histograms
     with pytest.raises(MemoryLimitError):
-        clone(model).set_params(max_memory=limit).fit(*rows)
+        clone(model).set_params(max_memory=limit, **settings[1]).fit(*rows)
     _, trials = tune(model, *rows, in_turn(settings), max_memory=limit)
     assert trials.state.tolist() == ["finished", "over max_memory", "finished"]
 
