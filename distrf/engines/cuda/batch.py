@@ -22,10 +22,12 @@ from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_b
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
 from distrf.table.arrays import DeviceArray, HostArray
+from distrf.table.bins import BIN_SLOTS
 from distrf.table.rates import balance_counts
 
 ROUND_GATHERS = 1 << 34  # about a quarter of a second, after which the host looks for a stop
 LATER_ROUND_STEPS = 6  # few nodes are left by then, and most steps of a long round would be empty
+SMALL_ARRAYS_BYTES = 16 << 10  # the pool rounds each up
 
 
 class Launch(NamedTuple):
@@ -80,6 +82,10 @@ class Grower:
         self._launches = self._list_launches()
         # Every launch lets go of the GIL. Threads that launch at once spend their time passing it.
         self._launching = threading.Lock()
+
+    @staticmethod
+    def own_bytes(shape: Shape) -> int:
+        return 3 * 8 * BIN_SLOTS * shape.n_features + SMALL_ARRAYS_BYTES
 
     def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
         batch = struct("Batch", **self._fields, **space.batch_fields())

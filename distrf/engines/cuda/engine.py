@@ -90,12 +90,18 @@ class CudaEngine(Engine):
         return host_extremes(values, self.each)
 
     def features_at_once(self, n_values: int) -> int:
+        most = super().features_at_once(n_values)
+        return min(most, self._sortable(n_values) or most)
+
+    def _sortable(self, n_values: int) -> int:
+        """How many features there is room to sort. With room for none, the host sorts them."""
         assert self.arena is not None
         # Half of the room, as the pool's blocks may not suit the next run of features.
-        fitting = self.arena.room() // 2 // tables.sorting_bytes(n_values)
-        return max(1, min(fitting, super().features_at_once(n_values)))
+        return self.arena.room() // 2 // tables.sorting_bytes(n_values)
 
     def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]:
+        if not self._sortable(shape[1]):
+            return super().lay_out(tiles, shape)
         sample, n_missing = cupy.empty(shape), cupy.zeros(shape[0], np.uint32)
         self._by_block(
             (values, functools.partial(_lay_out, sample[columns, rows], n_missing[columns]))
@@ -104,6 +110,8 @@ class CudaEngine(Engine):
         return sample, n_missing.get()
 
     def find_bins(self, sample: Array, n_bins: int) -> Bins:
+        if not (on_device(sample) or self._sortable(sample.shape[1])):
+            return self._on_host().find_bins(sample, n_bins)
         bounds, counts = tables.find_bins(self.adopt(sample), n_bins)
         lows, highs = self.export(bounds)
         return Bins(lows, highs, counts.get())
@@ -124,7 +132,8 @@ class CudaEngine(Engine):
         table = shape.n_rows * (padded_row_bytes(shape.n_features) + 4 * rules.n_outputs)
         uploads = self.handle.width * min(LEAST_UPLOAD_BYTES, 8 * shape.n_rows * shape.n_features)
         weighing = shape.n_rows * BALANCING_BYTES * shape.weighted
-        return table + max(uploads, weighing, growing.batch_bytes(shape, rules, 1)) + weighing // 5
+        working = max(uploads, weighing, growing.batch_bytes(shape, rules, 1))
+        return table + Grower.own_bytes(shape) + working + weighing // 5
 
     def subtree_bytes(self, shape: Shape, rules: Rules) -> int:
         return finishing.subtree_bytes(shape, rules)

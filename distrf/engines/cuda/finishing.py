@@ -22,7 +22,6 @@ from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
-from distrf.table.bins import BIN_SLOTS
 from distrf.table.rates import Rates
 from distrf.table.weights import RATE_ONE
 
@@ -57,8 +56,8 @@ class SubtreeSpace:
 def subtree_bytes(shape: Shape, rules: Rules) -> int:
     row_bytes = NodeRows.row_bytes(shape.n_features, rules.n_outputs)
     rows = shape.n_rows * (row_bytes + padded_row_bytes(shape.n_features))
-    bounds = 3 * 8 * BIN_SLOTS * shape.n_features
-    return rows + bounds + batch_bytes(shape, replace(rules, balance_draws=False), 1)
+    workspace = batch_bytes(shape, replace(rules, balance_draws=False), 1)
+    return rows + Grower.own_bytes(shape) + workspace
 
 
 def grow_from(

@@ -23,7 +23,7 @@ from distrf.training.streaming.holders import Holders, Limits
 from distrf.training.streaming.share import Group
 from distrf.training.streaming.sizes import node_row_bytes
 
-BATCH_TREES = 64  # that share their passes; more would only put off the first tree
+BATCH_TREES = 128  # that share their passes; more would only put off the first tree
 # What counting costs, in bytes of gathered rows.
 ROUTED_ROW_COST = 8  # for each level
 HISTOGRAM_BYTE_COST = 8  # which is cleared, sent, added and scanned
