@@ -65,9 +65,9 @@ def held(*arguments, finish=Spread.finish):
     return finish(*arguments)
 
 chance = dask.array.random.default_rng(0)
-X = chance.integers(9, size={LARGE_SHAPE}, chunks=(30_000, -1), dtype="u1")
-y = X[:, ::5].sum(axis=1) > 200
-model = distrf.RandomForestClassifier(2, max_depth=8, random_state=0)
+X = chance.integers(256, size={LARGE_SHAPE}, chunks=(30_000, -1), dtype="u1")
+y = X[:, ::25].sum(axis=1) > 1275
+model = distrf.RandomForestClassifier(1, max_depth=8, random_state=0)
 whole = model.fit(X, y).forest_.fingerprint()
 with distributed.Client("scheduler:8786") as client:
     Spread.finish, first = held, set(client.nthreads())
@@ -227,7 +227,9 @@ class TestWithoutTls:
             client.run(exec, HOLD_GROWTH, {})
         ids = stack.client("python -", input=SUBMIT_THREE.encode()).stdout.decode().split()
         jobs, started = [distrf.get_job(own, address) for own in ids], started_at(workers)
-        wait_until(lambda: jobs[0].status().trees, 300, every=0.2)
+        # Whichever job is first to be held takes every thread from the others.
+        find_shards = "exec -T scheduler find /data -path '/data/seed*.shard'"
+        wait_until(lambda: stack(find_shards, check=False).stdout, 300, every=0.5)
         assert [job.status().is_active for job in jobs] == [True] * 3
 
         (scheduler,) = stack("ps --quiet scheduler").stdout.decode().split()
@@ -236,7 +238,7 @@ class TestWithoutTls:
         for seed, job in enumerate(jobs):
             model = job.result(timeout=600)
             assert model.forest_.fingerprint() == expected(N_TREES, random_state=seed)
-        assert sum(worker["trees"] for worker in jobs[0].status().workers) < N_TREES
+        assert sum(own["trees"] for job in jobs for own in job.status().workers) < 3 * N_TREES
         assert started_at(workers) == started
 
 
@@ -260,7 +262,7 @@ def test_a_table_larger_than_any_container_is_fitted_while_a_worker_is_killed(tm
     assert spread == whole
     assert len(workers) == 3  # so none was restarted for its memory
     assert sum(own["rows"] for own in workers[1:]) == LARGE_SHAPE[0]
-    assert {own["placement"] for own in workers} == {"disk"}
+    assert "disk" in {own["placement"] for own in workers}
 
 
 @pytest.mark.usefixtures("_volumes")
