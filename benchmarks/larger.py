@@ -22,6 +22,7 @@ PART_ROWS = 1_000_000
 CPU_TREES = 10
 WORKERS = 8
 SHARE_ROWS = 1_000_000  # of each worker, while their number grows
+TIGHTER = 0.8  # times their limit meanwhile, so that not even two shares fit one worker
 BILLION = 1_000_000_000
 
 
@@ -42,11 +43,12 @@ def on_a_gpu(options: Options) -> Iterator[Figure]:
 def on_workers(options: Options) -> Iterator[Figure]:
     """Each has one thread, and a limit of half the binned table of all eight."""
     X, y = _rows(WORKERS * SHARE_ROWS, options)
-    model = forest(distrf, "tall", n_estimators=2 * WORKERS, device="cpu", n_jobs=1)
+    model = forest(distrf, "tall", n_estimators=WORKERS, device="cpu", n_jobs=1)
     cluster, limit = LocalCluster(n_workers=WORKERS, threads_per_worker=1, **LOCAL), X.size // 2
     with cluster, Client(cluster) as client:
         rows = persisted(client, X, y, 4 * WORKERS)
         yield _limited(f"{WORKERS} workers", model, rows, limit, 4, options)
+        model.set_params(max_memory=int(TIGHTER * limit))
         for n_workers in (WORKERS, WORKERS // 2, WORKERS // 4):
             del rows  # and its partitions, before their workers leave
             cluster.scale(n_workers)
@@ -54,7 +56,7 @@ def on_workers(options: Options) -> Iterator[Figure]:
                 time.sleep(0.1)
             n_rows = len(X) * n_workers // WORKERS
             rows = persisted(client, X[:n_rows], y[:n_rows], 4 * n_workers)
-            yield _spread(client, model.set_params(max_memory=limit), rows, options)
+            yield _spread(client, model, rows, options)
 
 
 def a_billion_rows(options: Options) -> Iterator[Figure]:
