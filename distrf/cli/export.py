@@ -37,3 +37,5 @@ def export(
     if labels := ", ".join(done["encoded_columns"]):
         key = done["metadata_key"]
         print(f'Encode these columns as its "{key}" metadata describes: {labels}')
+    if names := ", ".join(done["added_columns"]):
+        print(f"After the model's columns it takes these views of them: {names}")

@@ -51,6 +51,10 @@ class ForestFlags:
             *("COLUMN", "--categorical", "--categorical-features"),
         ),
     ] = None
+    category_views: Annotated[
+        bool | None, _forest("Score higher on columns of many levels.", None, "--category-views")
+    ] = None
+    forest_version: Annotated[int | None, _forest("1 grows the first release's.", "N")] = None
     n_bins: Annotated[int | None, _forest("For a feature; 255 at most.", "N")] = None
     row_groups: Annotated[int | None, _forest("For a table larger than a worker.", "N")] = None
     oob_score: Annotated[bool | None, _forest("Score out of bag.", None, "--oob-score")] = None

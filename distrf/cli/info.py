@@ -28,6 +28,7 @@ def _show(facts: dict[str, Any]) -> None:
         ("fingerprint", facts["fingerprint"]),
         ("data checksum", facts["data_checksum"] or "none: its trees were grown on different data"),
         ("seed", facts["seed"]),
+        ("forest", f"version {facts['forest_version']}"),
         ("written by", f"distrf {versions['written_by']}, in format {versions['format']}"),
         ("seconds", ", ".join(f"{step} {time:.2f}" for step, time in report["seconds"].items())),
         ("stopped early", "yes" if report["stopped_early"] else "no"),
@@ -45,6 +46,9 @@ def _show(facts: dict[str, Any]) -> None:
     for at, feature in enumerate(facts["features"]):
         notes = [feature["kind"], f"{feature['bins']} bins"]
         notes += [f"{feature['missing']:.1%} missing"] if feature["missing"] else []
+        notes += (
+            [f"seen by {'/'.join(dict.fromkeys(feature['views']))}"] if feature["views"] else []
+        )
         notes += [_some(feature["levels"], "levels")] if feature["levels"] else []
         print(f"  {feature['name'] or at:<25} {', '.join(notes)}")
 

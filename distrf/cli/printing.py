@@ -34,8 +34,14 @@ def of_fit(summary: Mapping[str, Any]) -> str:
         *(("worker", worker_line(worker)) for worker in summary["workers"]),
         *score_lines(summary["scores"]),
         ("top features", ", ".join(top)),
+        *_advice(summary.get("many_levels", [])),
     )
     return "\n".join([*heads, details])
+
+
+def _advice(many_levels: list[str]) -> list[tuple[str, str]]:
+    text = f"{', '.join(many_levels[:5])}{', ...' * (len(many_levels) > 5)}"
+    return [("many levels", f"{text}; --category-views may score higher")] * bool(many_levels)
 
 
 def of_predictions(done: Mapping[str, Any]) -> str:

@@ -7,23 +7,29 @@ import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from distributed import Future
 
 from distrf.cluster import reading_tasks
 from distrf.cluster.bundles import Bundles
+from distrf.cluster.graphs import shared, task
 from distrf.cluster.session import LostError, Session, lost_input
 from distrf.cluster.spreading.dealing import ClientBins, Dealer, WorkersBin
+from distrf.cluster.tasks import keep
 from distrf.table.arrays import on_device
 from distrf.table.binned import Table
-from distrf.table.schema import Schema
+from distrf.table.drafting import Binning, Draft
+from distrf.table.finishing import Finished
 from distrf.table.survey import Survey
-from distrf.table.targets import TargetCodec
+from distrf.table.tiles import runs
 from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan
 from distrf.training.runner import LocalRunner
 from distrf.training.settings import Resources
 from distrf.training.source import Source
+
+MERGED_AT_ONCE = 8  # bundles' totals, each of which may have every level
 
 
 class WorkersRead:
@@ -49,10 +55,25 @@ class WorkersRead:
     def reads(self) -> Mapping[int, int]:
         return self._bundles.reads
 
-    def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
-        step = functools.partial(reading_tasks.find_schema, self._resources, targets, n_bins)
+    def draft_schema(self, surveys: Sequence[Survey], binning: Binning) -> Draft:
+        step = functools.partial(reading_tasks.draft, self._resources, binning)
         samples = _alive(self._samples[surveys[0]])
         return self._session.gather([self._session.submit("edges", None, step, *samples)])[0]
+
+    def finish_schema(self, draft: Draft, expected: Sequence[Expected]) -> Finished:
+        """Totals are merged on workers, a few bundles' at a time."""
+        session, bundles = self._session, self._bundles
+        (sent,) = session.compute([shared(draft, "draft")])
+        tasks = bundles.tasks("add-up", reading_tasks.add_up, expected, sent)
+        bundles.gather(tasks, reading_tasks.nothing, [keep])
+        parts: list[Any] = _alive(bundles.left[0])
+        while len(parts) > MERGED_AT_ONCE:
+            some = runs(len(parts), MERGED_AT_ONCE)
+            parts = [task(reading_tasks.merge_totals, "merge", sent, *parts[own]) for own in some]
+        step = functools.partial(reading_tasks.finish, self._resources)
+        (finished,) = session.evaluate([task(step, "views", sent, *parts)])
+        session.release([sent, *bundles.left[0]])
+        return finished
 
     def bin(self, plan: Plan, sent: Future, expected: Sequence[Expected]) -> None:
         self._drop_pieces()
@@ -87,8 +108,8 @@ class ClientReads:
 
     def __init__(self, session: Session, local: LocalRunner) -> None:
         self._session, self._local = session, local
-        self.count, self.survey, self.find_schema = local.count, local.survey, local.find_schema
-        self.reads = local.reads
+        self.count, self.survey, self.reads = local.count, local.survey, local.reads
+        self.draft_schema, self.finish_schema = local.draft_schema, local.finish_schema
         self._pieces: list[list[Table]] = []
         self._scattered: dict[int, Future] = {}
 

@@ -19,11 +19,11 @@ from distrf.engines.engine import Engine
 from distrf.errors import DeviceError, FitCancelledError
 from distrf.table.adapters import Features
 from distrf.table.binned import Table
+from distrf.table.drafting import Binning, Draft, draft_schema
+from distrf.table.finishing import Finished, Totals, finish_schema, pile_for
 from distrf.table.layout import Layout
 from distrf.table.partition import Partition
-from distrf.table.schema import Schema, infer_schema
 from distrf.table.survey import Survey
-from distrf.table.targets import TargetCodec
 from distrf.training import passes
 from distrf.training.bundle import Bundle, cache_bytes
 from distrf.training.mapping import step_through
@@ -70,6 +70,7 @@ class Passed(NamedTuple):
 
 sizeof.register(Partition)(lambda partition: partition.nbytes)
 sizeof.register(Survey)(lambda found: sizeof([found.sample, found.targets]))
+sizeof.register(Totals)(lambda totals: 32 * len(totals))  # a key and three sums
 sizeof.register(Bundle)(lambda bundle: sum(own.nbytes for own in list(bundle.kept.values())))
 
 
@@ -118,12 +119,15 @@ def survey(
 
 def without_features(surveys: list[Survey]) -> list[Survey]:
     """What the client needs."""
-    bare = (replace(own, layout=Layout(None, ()), extremes=np.empty((2, 0))) for own in surveys)
+    bare = (
+        replace(own, layout=Layout(None, ()), extremes=np.empty((2, 0)), distinct=None)
+        for own in surveys
+    )
     return [_with_features(own, np.empty((own.sample.n_rows, 0))) for own in bare]
 
 
 def without_targets(surveys: list[Survey]) -> list[Survey]:
-    """What `find_schema` needs."""
+    """What `draft` needs."""
     return [replace(own, targets=(), weights=None) for own in surveys]
 
 
@@ -131,11 +135,28 @@ def _with_features(found: Survey, features: Features) -> Survey:
     return replace(found, sample=replace(found.sample, features=features))
 
 
-def find_schema(
-    resources: Resources, targets: TargetCodec, n_bins: int, *by_bundle: list[Survey]
-) -> Schema:
+def draft(resources: Resources, binning: Binning, *by_bundle: list[Survey]) -> Draft:
     surveys = sorted((own for some in by_bundle for own in some if own.n_rows), key=_start)
-    return _on_engine(resources, lambda engine: infer_schema(engine, surveys, targets, n_bins))
+    return _on_engine(resources, lambda engine: draft_schema(engine, surveys, binning))
+
+
+def add_up(
+    bundle: Bundle, allowance: Allowance, expected: Mapping[int, Expected], drafted: Draft
+) -> Totals:
+    def take(engine: Engine) -> Totals:
+        how = drafted, expected, allowance.cache_bytes()
+        return passes.add_up_bundle(engine, bundle, allowance.threads(), *how)
+
+    return _on_engine(allowance.resources, take)
+
+
+def merge_totals(drafted: Draft, *parts: Totals) -> Totals:
+    return pile_for(drafted).add(parts).merged()
+
+
+def finish(resources: Resources, drafted: Draft, *parts: Totals) -> Finished:
+    totals = merge_totals(drafted, *parts)
+    return _on_engine(resources, lambda engine: finish_schema(engine, drafted, totals))
 
 
 def _start(found: Survey) -> int:

@@ -22,9 +22,9 @@ from distrf.engines.engine import Shard
 from distrf.errors import MemoryLimitError
 from distrf.forest.forest import Forest
 from distrf.table.arrays import HostArray
-from distrf.table.schema import Schema
+from distrf.table.drafting import Binning, Draft
+from distrf.table.finishing import Finished
 from distrf.table.survey import Survey
-from distrf.table.targets import TargetCodec
 from distrf.training import steps
 from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan
@@ -78,8 +78,11 @@ class ClusterRunner:
     def reads(self) -> Mapping[int, int]:
         return self._reader.reads()
 
-    def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
-        return self._reader.find_schema(surveys, targets, n_bins)
+    def draft_schema(self, surveys: Sequence[Survey], binning: Binning) -> Draft:
+        return self._reader.draft_schema(surveys, binning)
+
+    def finish_schema(self, draft: Draft, expected: Sequence[Expected]) -> Finished:
+        return self._reader.finish_schema(draft, expected)
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> str | None:
         is_binned, self._binned_for = plan.bins_like(self._binned_for), None

@@ -63,7 +63,9 @@ class Outcome:
 
 
 sizeof.register(Table)(lambda table: table.nbytes)
-sizeof.register(Plan)(lambda plan: sizeof([plan.schema.bins.lows, plan.schema.bins.highs]))
+sizeof.register(Plan)(
+    lambda plan: sizeof([plan.schema.bins.lows, plan.schema.bins.highs, *plan.row_bins.values()])
+)
 sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
 sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
 

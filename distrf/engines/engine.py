@@ -16,7 +16,7 @@ from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
-from distrf.forest.trees import Tree
+from distrf.forest.trees import ExactSums, Tree
 from distrf.table.arrays import Array, Each, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
@@ -186,7 +186,9 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def prune(self, tree: Tree, number: int, max_leaves: int, rules: Rules) -> Tree:
+    def prune(
+        self, tree: Tree, number: int, max_leaves: int, rules: Rules, exact: ExactSums | None
+    ) -> Tree:
         """Keep the best splits of the forest's tree `number`, so that it has `max_leaves`."""
 
     @abstractmethod

@@ -18,7 +18,7 @@ from distrf.table.rows import mix
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
 
 # Raised by any change that gives a table, parameters and a seed another forest.
-FOREST_VERSION = 1
+FOREST_VERSION = 2
 
 SHUFFLE_ROUNDS = 4  # with fewer, some pairs of features are drawn together twice as often as others
 ENTROPY_UNIT = 2.0**24  # count * log(count) is kept in integers of 1 / ENTROPY_UNIT

@@ -59,6 +59,8 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
     monotonic_cst: Any = None
     n_bins: int = 255
     categorical_features: Any = None
+    category_views: bool = False
+    forest_version: int | None = None
     device: str = "auto"
     n_streams: int = 2
     client: Client | None = None
@@ -137,6 +139,8 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
         kept = {
             "criterion": (earlier.origin.criterion, settings.criterion.name.lower()),
             "quantiles": (earlier.trees[0].leaf_targets is not None, settings.quantiles),
+            "forest_version": (earlier.schema.forest_version, settings.forest_version),
+            "category_views": (earlier.schema.views.are_all, settings.all_views),
             "number of outputs": (earlier.schema.targets.n_outputs, source.n_outputs),
         }
         for name, (before, now) in kept.items():
@@ -209,12 +213,12 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
 
             self._check_columns(template_of(X))
             return lazily(self._predictor(), method, columns, X, placement.default_client())
-        layout = self.forest_.schema.layout
+        schema = self.forest_.schema
         if records := as_records(X):
-            return method(self._predictor(), read_records(layout, records))
+            return method(self._predictor(), read_records(schema, records))
         features = as_features(X)
         self._check_columns(features)
-        return method(self._predictor(), read_short_frame(layout, features))
+        return method(self._predictor(), read_short_frame(schema, features))
 
     def _check_columns(self, features: Features) -> None:
         layout, name = self.forest_.schema.layout, type(self).__name__

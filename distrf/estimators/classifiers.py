@@ -94,6 +94,8 @@ class RandomForestClassifier(ForestClassifier):
     ----------
     n_bins : the most bins for a feature's values, up to 255
     categorical_features : names, indexes or a mask of columns whose numbers are categories
+    category_views : give a category of many levels several features, for a better score
+    forest_version : 1 grows the first release's forests; None is the newest
     device : "auto", "cpu" or "cuda"
     n_streams : the CUDA streams that each GPU grows batches of trees on
     client, workers : the Dask client to train with, and which of its workers

@@ -67,15 +67,17 @@ class ExportMixin:
         """Return X as the floats that an export reads: (n_rows, n_features) of `dtype`.
 
         Levels become their codes, and dates and durations their bins. Missing values and unseen
-        levels become NaN. Named columns give a pandas frame, and Dask input stays lazy.
+        levels become NaN. The views that `category_views` adds come after the columns. Named
+        columns give a pandas frame, and Dask input stays lazy.
         """
         check_is_fitted(self)
-        layout, floats = self.forest_.schema.layout, _float_type(dtype)
+        schema, floats = self.forest_.schema, _float_type(dtype)
         features = X if is_lazy(X) or as_records(X) else as_features(X)
-        columns = ResultShape(floats, layout.names or range(len(layout.columns)))
+        columns = ResultShape(floats, schema.feature_layout.names or range(schema.n_features))
         rows = self._predict(features, functools.partial(_encode, dtype=floats), columns)
-        if (names := layout.names if as_records(X) else feature_names(features)) is None:
+        if (names := schema.layout.names if as_records(X) else feature_names(features)) is None:
             return rows
+        names = (*names, *schema.views.added_names(schema.layout))
         index = features.index if isinstance(features, pd.DataFrame) else None
         return pd.DataFrame(rows, index, list(names), copy=False)
 

@@ -13,12 +13,12 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from distrf.engines.devices import DEVICES
-from distrf.engines.rules import Criterion
+from distrf.engines.rules import FOREST_VERSION, Criterion
 from distrf.forest.forest import Forest
 from distrf.forest.trees import MAX_FEATURES
 from distrf.table.adapters import Features, feature_names
 from distrf.table.bins import MAX_BINS
-from distrf.training.settings import ClassWeight, Resources, Settings
+from distrf.training.settings import ClassWeight, Resources, Settings, count_candidates
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -158,6 +158,8 @@ def read_settings(
         max_time=read_max_time(given),
         checkpoint=_checkpoint(given),
         verbose=bool(values["verbose"]),
+        forest_version=_forest_version(given, earlier),
+        all_views=given.flag("category_views"),
     )
 
 
@@ -190,20 +192,28 @@ def read_seed(given: Parameters, earlier: Forest | None) -> tuple[int, bool]:
     return int.from_bytes(source.bytes(8), "little"), state is not None
 
 
-def _max_features(given: Parameters, n_features: int) -> int:
+def _max_features(given: Parameters, n_features: int) -> int | float | str:
     if n_features > MAX_FEATURES:
         raise ValueError(f"X has {n_features} columns, and the most is {MAX_FEATURES}.")
     value = given.values["max_features"]
     expected = '"sqrt", "log2", None, a whole number of at least 1, or a fraction in (0, 1]'
     if value is None:
-        return n_features
-    if _is_whole(value):
-        return min(n_features, given.whole("max_features", 1, expected=expected))
-    if isinstance(value, str) and value in ("sqrt", "log2"):
-        return max(1, math.isqrt(n_features) if value == "sqrt" else n_features.bit_length() - 1)
-    return max(
-        1, int(given.real("max_features", lambda part: 0 < part <= 1, expected) * n_features)
-    )
+        value = 1.0
+    elif _is_whole(value):
+        value = given.whole("max_features", 1, expected=expected)
+    elif not (isinstance(value, str) and value in ("sqrt", "log2")):
+        value = given.real("max_features", lambda part: 0 < part <= 1, expected)
+    return value if given.flag("category_views") else count_candidates(value, n_features)
+
+
+def _forest_version(given: Parameters, earlier: Forest | None) -> int:
+    version = earlier.schema.forest_version if earlier else FOREST_VERSION
+    if given.values["forest_version"] is not None:
+        expected = f"None or a whole number from 1 to {FOREST_VERSION}"
+        version = given.whole("forest_version", 1, FOREST_VERSION, expected)
+    if version == 1 and given.flag("category_views"):
+        raise ValueError("The parameter category_views needs forest_version 2 or later.")
+    return version
 
 
 def _categorical(given: Parameters, template: Features) -> frozenset[int]:

@@ -91,9 +91,9 @@ def _unseal(
 def _check_format(path: str, metadata: dict[str, str]) -> None:
     if metadata.get("format") != "distrf":
         raise ModelFileError(f"{path} is a safetensors file, but not a distrf model.")
-    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+    if (version := metadata.get("format_version")) not in [*map(str, range(1, FORMAT_VERSION + 1))]:
         raise ModelFileError(
-            f"{path} has format version {version}, and this release reads version "
+            f"{path} has format version {version}, and this release reads versions up to "
             f"{FORMAT_VERSION}. Upgrade distrf."
         )
 

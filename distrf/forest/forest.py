@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from distrf.errors import ModelFileError
 from distrf.forest import encoding
 from distrf.forest.trees import LEAF, Packed, Tree, value_width
 from distrf.lazy import cached_property
@@ -61,7 +62,7 @@ class Forest:
         return packed
 
     def fingerprint(self) -> str:
-        """A hash of the bin edges, the levels, the target's scale and every tree."""
+        """A hash of the bin edges, the levels, the views, the target's scale and every tree."""
         targets = self.schema.targets
         header = [
             [column.levels for column in self.schema.layout.columns],
@@ -72,6 +73,10 @@ class Forest:
         ]
         digest = hashlib.sha256(json.dumps(header).encode())
         digest.update(self.schema.bins.edges.data)
+        if views := self.schema.views:
+            digest.update(json.dumps(views.outline()).encode())
+            for array in views.arrays():
+                digest.update(array.data)
         for tree in self.trees:
             digest.update(tree.nodes.data)
             digest.update(tree.values.data)
@@ -113,9 +118,16 @@ class Forest:
         forest.packed = packed
         return forest
 
+    @classmethod
+    def unpickle(cls, document: dict[str, Any], arrays: dict[str, HostArray]) -> Forest:
+        """The first release lacks this name, and so cannot misread a later format."""
+        if (version := document["format_version"]) > encoding.FORMAT_VERSION:
+            raise ModelFileError(f"This pickle has format version {version}. Upgrade distrf.")
+        return cls.decode(document, arrays)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles hold the file's encoding, and so stay readable as these classes change.
-        return Forest.decode, self.encode(), {"token": self.token}
+        return Forest.unpickle, self.encode(), {"token": self.token}
 
     def __repr__(self) -> str:
         return f"Forest(n_trees={self.n_trees}, n_nodes={self.n_nodes})"

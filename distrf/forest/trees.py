@@ -61,6 +61,13 @@ class LeafTargets(NamedTuple):
     steps: HostArray  # (n, 2) uint32: a target, ascending in its leaf, and the count up to it
 
 
+class ExactSums(NamedTuple):
+    """The sums of some leaves' rows, which the leaves keep only as rounded means."""
+
+    leaves: HostArray
+    sums: HostArray  # (n_leaves, planes) int64: each class's weight, or each output's weighted sum
+
+
 class Tree(NamedTuple):
     nodes: HostArray  # (n_nodes, 2) uint32
     values: HostArray  # (n_mixed, width) uint32

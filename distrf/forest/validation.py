@@ -9,18 +9,20 @@ import numpy as np
 from distrf.forest.forest import Forest
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, Tree
 from distrf.table.arrays import HostArray
-from distrf.table.bins import MISSING_BIN
+from distrf.table.bins import MAX_BINS, MISSING_BIN
 from distrf.table.cells import Kind
 from distrf.table.schema import Schema
 from distrf.table.targets import Labels
+from distrf.table.views.view import Kind as ViewKind
 
 
 def validate(forest: Forest) -> None:
     """Raise ValueError, naming the fault."""
     packed, schema = forest.packed, forest.schema
-    n_features, counts = len(schema.layout.columns), schema.bins.counts
+    n_features, counts = schema.n_features, schema.bins.counts
     _validate_schema(schema)
     _require(counts.shape == (n_features,), "the bins do not match the columns")
+    _validate_views(schema)
     _require(forest.n_trees > 0, "it has no trees")
     _require(
         packed.redraws.dtype == np.int64 and packed.redraws.ndim == 1,
@@ -59,6 +61,24 @@ def _validate_schema(schema: Schema) -> None:
     bounds = (*targets.lows, *targets.highs)
     _require([*map(type, bounds)] == [float] * 2 * targets.n_outputs, "the scale has bad bounds")
     _require(type(targets.exponent) is int and -1071 < targets.exponent < 1024, "the scale is bad")
+
+
+def _validate_views(schema: Schema) -> None:
+    views, columns = schema.views, schema.layout.columns
+    _require(type(schema.forest_version) is int and schema.forest_version > 0, "its version is bad")
+    _require(type(views.n_bins) is int and 2 <= views.n_bins <= MAX_BINS, "its n_bins is bad")
+    _require(all(len(view.group) == 1 for view in views.own), "a view is misplaced")
+    by_feature = views.by_feature(len(columns))
+    _require(len(by_feature) == len(views.own) + len(views.added), "a column has two own views")
+    for feature, view in by_feature.items():
+        is_placed = all(type(at) is int and at >= 0 and columns[at].levels for at in view.group)
+        is_known = view.kind in get_args(ViewKind) and len(view.group) <= 1 + (view.kind != "name")
+        _require(is_placed and is_known and view.bins.dtype == np.uint8, "a view is bad")
+        has_bins = (view.bins < schema.bins.counts[feature]) | (view.bins == MISSING_BIN)
+        _require(has_bins.all(), "a view has a bin that its feature lacks")
+    for keys in views.pairs.values():
+        is_ascending = len(keys) and keys[0] >= 0 and (keys[1:] > keys[:-1]).all()
+        _require(keys.dtype == np.int64 and is_ascending, "a pair's keys are out of order")
 
 
 def _validate_splits(tree: Tree, n_features: int, name: str) -> None:

@@ -127,12 +127,15 @@ class Cells:
         """Give each cell its level's value, and NaN if it is missing."""
         return np.append(by_level, np.nan).astype(dtype).take(self.values)
 
-    def count_missing(self) -> int:
+    def is_missing(self) -> HostArray:
         if self.dictionary is not None:
-            return int(np.count_nonzero(self.values < 0))
+            return self.values < 0
         if self.missing is not None:
-            return int(np.count_nonzero(self.missing))
-        return int(np.count_nonzero(np.isnan(self.values))) if self.values.dtype.kind == "f" else 0
+            return self.missing
+        return np.isnan(self.values) if self.values.dtype.kind == "f" else np.zeros(len(self), bool)
+
+    def count_missing(self) -> int:
+        return int(np.count_nonzero(self.is_missing()))
 
     def extremes(self) -> tuple[float, float]:
         """Return the least and greatest of `numbers`, and zeros for text that spells none."""

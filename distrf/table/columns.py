@@ -137,7 +137,9 @@ def with_values_known(column: Column, is_binary: bool, label: str) -> Column:
         is_binary = len(column.levels) <= 2 and set(column.levels) <= {0, 1}
     if column.spelt and not is_binary:
         _refuse_mixture(["number", "text"], label)
-    return as_boolean(column) if column.kind == "number" and is_binary else column
+    if column.kind == "number" and is_binary:
+        return as_boolean(column)
+    return replace(column, is_boolean=False) if column.is_boolean else column
 
 
 def as_boolean(column: Column) -> Column:

@@ -65,10 +65,12 @@ def warn_of(drifts: Sequence[Drift], schema: Schema) -> None:
     missing = np.sum([drift.missing for drift in drifts], axis=0)
     unseen = np.sum([drift.unseen for drift in drifts], axis=0)
     examples = {at: level for drift in reversed(drifts) for at, level in drift.examples.items()}
+    placed = {at for view in schema.views.added for at in view.group}
     for at in sorted(examples):
+        but = ", except in its added views" if at in placed else ""
         warnings.warn(
             f"Column {schema.layout.label(at)} has levels that training did not see, such as "
-            f"{examples[at]!r}, in {unseen[at]:,} of {n_rows:,} rows. They count as missing.",
+            f"{examples[at]!r}, in {unseen[at]:,} of {n_rows:,} rows. They count as missing{but}.",
             stacklevel=2,
         )
     for at, then in enumerate(schema.missing_shares or ()):

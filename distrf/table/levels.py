@@ -1,15 +1,41 @@
-"""Order a category's levels by their targets, so that one cut can part them well."""
+"""Forest version 1's order of a category's levels: by their mean target in the sample."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from distrf.table.arrays import HostArray
+from distrf.table.layout import Layout, column_cells
+from distrf.table.survey import Survey
+from distrf.table.targets import TargetCodec
 
 MOST_LEVELS = 255  # beyond this, or
 ROWS_PER_LEVEL = 100  # with fewer sampled rows, the order leaks the target into out-of-bag scores
 PRIOR_ROWS = 10  # a level's mean is pulled towards the table's as if by this many rows
 POWER_STEPS = 32
+
+
+def order_levels(layout: Layout, surveys: Sequence[Survey], targets: TargetCodec) -> Layout:
+    samples = [survey.sample for survey in surveys if survey.sample.n_rows]
+    n_sampled = sum(sample.n_rows for sample in samples)
+    chosen = [
+        (index, column.levels)
+        for index, column in enumerate(layout.columns)
+        if column.levels and not column.ordered and worth_ordering(len(column.levels), n_sampled)
+    ]
+    if not chosen:
+        return layout
+    encoded = np.concatenate([targets.encode(sample.targets) for sample in samples])
+    columns = list(layout.columns)
+    for index, levels in chosen:
+        parts = [column_cells(sample.features, index) for sample in samples]
+        codes = np.concatenate([columns[index].encode(p, layout.label(index)) for p in parts])
+        order = order_by_target(codes, len(levels), encoded, targets.n_classes)
+        columns[index] = replace(columns[index], levels=tuple(levels[code] for code in order))
+    return replace(layout, columns=tuple(columns))
 
 
 def worth_ordering(n_levels: int, n_sampled: int) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,9 @@ from distrf.table.adapters import Features, records_as_frame
 from distrf.table.arrays import HostArray
 from distrf.table.columns import Column
 from distrf.table.converting import EXACT, microseconds
-from distrf.table.layout import Layout
+
+if TYPE_CHECKING:
+    from distrf.table.schema import Schema
 
 FEW_ROWS = 64  # up to which a loop over cells is quicker than converting columns
 
@@ -34,31 +36,33 @@ class Encoded:
         return self.values.shape
 
 
-def read_records(layout: Layout, records: Sequence[Mapping[str, Any]]) -> Features:
+def read_records(schema: Schema, records: Sequence[Mapping[str, Any]]) -> Features:
     """Match each record's values to the features by name. Other keys are left out."""
+    layout = schema.layout
     if layout.names is None:
         raise ValueError("Rows can be dicts only for a model that was fitted with feature names.")
     try:
         rows = [[record[name] for name in layout.names] for record in records]
     except (KeyError, TypeError):
         return records_as_frame(records, layout.names)  # which says what is wrong
-    return _encode_rows(layout, rows) or records_as_frame(records, layout.names)
+    return _encode_rows(schema, rows) or records_as_frame(records, layout.names)
 
 
-def read_short_frame(layout: Layout, features: Features) -> Features:
+def read_short_frame(schema: Schema, features: Features) -> Features:
     """Encode a pandas frame of a few rows, whose columns are checked. Return others as they are."""
-    if not isinstance(features, pd.DataFrame) or layout.is_plain or len(features) > FEW_ROWS:
+    if not isinstance(features, pd.DataFrame) or schema.layout.is_plain or len(features) > FEW_ROWS:
         return features
     try:
         rows = features.to_numpy(object).tolist()
     except (pa.ArrowException, NotImplementedError):  # pandas cannot unpack some of Arrow's types
         return features
-    return _encode_rows(layout, rows) or features
+    return _encode_rows(schema, rows) or features
 
 
-def _encode_rows(layout: Layout, rows: list[list[Any]]) -> Encoded | None:
+def _encode_rows(schema: Schema, rows: list[list[Any]]) -> Encoded | None:
     """Return None if a value is not of the usual types, and so needs its column's conversion."""
-    if not 0 < len(rows) <= FEW_ROWS:
+    layout = schema.layout
+    if schema.views.added or not 0 < len(rows) <= FEW_ROWS:  # those views need more than codes
         return None
     try:
         return Encoded(np.array([[*map(_encode, layout.columns, row)] for row in rows], np.float64))

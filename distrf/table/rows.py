@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,6 +11,7 @@ from distrf.table.arrays import HostArray
 
 SAMPLE_CELLS = 1 << 22
 SAMPLE_ROWS = (8_192, 200_000)  # the fewest and the most
+BLOCKS = 32  # that rows are dealt into, for the views of a category
 STRATA_AT_ONCE = 12_000  # larger temporaries come as fresh pages, which cost more than the hashes
 
 # SplitMix64's increment and multipliers. The engines' hashes are built from the same three.
@@ -19,6 +22,9 @@ MIX_SECOND = 0x94D049BB133111EB
 _SAMPLE_KEY = 1
 _GROUP_KEY = 2
 _HOLDOUT_KEY = 3
+VALUE_KEY = 4
+_BLOCK_KEY = 5
+PLANE_KEY = 6
 
 
 def mix(keys: ArrayLike, values: ArrayLike) -> HostArray:
@@ -64,6 +70,16 @@ def group_of_rows(span: range, n_groups: int) -> HostArray:
 def group_size(n_rows: int, n_groups: int, group: int) -> int:
     n_runs = n_rows // n_groups
     return n_runs + int(group in group_of_rows(range(n_runs * n_groups, n_rows), n_groups))
+
+
+def block_of_rows(span: range, columns: tuple[int, ...]) -> HostArray:
+    """Deal rows to blocks, in another way for each column or pair of columns."""
+    key, blocks = functools.reduce(mix, columns, np.array([_BLOCK_KEY])), np.empty(len(span), "u1")
+    for start in range(0, len(span), STRATA_AT_ONCE):
+        rows = span[start : start + STRATA_AT_ONCE]
+        hashes = mix(key, np.arange(rows.start, rows.stop))
+        blocks[start : start + len(rows)] = hashes & np.uint64(BLOCKS - 1)
+    return blocks
 
 
 def held_out(span: range, fraction: float, seed: int) -> HostArray:

@@ -3,37 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-import scipy.sparse
 
-from distrf.table import layout as layouts
-from distrf.table.adapters import Features
-from distrf.table.arrays import Array, Each, HostArray
+from distrf.lazy import cached_property
 from distrf.table.bins import Bins
+from distrf.table.columns import NUMBERS
 from distrf.table.layout import Layout
-from distrf.table.levels import order_by_target, worth_ordering
 from distrf.table.survey import Survey
 from distrf.table.targets import MAX_CLASSES, Labels, Scale, TargetCodec, as_numbers, sort_classes
-from distrf.table.tiles import Tile, tiles_of
+from distrf.table.views.view import Views
 
 FLAT_STEPS = 256  # a middle half of y that is narrower than this has lost its detail
-
-
-class Binner(Protocol):
-    """The part of an engine that finds bins."""
-
-    @property
-    def each(self) -> Each: ...
-
-    def features_at_once(self, n_values: int) -> int: ...
-
-    def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]: ...
-
-    def find_bins(self, sample: Array, n_bins: int) -> Bins: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +27,21 @@ class Schema:
     # For people and for checks on later data; the trees do not depend on these.
     missing_shares: tuple[float, ...] | None = None  # of each feature, in the sample
     target_names: tuple[str, ...] | None = None
+    views: Views = field(default_factory=Views)
+    forest_version: int = 1  # whose rules made it, and grow its trees
+
+    @property
+    def n_features(self) -> int:
+        """What trees read: the columns, and then the added views."""
+        return len(self.layout.columns) + len(self.views.added)
+
+    @cached_property
+    def feature_layout(self) -> Layout:
+        """The layout of rows whose views have been looked up."""
+        layout, viewed = self.layout, self.views.by_feature(len(self.layout.columns))
+        columns = (NUMBERS if at in viewed else layout.columns[at] for at in range(self.n_features))
+        names = layout.names and (*layout.names, *self.views.added_names(layout))
+        return Layout(names, tuple(columns))
 
 
 def infer_labels(surveys: Sequence[Survey]) -> Labels:
@@ -74,68 +72,3 @@ def infer_scale(surveys: Sequence[Survey], from_zero: bool) -> Scale:
                 stacklevel=2,
             )
     return scale
-
-
-def infer_schema(
-    binner: Binner, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int
-) -> Schema:
-    layout = layouts.merge([survey.layout for survey in surveys], surveys[0].categorical)
-    layout = _order_levels(layout, surveys, targets)
-    extremes = _extremes(layout, surveys)
-    samples = [survey.sample.features for survey in surveys if survey.sample.n_rows]
-    samples = [sample.tocsc() if scipy.sparse.issparse(sample) else sample for sample in samples]
-    n_sampled, n_features = sum(sample.shape[0] for sample in samples), len(layout.columns)
-    step = binner.features_at_once(n_sampled + len(extremes))
-    bins, n_missing = [], -np.isnan(extremes).sum(axis=0)
-    for start in range(0, n_features, step):
-        chosen = slice(start, min(start + step, n_features))
-        tiles = _sample_tiles(layout, samples, extremes, chosen, binner.each)
-        block, missing = binner.lay_out(tiles, (chosen.stop - start, n_sampled + len(extremes)))
-        n_missing[chosen] += missing
-        bins.append(binner.find_bins(block, n_bins))
-        del block
-    stacked, shares = Bins.stack(bins), tuple((n_missing / n_sampled).tolist())
-    return Schema(layouts.with_booleans(layout, stacked), stacked, targets, shares)
-
-
-def _order_levels(layout: Layout, surveys: Sequence[Survey], targets: TargetCodec) -> Layout:
-    samples = [survey.sample for survey in surveys if survey.sample.n_rows]
-    n_sampled = sum(sample.n_rows for sample in samples)
-    chosen = [
-        (index, column.levels)
-        for index, column in enumerate(layout.columns)
-        if column.levels and not column.ordered and worth_ordering(len(column.levels), n_sampled)
-    ]
-    if not chosen:
-        return layout
-    encoded = np.concatenate([targets.encode(sample.targets) for sample in samples])
-    columns = list(layout.columns)
-    for index, levels in chosen:
-        parts = [layouts.column_cells(sample.features, index) for sample in samples]
-        codes = np.concatenate([columns[index].encode(p, layout.label(index)) for p in parts])
-        order = order_by_target(codes, len(levels), encoded, targets.n_classes)
-        columns[index] = replace(columns[index], levels=tuple(levels[code] for code in order))
-    return replace(layout, columns=tuple(columns))
-
-
-def _extremes(layout: Layout, surveys: Sequence[Survey]) -> HostArray:
-    """Return (2, n_features): the true least and greatest values, which the sample may lack."""
-    lows = np.fmin.reduce([survey.extremes[0] for survey in surveys])
-    highs = np.fmax.reduce([survey.extremes[1] for survey in surveys])
-    for index, column in enumerate(layout.columns):
-        if column.levels is not None and not np.isnan(lows[index]):
-            lows[index], highs[index] = 0, len(column.levels) - 1
-    return np.stack([lows, highs])
-
-
-def _sample_tiles(
-    layout: Layout, samples: list[Features], extremes: HostArray, chosen: slice, each: Each
-) -> Iterator[Tile]:
-    """Cover some features of the samples, one below the other, and then of the extremes."""
-    start = 0
-    for sample in samples:
-        narrowed, features = layout.select(sample, chosen)
-        for tile in tiles_of(narrowed, features, each, may_list=True):
-            yield tile._replace(rows=slice(start + tile.rows.start, start + tile.rows.stop))
-        start += sample.shape[0]
-    yield Tile(slice(start, None), slice(None), extremes[:, chosen])

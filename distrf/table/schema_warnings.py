@@ -10,11 +10,14 @@ import numpy as np
 
 from distrf.table.cells import Level
 from distrf.table.layout import Layout
+from distrf.table.schema import Schema
 from distrf.table.survey import Survey
 
 FEW_LEVELS = 20  # so few numbers lose little by being categories
 MOST_OUTSIDE = 0.1  # of a warm start's values in a column, that may lie outside its bins
 FEWEST_OUTSIDE = 5  # so that a handful of rows raises no alarm
+IDENTIFIER_SHARE = 0.9  # levels for each row that has one
+IDENTIFIER_LEVELS = 100  # the fewest
 MOST_NAMED = 10
 
 _SPELT_VALUE = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|\d{4}-\d\d-\d\d.*|\d\d:\d\d.*")
@@ -38,6 +41,22 @@ def warn_of_levels(layout: Layout) -> None:
                 f"Column {layout.label(index)} has levels that differ only in case, spaces or "
                 f"punctuation, such as {twins[0]!r} and {twins[1]!r}. They stay apart; if they "
                 "mean the same, spell them alike.",
+                stacklevel=2,
+            )
+
+
+def warn_of_identifiers(schema: Schema, n_rows: int) -> None:
+    layout, missing_shares = schema.layout, schema.missing_shares or ()
+    for at in (view.group[0] for view in schema.views.own):
+        n_levels, n_present = (
+            len(layout.columns[at].levels or ()),
+            n_rows * (1 - missing_shares[at]),
+        )
+        if n_levels >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * n_present):
+            warnings.warn(
+                f"Column {layout.label(at)} looks like an identifier: it has {n_levels:,} levels "
+                f"in {n_rows:,} rows, so nearly every row has its own. Drop it or, if the order of "
+                "its names means something, set category_views=True.",
                 stacklevel=2,
             )
 

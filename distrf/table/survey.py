@@ -19,9 +19,11 @@ from distrf.table.adapters import Features
 from distrf.table.arrays import Array, Each, HostArray, in_turn, to_host
 from distrf.table.cells import Cells
 from distrf.table.columns import NUMBERS
+from distrf.table.distinct import Distinct, find_distinct
 from distrf.table.drift import count_missing
 from distrf.table.frame import LONG_ROWS, Frame
 from distrf.table.layout import Layout
+from distrf.table.level_limits import require_small_dictionaries
 from distrf.table.partition import Partition
 from distrf.table.rows import sample_size, sampled_rows
 from distrf.table.targets import as_numbers, class_indexes, find_classes, require_finite
@@ -47,6 +49,7 @@ class Questions:
     categorical: frozenset[int] = frozenset()  # columns whose numbers are levels
     class_totals: bool = False
     all_targets: bool = False  # to score out of bag
+    forest_version: int = 1  # later ones limit the levels, and list distinct values
     earlier: Schema | None = None  # of a warm start, to count the values outside its bins
 
 
@@ -71,6 +74,8 @@ class Survey:
     weights: HostArray | None  # with the targets
     categorical: frozenset[int]  # as it was asked
     outside: HostArray | None  # of the sample, if asked for; see `_count_outside`
+    greatest_weight: float
+    distinct: Distinct | None  # of numbers, if the sample may have missed some
     checksum: int | None = None  # of input that may be read again
 
 
@@ -78,6 +83,8 @@ def survey(
     surveyor: Surveyor, partition: Partition, span: range, n_rows: int, questions: Questions
 ) -> Survey:
     """Survey the partition that holds the rows `span` of a table of `n_rows`."""
+    if questions.forest_version > 1:
+        require_small_dictionaries(partition.features)
     layout = layouts.describe(partition.features, questions.categorical)
     n_features = len(layout.columns)
     weighted = None if partition.weights is None else partition.weights > 0
@@ -87,9 +94,12 @@ def survey(
     for column in targets:
         require_finite(column, span.start)
 
+    distinct = None
     if sample_size(n_rows, n_features) < n_rows:
         sample = partition.take(sampled_rows(span, n_rows, n_features), surveyor.each)
         feature_range = _feature_range(partition, layout, surveyor)
+        if questions.forest_version > 1 and not questions.earlier:
+            distinct = find_distinct(partition.features, _numeric(layout), surveyor.each, True)
     else:
         rows = np.arange(partition.n_rows) if weighted is None else np.flatnonzero(weighted)
         # Always taken on a GPU, so that a larger table finds CuPy's kernels compiled.
@@ -112,7 +122,15 @@ def survey(
         weights=partition.weights if questions.all_targets else None,
         categorical=questions.categorical,
         outside=_count_outside(sample.features, questions.earlier) if questions.earlier else None,
+        greatest_weight=1.0 if partition.weights is None else partition.weights.max(initial=0),
+        distinct=distinct,
     )
+
+
+def _numeric(layout: Layout) -> HostArray:
+    if layout.is_plain:
+        return np.arange(len(layout.columns))
+    return np.flatnonzero([own.levels is None and own.kind != "empty" for own in layout.columns])
 
 
 def _feature_range(partition: Partition, layout: Layout, surveyor: Surveyor) -> HostArray:
@@ -132,6 +150,8 @@ def _count_outside(sample: Features, schema: Schema) -> HostArray:
     """Return (2, n_features): the values that a schema has no bin or level for, and all values."""
     bins, inside = schema.bins, np.zeros(len(schema.layout.columns), np.int64)
     lows, highs = bins.lows[:, 0], bins.highs[np.arange(len(bins.counts)), bins.counts - 1]
+    for view in schema.views.own:  # whose tiles hold codes
+        highs[view.group[0]] = np.inf
     for tile in tiles_of(schema.layout, sample):
         values, own = to_host(tile.values), tile.columns
         inside[own] += ((values >= lows[own]) & (values <= highs[own])).sum(axis=0)

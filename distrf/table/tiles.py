@@ -61,7 +61,7 @@ def encoded(layout: Layout, features: Features) -> Features:
     """Encode a long frame's columns now, so that `tiles_of` has nothing left to do."""
     is_long = features.shape[0] >= LONG_ROWS
     if is_long and isinstance(features, Frame) and isinstance(features.data, tuple):
-        return _encoded(layout, features, 0, in_turn)
+        return encoded_columns(layout, features, 0, in_turn)
     return features
 
 
@@ -87,7 +87,7 @@ def tiles_of(
     for rows in runs(n_rows, n_rows if is_ready else TILE_CELLS // n_columns):
         values = data[rows].toarray() if is_sparse else data[rows]
         if not layout.is_plain:
-            values = _encoded(layout, Frame(None, to_host(values)), 0, in_turn).stacked()
+            values = encoded_columns(layout, Frame(None, to_host(values)), 0, in_turn).stacked()
         elif not is_float:
             values = values.astype(np.float64)
         yield Tile(rows, slice(0, n_columns), values)
@@ -100,11 +100,11 @@ def _frame_tiles(layout: Layout, frame: Frame, each: Each, as_lists: bool) -> It
     for rows in runs(n_rows, step):
         run = frame if step == n_rows else frame[rows]
         for columns in runs(n_columns, LISTED_COLUMNS if as_lists else TILE_CELLS // step):
-            listed = _encoded(layout, run.select(columns), columns.start, each)
+            listed = encoded_columns(layout, run.select(columns), columns.start, each)
             yield Tile(rows, columns, listed if as_lists else listed.stacked())
 
 
-def _encoded(layout: Layout, frame: Frame, first: int, each: Each) -> ColumnList:
+def encoded_columns(layout: Layout, frame: Frame, first: int, each: Each) -> ColumnList:
     """Encode a frame that holds the layout's columns from `first` on. Threads take the copies."""
     cells = [frame.column(index) for index in range(frame.shape[1])]
 

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import hashlib
 import json
+import re
 import time
 import uuid
 import warnings
@@ -16,15 +17,16 @@ import numpy as np
 
 from distrf import locations
 from distrf.engines.engine import Shard
-from distrf.engines.rules import FOREST_VERSION
 from distrf.errors import ModelFileError
 from distrf.forest import file
-from distrf.forest.encoding import FORMAT_VERSION, decode_trees
+from distrf.forest.encoding import decode_trees
 from distrf.forest.trees import Packed
 from distrf.training.plan import Plan
 
 WRITE_SECONDS = 1.0  # trees that arrive sooner than this after a write share the next one
 FAILURE_PAUSE = 10  # times as long as a failed write took, so that a silent store costs a tenth
+
+_FIRST_VERSION = re.compile("distrf-[0-9a-f]{32}")  # later subfolders end in their version
 
 _CONSEQUENCES = {
     "read": "The trees that cannot be read are grown again.",
@@ -84,14 +86,17 @@ class Checkpoint:
     def __init__(self, location: str, plan: Plan, checksum: str, seed_is_given: bool) -> None:
         self._files, root = locations.resolve(location)
         rules = plan.rules if seed_is_given else replace(plan.rules, seed=-1)
-        shaping = [FORMAT_VERSION, FOREST_VERSION, checksum, asdict(rules), plan.sampling.bootstrap]
+        version = plan.schema.forest_version  # twice, since the first release put its format first
+        shaping = [version, version, checksum, asdict(rules), plan.sampling.bootstrap]
         shaping += [plan.n_trees, plan.n_groups, plan.max_leaves, plan.quantiles]
         digest = hashlib.sha256(json.dumps(shaping).encode())
         digest.update(plan.schema.bins.lows.data)
         digest.update(plan.schema.bins.highs.data)
-        name = f"distrf-{digest.hexdigest()[:32]}"
+        name = f"distrf-{digest.hexdigest()[:32]}" + f".v{version}" * (version > 1)
         self._folder = f"{root}/{name}"
         self._shown = f"{locations.shown(locations.absolute(location)).rstrip('/')}/{name}"
+        if version > 1:
+            self._warn_of_first_version(root)
         self._unwritten: Shard = {}
         self._next_write_at = 0.0
         self._warned_of: set[str] = set()
@@ -147,6 +152,18 @@ class Checkpoint:
                     with contextlib.suppress(FileNotFoundError):
                         self._files.rm_file(f"{self._folder}/{name}")
             locations.remove_if_empty(self._files, self._folder)
+
+    def _warn_of_first_version(self, root: str) -> None:
+        older: list[str] = []
+        with contextlib.suppress(Exception):  # a fit does not need to list this folder
+            older = [*filter(_FIRST_VERSION.fullmatch, locations.names_in(self._files, root))]
+        if older:
+            warnings.warn(
+                f"The checkpoint {self._shown.rpartition('/')[0]}/{min(older)} is of forest "
+                "version 1, so this fit leaves it and does not use its trees. To take it up, set "
+                "forest_version=1 (--forest-version 1).",
+                stacklevel=4,
+            )
 
     @contextlib.contextmanager
     def _warning_unless(self, done: str) -> Iterator[None]:

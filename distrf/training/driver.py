@@ -18,8 +18,8 @@ from distrf.errors import FitCancelledError, TimeLimitError
 from distrf.forest.forest import Forest, Origin
 from distrf.forest.trees import LEAF
 from distrf.table.arrays import HostArray
+from distrf.table.finishing import Finished
 from distrf.table.rows import group_of_rows
-from distrf.table.schema import Schema
 from distrf.table.survey import Questions, Survey
 from distrf.table.targets import Scale
 from distrf.training import budget, schemas
@@ -27,7 +27,7 @@ from distrf.training.checkpoint import Checkpoint, require_usable
 from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan, check_size, make_plan
 from distrf.training.progress import Progress
-from distrf.training.report import FitReport
+from distrf.training.report import FitReport, WorkerReport
 from distrf.training.runner import Runner
 from distrf.training.settings import Settings
 from distrf.training.source import spans_of
@@ -61,7 +61,7 @@ class Findings:
 
     class_totals: bool = False  # ask for them in every survey, as a later fit may want them
     surveys: dict[Questions, list[Survey]] = field(default_factory=dict)
-    schemas: dict[tuple[object, ...], Schema] = field(default_factory=dict)
+    schemas: dict[tuple[object, ...], Finished] = field(default_factory=dict)
     spans: list[range] = field(default_factory=list)
 
 
@@ -94,7 +94,8 @@ class Fit:
             with step("survey"):
                 expected, surveys = self._survey()
             with step("schema"):
-                plan = self._plan(surveys)
+                finished = self._schema(surveys, expected)
+                plan = make_plan(self.settings, finished, surveys)
             with step("bin"):
                 if placed := self.runner.bin(plan, expected):
                     self.progress.say(placed)
@@ -105,11 +106,15 @@ class Fit:
         with step("merge"):
             forest = self._merge(plan)
             self.progress.show(forest.n_trees)
-        out_of_bag = None
+        out_of_bag, workers = None, None
         if self.settings.out_of_bag:
             with step("out_of_bag"):
+                if finished.differs_out_of_bag:  # binning begins another fit, for the runner
+                    workers = self.runner.workers(range(forest.n_trees))
+                    self.runner.bin(plan := replace(plan, row_bins=finished.out_of_bag), expected)
                 out_of_bag = self._out_of_bag(plan, forest, surveys)
-        return Trained(forest, self._finish(forest), out_of_bag)
+        workers = workers or self.runner.workers(range(forest.n_trees))
+        return Trained(forest, self._finish(forest, workers), out_of_bag)
 
     def _survey(self) -> tuple[list[Expected], list[Survey]]:
         settings, source, findings = self.settings, self.runner.source, self.findings
@@ -120,6 +125,7 @@ class Fit:
             categorical=settings.categorical,
             class_totals=settings.balance_table or findings.class_totals,
             all_targets=settings.out_of_bag,
+            forest_version=settings.forest_version,
             earlier=self.earlier.schema if self.earlier else None,
         )
         if questions not in findings.surveys:
@@ -132,19 +138,15 @@ class Fit:
         ]
         return expected, [survey for survey in surveys if survey.n_rows]
 
-    def _plan(self, surveys: Sequence[Survey]) -> Plan:
-        settings = self.settings
-        if self.earlier is None:
-            return make_plan(settings, self._new_schema(surveys), surveys)
-        self.earlier = schemas.fitted_to(self.earlier, surveys, settings)
-        self.trees = dict(enumerate(self.earlier.trees))
-        return make_plan(settings, self.earlier.schema, surveys)
-
-    def _new_schema(self, surveys: Sequence[Survey]) -> Schema:
+    def _schema(self, surveys: Sequence[Survey], expected: Sequence[Expected]) -> Finished:
         settings, known, key = self.settings, self.findings.schemas, schemas.key_of(self.settings)
+        if self.earlier is not None:
+            self.earlier = schemas.fitted_to(self.earlier, surveys, settings)
+            self.trees = dict(enumerate(self.earlier.trees))
+            return schemas.kept_schema(self.runner, surveys, expected, self.earlier.schema)
         if key not in known:
-            known[key] = schemas.new_schema(self.runner, surveys, settings)
-        elif isinstance(scale := known[key].targets, Scale):
+            known[key] = schemas.new_schema(self.runner, surveys, expected, settings)
+        elif isinstance(scale := known[key].schema.targets, Scale):
             schemas.check_domain(scale, settings.criterion)
         return known[key]
 
@@ -225,7 +227,7 @@ class Fit:
         weights = np.concatenate(parts) if parts else None
         return LeafSums(sums, votes, tuple(map(np.concatenate, by_output)), weights)
 
-    def _finish(self, forest: Forest) -> FitReport:
+    def _finish(self, forest: Forest, workers: tuple[WorkerReport, ...]) -> FitReport:
         stopped_early = forest.n_trees < self.settings.n_trees
         if stopped_early:
             warnings.warn(
@@ -244,7 +246,6 @@ class Fit:
                 "tree fewer than ten draws. Give it as a whole number instead.",
                 stacklevel=6,
             )
-        workers = self.runner.workers(range(forest.n_trees))
         reads = [(self.runner.reads()[at], own) for at, own in enumerate(self.all_surveys)]
         passes = sum(n * own.n_rows for n, own in reads) / sum(own.n_rows for _, own in reads)
         bytes_read = sum(n * own.n_bytes for n, own in reads)

@@ -1,9 +1,8 @@
-"""The two passes over a bundle's rows. A worker and a fit in one process call the same ones."""
+"""The passes over a bundle's rows. A worker and a fit in one process call the same ones."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,12 +14,15 @@ from distrf.engines.extremes import host_extremes
 from distrf.table.adapters import Features, rows_of
 from distrf.table.arrays import Array, Each, HostArray, in_turn, on_device, to_host
 from distrf.table.binned import MAX_ROWS, Table
+from distrf.table.drafting import Draft
+from distrf.table.finishing import Totals, add_up, pile_for
 from distrf.table.level_pool import LevelPool
 from distrf.table.partition import Partition
 from distrf.table.rows import group_of_rows
 from distrf.table.schema import Schema
 from distrf.table.survey import Questions, Survey, Surveyor, survey
-from distrf.table.tiles import Tile, encoded, runs, tiles_of
+from distrf.table.tiles import Tile, runs
+from distrf.table.views.reading import Place, encoded_features, feature_tiles
 from distrf.training.bundle import Bundle
 from distrf.training.plan import Plan
 from distrf.training.source import spans_of
@@ -67,9 +69,33 @@ def survey_bundle(
             found = take(index, found, Surveyor(engine.extremes, engine.each))
         pool.add(index, found)
 
-    pool = LevelPool()
+    pool = LevelPool(limits_levels=asked.questions.forest_version > 1)
     bundle.visit(prepare, finish, threads, engine.each, cache_bytes)
     return pool.surveys()
+
+
+def add_up_bundle(
+    engine: Engine,
+    bundle: Bundle,
+    threads: Threads,
+    draft: Draft,
+    expected: Mapping[int, Expected],
+    cache_bytes: int,
+) -> Totals:
+    """Find what the draft lacks. Rows on a GPU are read in this thread."""
+
+    def prepare(index: int, rows: Partition, each: Each) -> Totals | Partition:
+        _require_unchanged(rows, expected[index])
+        return rows if rows.is_on_device else add_up(draft, rows, expected[index].span, each)
+
+    def finish(index: int, found: Totals | Partition) -> None:
+        if isinstance(found, Partition):
+            found = add_up(draft, found, expected[index].span, in_turn)
+        pile.add([found])
+
+    pile = pile_for(draft)
+    bundle.visit(prepare, finish, threads, engine.each, cache_bytes)
+    return pile.merged()
 
 
 class _Prepared(NamedTuple):
@@ -125,7 +151,7 @@ def bin_pieces(
     def bin_run(run: list[_Prepared]) -> None:
         spans = spans_of([len(own.span) for own in run])
         bins = engine.new_bins(spans[-1].stop, len(plan.schema.bins.counts))
-        _assign_parts(engine, plan.schema, [own.features for own in run], spans, bins)
+        _assign_parts(engine, plan, run, spans, bins)
         bins = engine.export(bins.T).T if cutting.by_column else engine.export(bins)
         targets = np.concatenate([to_host(own.targets) for own in run])
         weights = [own.weights for own in run if own.weights is not None]
@@ -145,7 +171,7 @@ def bin_pieces(
             run.append(own)
         bin_run(run)
 
-    _prepare_all(engine, bundle, threads, plan.schema, expected, use, cutting.most_rows)
+    _prepare_all(engine, bundle, threads, plan, expected, use, cutting.most_rows)
 
 
 def _by_group(piece: Table, n_groups: int) -> Iterator[tuple[int, Table]]:
@@ -169,9 +195,7 @@ def bin_whole_table(
 
     def use(ready: list[_Prepared]) -> None:
         nonlocal targets
-        _assign_parts(
-            engine, schema, [own.features for own in ready], [own.span for own in ready], bins
-        )
+        _assign_parts(engine, plan, ready, [own.span for own in ready], bins)
         for own in ready:
             if is_lone:  # they may be on the GPU, and stay there
                 targets = own.targets
@@ -180,7 +204,7 @@ def bin_whole_table(
             if own.weights is not None:
                 weights[own.span.start] = own.weights
 
-    _prepare_all(engine, bundle, threads, schema, expected, use)
+    _prepare_all(engine, bundle, threads, plan, expected, use)
     parts = [weights[start] for start in sorted(weights)]
     return Table(
         bins, targets, np.concatenate(parts) if len(parts) > 1 else next(iter(parts), None)
@@ -191,7 +215,7 @@ def _prepare_all(
     engine: Engine,
     bundle: Bundle,
     threads: Threads,
-    schema: Schema,
+    plan: Plan,
     expected: Mapping[int, Expected],
     use: Callable[[list[_Prepared]], None],
     most_rows: int = MAX_ROWS,
@@ -200,6 +224,7 @@ def _prepare_all(
 
     One that is read by itself is handed over in runs of `most_rows`, so that its targets are too.
     """
+    schema = plan.schema
     ready: list[_Prepared] = []
     most_bytes, n_bytes = min(JOINED_BYTES, threads.room() // 4), 0
 
@@ -211,7 +236,8 @@ def _prepare_all(
         _require_unchanged(rows, expected[index])
         if rows.is_on_device or each is not in_turn:  # it is left to the engine's threads
             return rows
-        return encode(expected[index].span, rows, encoded(schema.layout, rows.features))
+        place = Place(expected[index].span, plan.row_bins)
+        return encode(place.span, rows, encoded_features(schema, rows.features, place))
 
     def finish(index: int, found: _Prepared | Partition) -> None:
         if isinstance(found, _Prepared):
@@ -225,7 +251,7 @@ def _prepare_all(
 
     def add(own: _Prepared) -> None:
         nonlocal n_bytes
-        own_bytes = 8 * math.prod(own.features.shape)
+        own_bytes = 8 * len(own.span) * schema.n_features
         if n_bytes + own_bytes > most_bytes:
             flush()
         ready.extend([own] if own.span else [])
@@ -245,21 +271,23 @@ def _prepare_all(
 
 
 def _assign_parts(
-    engine: Engine, schema: Schema, parts: list[Features], spans: list[range], bins: Array
+    engine: Engine, plan: Plan, parts: list[_Prepared], spans: list[range], bins: Array
 ) -> None:
     """Bin each part into its span of `bins`."""
     tiles: Iterable[Tile] = (
         tile._replace(rows=slice(span.start + tile.rows.start, span.start + tile.rows.stop))
-        for features, span in zip(parts, spans, strict=True)
-        for tile in tiles_of(schema.layout, features, engine.each, may_list=True)
+        for own, span in zip(parts, spans, strict=True)
+        for tile in feature_tiles(
+            plan.schema, own.features, engine.each, Place(own.span, plan.row_bins)
+        )
     )
-    engine.assign_bins(list(tiles) if len(parts) > 1 else tiles, schema.bins.edges, bins)
+    engine.assign_bins(list(tiles) if len(parts) > 1 else tiles, plan.schema.bins.edges, bins)
 
 
 def assign_bins(engine: Engine, features: Features, schema: Schema) -> Array:
-    """Return (n_rows, n_features) bins in the engine's memory, for features of any form."""
-    tiles = tiles_of(schema.layout, features, engine.each, may_list=True)
-    bins = engine.new_bins(*features.shape)
+    """Return (n_rows, n_features) bins in the engine's memory, for new rows of any form."""
+    tiles = feature_tiles(schema, features, engine.each)
+    bins = engine.new_bins(features.shape[0], schema.n_features)
     engine.assign_bins(tiles, schema.bins.edges, bins)
     return bins
 

@@ -11,9 +11,11 @@ import numpy as np
 from distrf.engines.rules import ENTROPY_UNIT, LN2, MAX_DEPTH, Criterion, Rules, Shape
 from distrf.table.arrays import HostArray
 from distrf.table.binned import MAX_ROWS
+from distrf.table.finishing import Finished
 from distrf.table.schema import Schema
 from distrf.table.survey import Survey
 from distrf.table.targets import Labels, Scale, TargetCodec
+from distrf.table.views.view import RowBins
 from distrf.table.weights import (
     MAX_TOTAL,
     UNIT_DRAW_LIMITS,
@@ -23,7 +25,7 @@ from distrf.table.weights import (
     most_in_bag,
     stated_factors,
 )
-from distrf.training.settings import Settings
+from distrf.training.settings import Settings, count_candidates
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,7 @@ class Plan:
     n_groups: int  # tree i grows on group i mod n_groups
     max_leaves: int | None
     quantiles: bool
+    row_bins: RowBins  # that the table's rows take in the schema's views
 
     def by_group(self, trees: Sequence[int]) -> dict[int, list[int]]:
         groups: dict[int, list[int]] = {}
@@ -46,7 +49,12 @@ class Plan:
 
     def bins_like(self, other: Plan | None) -> bool:
         """Whether the pieces that were binned for `other` serve this plan too."""
-        return other is not None and self.schema is other.schema and self.n_groups == other.n_groups
+        return (
+            other is not None
+            and self.schema is other.schema
+            and self.row_bins is other.row_bins
+            and self.n_groups == other.n_groups
+        )
 
     def draws_like(self, other: Plan | None) -> bool:
         """Whether both plans give the rows of one table the same rates."""
@@ -77,13 +85,13 @@ class Plan:
         )
 
 
-def make_plan(settings: Settings, schema: Schema, surveys: Sequence[Survey]) -> Plan:
-    n_rows = sum(survey.n_rows for survey in surveys)
+def make_plan(settings: Settings, finished: Finished, surveys: Sequence[Survey]) -> Plan:
+    schema, n_rows = finished.schema, sum(survey.n_rows for survey in surveys)
     sampling = _sampling(settings, schema.targets, surveys)
     has_weights = any(survey.sample.weights is not None for survey in surveys)
     return Plan(
         schema=schema,
-        rules=_rules(settings, schema.targets, n_rows // settings.n_groups),
+        rules=_rules(settings, schema, n_rows // settings.n_groups),
         sampling=sampling,
         n_rows=n_rows,
         weighted=has_weights or bool(sampling.class_weights),
@@ -91,6 +99,7 @@ def make_plan(settings: Settings, schema: Schema, surveys: Sequence[Survey]) -> 
         n_groups=settings.n_groups,
         max_leaves=settings.max_leaves,
         quantiles=settings.quantiles,
+        row_bins=finished.growing,
     )
 
 
@@ -118,18 +127,18 @@ def _sampling(settings: Settings, targets: TargetCodec, surveys: Sequence[Survey
     return Sampling(settings.bootstrap, settings.max_samples, factors)
 
 
-def _rules(settings: Settings, targets: TargetCodec, n_rows: int) -> Rules:
+def _rules(settings: Settings, schema: Schema, n_rows: int) -> Rules:
     def in_rows(limit: int | float) -> int:
         return min(limit, MAX_ROWS) if isinstance(limit, int) else math.ceil(limit * n_rows)
 
-    min_leaf_rows = max(1, in_rows(settings.min_samples_leaf))
+    targets, min_leaf_rows = schema.targets, max(1, in_rows(settings.min_samples_leaf))
     leaves_depth = (settings.max_leaves or MAX_DEPTH) - 1
     return Rules(
         seed=settings.seed,
         criterion=settings.criterion,
         n_classes=targets.n_classes,
         n_outputs=targets.n_outputs,
-        max_features=settings.max_features,
+        max_features=count_candidates(settings.max_features, schema.n_features),
         max_depth=min(settings.max_depth or MAX_DEPTH, leaves_depth, MAX_DEPTH),
         min_split_rows=max(in_rows(settings.min_samples_split), 2 * min_leaf_rows),
         min_leaf_rows=min_leaf_rows,

@@ -113,9 +113,9 @@ class Predictor:
         return self._by_block(features, find, 4)
 
     def importances(self) -> HostArray:
-        """Each feature's share of the fall in impurity, as a mean over the trees."""
+        """Each column's share of the fall in impurity, as a mean over the trees."""
         with open_engine(replace(self.resources, device="cpu").handle()) as engine:
-            total = engine.importances(self.forest).sum(axis=0)
+            total = self.forest.schema.views.by_column(engine.importances(self.forest).sum(axis=0))
         return total / (total.sum() or 1.0)
 
     def _by_block(
@@ -126,7 +126,10 @@ class Predictor:
         to_bins: Callable[[Engine, Features, Schema], Array] = assign_bins,
     ) -> Array:
         row_bytes = (
-            features.shape[1] + 16 * self.forest.width + 48 + tree_bytes * self.forest.n_trees
+            self.forest.schema.n_features
+            + 16 * self.forest.width
+            + 48
+            + tree_bytes * self.forest.n_trees
         )
         resources, results = replace(self.resources, device=self._device(features)), []
         with open_engine(resources.handle(on_worker())) as engine:

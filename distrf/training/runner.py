@@ -17,9 +17,9 @@ from distrf.errors import MemoryLimitError
 from distrf.forest.forest import Forest
 from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
-from distrf.table.schema import Schema, infer_schema
+from distrf.table.drafting import Binning, Draft, draft_schema
+from distrf.table.finishing import Finished, finish_schema
 from distrf.table.survey import Survey
-from distrf.table.targets import TargetCodec
 from distrf.training import budget, passes, steps
 from distrf.training.bundle import Bundle, cache_bytes
 from distrf.training.passes import Asked, Expected
@@ -51,9 +51,10 @@ class Runner(Protocol):
     def reads(self) -> Mapping[int, int]:
         """Return how often each partition has been read."""
 
-    def find_schema(
-        self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int
-    ) -> Schema: ...
+    def draft_schema(self, surveys: Sequence[Survey], binning: Binning) -> Draft: ...
+
+    def finish_schema(self, draft: Draft, expected: Sequence[Expected]) -> Finished:
+        """This takes a pass over the rows."""
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> str | None:
         """Begin a fit. The last fit's table is used again if it was binned like this one.
@@ -128,17 +129,25 @@ class LocalRunner:
 
     def survey(self, asked: Asked, spans: Sequence[range]) -> list[Survey]:
         self._drop_table()
-        room = cache_bytes(self._arena.limit) if self.source.is_lazy else sys.maxsize
-        by_index = dict(enumerate(spans))
+        by_index, room = dict(enumerate(spans)), self._cache_bytes()
         return passes.survey_bundle(self.engine, self._bundle, self._threads, asked, by_index, room)
+
+    def _cache_bytes(self) -> int:
+        return cache_bytes(self._arena.limit) if self.source.is_lazy else sys.maxsize
 
     def reads(self) -> Mapping[int, int]:
         return self._bundle.reads
 
-    def find_schema(self, surveys: Sequence[Survey], targets: TargetCodec, n_bins: int) -> Schema:
+    def draft_schema(self, surveys: Sequence[Survey], binning: Binning) -> Draft:
         self.stop.check()
         self._drop_table()
-        return infer_schema(self.engine, surveys, targets, n_bins)
+        return draft_schema(self.engine, surveys, binning)
+
+    def finish_schema(self, draft: Draft, expected: Sequence[Expected]) -> Finished:
+        how = draft, dict(enumerate(expected)), self._cache_bytes()
+        totals = passes.add_up_bundle(self.engine, self._bundle, self._threads, *how)
+        self.stop.check()
+        return finish_schema(self.engine, draft, totals)
 
     def bin(self, plan: Plan, expected: Sequence[Expected]) -> str | None:
         self._checksums, self._grown, self._streamed = {}, set(), None

@@ -9,23 +9,49 @@ import numpy as np
 
 from distrf.engines.rules import Criterion
 from distrf.forest.forest import Forest
+from distrf.table.drafting import Binning, Draft
+from distrf.table.finishing import Finished
 from distrf.table.schema import Schema, infer_labels, infer_scale
-from distrf.table.schema_warnings import warn_of_levels, warn_of_values_outside
+from distrf.table.schema_warnings import warn_of_identifiers, warn_of_levels, warn_of_values_outside
 from distrf.table.survey import Survey
 from distrf.table.targets import Labels, Scale, TargetCodec
+from distrf.training.passes import Expected
 from distrf.training.runner import Runner
 from distrf.training.settings import Settings
 
 
-def new_schema(runner: Runner, surveys: Sequence[Survey], settings: Settings) -> Schema:
-    schema = runner.find_schema(surveys, _infer_targets(surveys, settings), settings.n_bins)
-    warn_of_levels(schema.layout)
-    return replace(schema, target_names=runner.source.target_names)
+def new_schema(
+    runner: Runner, surveys: Sequence[Survey], expected: Sequence[Expected], settings: Settings
+) -> Finished:
+    targets = _infer_targets(surveys, settings)
+    binning = Binning(targets, settings.n_bins, settings.forest_version, settings.all_views)
+    draft = runner.draft_schema(surveys, binning)
+    found = Finished(draft.schema) if draft.is_whole else runner.finish_schema(draft, expected)
+    warn_of_levels(found.schema.layout)
+    warn_of_identifiers(found.schema, sum(survey.n_rows for survey in surveys))
+    return replace(found, schema=replace(found.schema, target_names=runner.source.target_names))
 
 
 def key_of(settings: Settings) -> tuple[object, ...]:
     """All the settings that a new schema depends on."""
-    return settings.categorical, settings.n_bins, settings.criterion.is_deviance
+    binning = settings.n_bins, settings.forest_version, settings.all_views
+    return settings.categorical, settings.criterion.is_deviance, *binning
+
+
+def kept_schema(
+    runner: Runner, surveys: Sequence[Survey], expected: Sequence[Expected], schema: Schema
+) -> Finished:
+    """A table that gives the same views again is the first fit's. Another's rows are new ones."""
+    viewed = [view.group[0] for view in schema.views.own]
+    draft = Draft.of(schema, viewed, surveys, np.empty(0, np.int64))
+    if draft.is_whole:
+        return Finished(schema)
+    again = runner.finish_schema(draft, expected)
+    return (
+        replace(again, schema=schema)
+        if again.schema.views.equals(schema.views)
+        else Finished(schema)
+    )
 
 
 def fitted_to(forest: Forest, surveys: Sequence[Survey], settings: Settings) -> Forest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
@@ -56,7 +57,7 @@ class Settings:
     seed_is_given: bool
     n_bins: int
     categorical: frozenset[int]
-    max_features: int
+    max_features: int | float | str  # a number, unless views may add to the features
     max_depth: int | None
     max_leaves: int | None
     min_samples_split: int | float
@@ -72,6 +73,8 @@ class Settings:
     max_time: float | None
     checkpoint: str | None
     verbose: bool
+    forest_version: int = rules.FOREST_VERSION
+    all_views: bool = False
     max_forest_bytes: int | None = None  # only a search sets it
 
     @property
@@ -82,3 +85,13 @@ class Settings:
     def balance_table(self) -> bool:
         subsample = self.class_weight == "balanced_subsample"
         return self.class_weight == "balanced" or (subsample and not self.bootstrap)
+
+
+def count_candidates(max_features: int | float | str, n_features: int) -> int:
+    if isinstance(max_features, str):
+        return max(
+            1, math.isqrt(n_features) if max_features == "sqrt" else n_features.bit_length() - 1
+        )
+    if isinstance(max_features, int):
+        return min(n_features, max_features)
+    return max(1, int(max_features * n_features))

@@ -14,6 +14,7 @@ from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
 from distrf.forest.trees import LeafTargets, Tree
 from distrf.table.arrays import Array, HostArray, namespace
+from distrf.training.leaf_sums import sum_leaves
 from distrf.training.plan import Plan
 
 OUT_OF_BAG_CELLS = 1 << 20  # rows times columns of sums in one block
@@ -36,7 +37,8 @@ def grow(
             for number, tree in batch.items():
                 if plan.max_leaves is not None:
                     stop.check()
-                    tree = engine.prune(tree, number, plan.max_leaves, plan.rules)
+                    exact = sum_leaves(tree, number, engine, table, plan, None)
+                    tree = engine.prune(tree, number, plan.max_leaves, plan.rules, exact)
                 if plan.quantiles:
                     stop.check()
                     keys, counts = count_leaf_targets(tree, number, engine, table, plan)

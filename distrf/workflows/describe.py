@@ -21,6 +21,7 @@ def describe(model: str) -> dict[str, Any]:
         "nodes": forest.n_nodes,
         "fingerprint": forest.fingerprint(),
         "data_checksum": forest.origin.checksum or None,
+        "forest_version": forest.schema.forest_version,
         "seed": forest.origin.seed,
         "versions": {**versions, "read_by": __version__},
         "parameters": {name: values[name] for name in values if name not in storage.UNSAVED},
@@ -44,6 +45,7 @@ def _targets(schema: Schema) -> list[dict[str, Any]]:
 
 def _features(schema: Schema) -> list[dict[str, Any]]:
     names, missing = schema.layout.names, schema.missing_shares
+    views = *schema.views.own, *schema.views.added
     return [
         {
             "name": names and names[at],
@@ -51,6 +53,7 @@ def _features(schema: Schema) -> list[dict[str, Any]]:
             "bins": schema.bins.counts[at],
             "missing": missing and missing[at],
             "levels": column.levels,
+            "views": [view.kind for view in views if at in view.group],
         }
         for at, column in enumerate(schema.layout.columns)
     ]

@@ -32,6 +32,7 @@ def run(spec: ExportSpec) -> dict[str, Any]:
         "format": chosen,
         "trees": estimator.forest_.n_trees,
         "encoded_columns": [layout.label(at) for at in coded],
+        "added_columns": estimator.forest_.schema.views.added_names(layout),
         "metadata_key": KEY,
     }
 

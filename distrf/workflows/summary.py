@@ -12,6 +12,7 @@ import numpy as np
 
 from distrf import locations
 from distrf.forest.labels import classes_as_json
+from distrf.table.schema import Schema
 
 N_TOP_FEATURES = 10
 
@@ -36,7 +37,15 @@ def summarize(model: Any, output: str, n_rows: int) -> dict[str, Any]:
         "workers": [asdict(worker) for worker in report.workers],
         "scores": scores,
         "top_features": top_features(model, N_TOP_FEATURES),
+        "many_levels": _many_levels(forest.schema),
     }
+
+
+def _many_levels(schema: Schema) -> list[str]:
+    """Return the columns to which `category_views` would add views."""
+    names = schema.layout.names or [*map(str, range(len(schema.layout.columns)))]
+    own = () if schema.views.are_all else schema.views.own
+    return [names[view.group[0]] for view in own if view.kind != "order"]
 
 
 def model_digest(model: Any) -> str:
@@ -46,6 +55,7 @@ def model_digest(model: Any) -> str:
     """
     document, arrays = model.forest_.encode()
     document["classes"] = [classes_as_json(own) for own in document.get("classes", ())]
+    document["format_version"] = 1  # stored digests must outlast the format
     described = [document, getattr(model, "_reading", {})]
     text = json.dumps(described, sort_keys=True, default=lambda value: value.tolist())
     digest = hashlib.sha256(text.encode())

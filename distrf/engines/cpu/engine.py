@@ -30,7 +30,7 @@ from distrf.engines.handle import Handle
 from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
-from distrf.forest.trees import Packed, Tree
+from distrf.forest.trees import ExactSums, Packed, Tree
 from distrf.table.arrays import Array, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import BIN_SLOTS, Bins
@@ -211,9 +211,11 @@ class CpuEngine(Engine):
         self.handle.map(add, self._row_runs(len(bins), forest.n_trees))
         return sums, votes if out_of_bag else forest.n_trees
 
-    def prune(self, tree: Tree, number: int, max_leaves: int, rules: Rules) -> Tree:
+    def prune(
+        self, tree: Tree, number: int, max_leaves: int, rules: Rules, exact: ExactSums | None
+    ) -> Tree:
         statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
-        return pruning.prune(tree, max_leaves, rules.root_keys(number)[0], statistic)
+        return pruning.prune(tree, max_leaves, rules.root_keys(number)[0], statistic, exact)
 
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
         return self.quantiles_of_leaves(self.leaves(bins, forest), forest, levels)
@@ -226,7 +228,7 @@ class CpuEngine(Engine):
         return np.concatenate(self.each(find, parts))
 
     def importances(self, forest: Forest) -> HostArray:
-        targets, n_features = forest.schema.targets, len(forest.schema.layout.columns)
+        targets, n_features = forest.schema.targets, forest.schema.n_features
         criterion = Criterion[forest.origin.criterion.upper()]
         statistic = subtrees.Statistic(criterion, targets.n_classes, targets.n_outputs)
         find = functools.partial(subtrees.importances, statistic=statistic, n_features=n_features)

@@ -8,16 +8,18 @@ from numba import types
 from distrf.engines.cpu.compiling import inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
 from distrf.engines.cpu.subtrees import Statistic, sum_subtrees
-from distrf.forest.trees import LEAF, Tree, describe_leaves
+from distrf.forest.trees import LEAF, ExactSums, Tree, describe_leaves
 from distrf.table.arrays import HostArray
 
 
-def prune(tree: Tree, max_leaves: int, root_key: int, statistic: Statistic) -> Tree:
+def prune(
+    tree: Tree, max_leaves: int, root_key: int, statistic: Statistic, exact: ExactSums | None
+) -> Tree:
     n_nodes = len(tree.nodes)
     if n_nodes < 2 * max_leaves:
         return tree
     keys, kept = np.full(n_nodes, root_key, np.uint64), np.empty(max_leaves - 1, np.int64)
-    decreases = sum_subtrees(tree, statistic).decreases
+    decreases = sum_subtrees(tree, statistic, exact=exact).decreases
     _best_first(tree.nodes, decreases, keys, np.empty(max_leaves + 1, np.int64), kept)
 
     # A split's link already orders it from the left, so the kept pairs only close ranks.
@@ -26,7 +28,7 @@ def prune(tree: Tree, max_leaves: int, root_key: int, statistic: Statistic) -> T
     nodes, splits = tree.nodes[survivors], np.isin(survivors, kept)
     nodes[splits, 1] = 2 * np.searchsorted(links, nodes[splits, 1]) + 1
     leaves = np.flatnonzero(~splits)  # in order of index, which is from left to right
-    sums = sum_subtrees(tree, statistic, survivors[leaves]).sums
+    sums = sum_subtrees(tree, statistic, survivors[leaves], exact).sums
     payloads, values = describe_leaves(sums, statistic.n_classes, statistic.n_outputs)
     nodes[leaves] = np.column_stack([sums[:, 0], LEAF + payloads])
     return Tree(nodes, values, tree.redraws)

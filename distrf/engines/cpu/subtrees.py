@@ -13,7 +13,7 @@ from numba import types
 from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.gains import class_gain, concentration, value_gain
 from distrf.engines.rules import Criterion
-from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, Tree
+from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, ExactSums, Tree
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
 
@@ -38,8 +38,16 @@ class Subtrees(NamedTuple):
     sums: HostArray  # (n_wanted, 1 + planes)
 
 
-def sum_subtrees(tree: Tree, statistic: Statistic, wanted: HostArray | None = None) -> Subtrees:
-    """Return every node's fall in impurity, and the sums of the nodes listed in `wanted`."""
+def sum_subtrees(
+    tree: Tree,
+    statistic: Statistic,
+    wanted: HostArray | None = None,
+    exact: ExactSums | None = None,
+) -> Subtrees:
+    """Return every node's fall in impurity, and the sums of the nodes listed in `wanted`.
+
+    A leaf's sums are those in `exact`, or else are rebuilt from its rounded value.
+    """
     n_nodes, planes = len(tree.nodes), statistic.planes
     order, pending = np.empty((2, n_nodes), np.uint32)
     height = _preorder(tree.nodes, order, pending)
@@ -50,7 +58,10 @@ def sum_subtrees(tree: Tree, statistic: Statistic, wanted: HostArray | None = No
     found = Subtrees(np.zeros(n_nodes), np.empty((len(wanted), n_sums), np.int64))
     stack = np.empty((height, n_sums), np.int64)
     criterion = int(statistic.criterion)
-    _add_up(tree.nodes, tree.values, order, criterion, planes, slots, stack, *found)
+    leaves, sums = exact or (np.empty(0, np.int64), np.empty((0, n_sums - 1), np.int64))
+    given = np.full(n_nodes, -1, np.int32)
+    given[leaves] = np.arange(len(leaves))
+    _add_up(tree.nodes, tree.values, order, criterion, planes, slots, given, sums, stack, *found)
     return found
 
 
@@ -90,6 +101,8 @@ def _preorder(nodes: HostArray, order: HostArray, pending: HostArray) -> int:
         types.int64,
         reads(types.int64),
         reads(types.int32),
+        reads(types.int32),
+        reads(types.int64, 2),
         writes(types.int64, 2),
         writes(types.float64),
         writes(types.int64, 2),
@@ -102,6 +115,8 @@ def _add_up(
     criterion: int,
     planes: HostArray,
     slots: HostArray,
+    given: HostArray,
+    given_sums: HostArray,
     stack: HostArray,
     decreases: HostArray,
     sums: HostArray,
@@ -115,6 +130,9 @@ def _add_up(
             _leaf_sums(
                 i64(nodes[node, 0]), i64(nodes[node, 1]) - LEAF, values, planes, stack[height]
             )
+            if given[node] >= 0:
+                for column in range(given_sums.shape[1]):
+                    stack[height, 1 + column] = given_sums[given[node], column]
             height += 1
         else:
             height -= 1

@@ -26,7 +26,7 @@ from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.forest.forest import Forest
-from distrf.forest.trees import Tree, starts_of
+from distrf.forest.trees import ExactSums, Tree, starts_of
 from distrf.table.arrays import Array, DeviceArray, HostArray, on_device
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
@@ -217,8 +217,10 @@ class CudaEngine(Engine):
             runs = predicting.runs_of_trees(forest, self._join, self.arena)
         return predicting.leaf_sums(bins, runs, forest.width, out_of_bag)
 
-    def prune(self, tree: Tree, number: int, max_leaves: int, rules: Rules) -> Tree:
-        return self._on_host().prune(tree, number, max_leaves, rules)
+    def prune(
+        self, tree: Tree, number: int, max_leaves: int, rules: Rules, exact: ExactSums | None
+    ) -> Tree:
+        return self._on_host().prune(tree, number, max_leaves, rules, exact)
 
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
         leaves = self.export(self.leaves(bins, forest))

@@ -2,6 +2,9 @@
 
 A number stays itself, and a level becomes its code. A date or a duration becomes its bin, because
 float32 would round today's microseconds to steps of two minutes.
+
+A column that has its own view is coded in the order of that view's bins, so that a cut between bins
+is a cut between codes. An added view is its bin.
 """
 
 from __future__ import annotations
@@ -12,10 +15,13 @@ import numpy as np
 
 from distrf.table.adapters import Features
 from distrf.table.arrays import HostArray, to_host
-from distrf.table.bins import BIN_SLOTS
+from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 from distrf.table.columns import NUMBERS
+from distrf.table.frame import converted
 from distrf.table.schema import Schema
 from distrf.table.tiles import tiles_of
+from distrf.table.views.reading import viewed_frames
+from distrf.table.views.view import View, n_slots
 
 BINNED_KINDS = ("date", "duration")
 
@@ -23,6 +29,29 @@ BINNED_KINDS = ("date", "duration")
 def inner_edges(schema: Schema, feature: int) -> HostArray:
     """Return a feature's edges without the infinite last one."""
     return schema.bins.edges[feature, : max(schema.bins.counts[feature] - 1, 0)]
+
+
+def level_order(view: View) -> HostArray:
+    """Return a column's levels, as the model numbers them, in the order of an export's codes."""
+    return np.argsort(view.bins[:-2], kind="stable")
+
+
+def export_codes(schema: Schema, column: int) -> HostArray:
+    """Return the code of each of a column's slots, which is NaN for missing and unseen."""
+    codes = np.arange(n_slots(schema.layout, column) + 1, dtype=np.float64)
+    for view in schema.views.own:
+        if view.group == (column,):
+            codes[level_order(view)] = codes[:-2].copy()
+    codes[-2:] = np.nan
+    return codes
+
+
+def missing_bins(schema: Schema) -> HostArray:
+    """Return the bin that each feature's missing values take."""
+    bins = np.full(schema.n_features, MISSING_BIN)
+    for view in schema.views.own:
+        bins[view.group[0]] = view.bins[-1]
+    return bins
 
 
 def thresholds(schema: Schema, dtype: np.dtype[np.floating]) -> HostArray:
@@ -38,6 +67,9 @@ def thresholds(schema: Schema, dtype: np.dtype[np.floating]) -> HostArray:
     rounded = _round_down(edges, dtype)
     inner = np.arange(1, BIN_SLOTS) < schema.bins.counts[:, None]
     merged = np.flatnonzero((inner & (rounded[:, 1:] == rounded[:, :-1])).any(axis=1))
+    for view in schema.views.own:
+        n_left = np.cumsum(np.bincount(view.bins[:-2], minlength=BIN_SLOTS))
+        rounded[view.group[0]] = n_left - 0.5
     if len(merged):
         labels = ", ".join(map(schema.layout.label, merged.tolist()))
         warnings.warn(
@@ -51,15 +83,22 @@ def thresholds(schema: Schema, dtype: np.dtype[np.floating]) -> HostArray:
 
 def encode(schema: Schema, features: Features, dtype: np.dtype[np.floating]) -> HostArray:
     """Return (n_rows, n_features) of `dtype`, with NaN for missing values and unseen levels."""
-    rows = np.empty(features.shape, dtype)
+    rows = np.empty((features.shape[0], schema.n_features), dtype)
+    features = converted(features) if schema.views.added else features
+    codes = {view.group[0]: export_codes(schema, *view.group) for view in schema.views.own}
     for tile in tiles_of(schema.layout, features):
         for feature, values in enumerate(to_host(tile.values).T, tile.columns.start):
             column, edges = schema.layout.columns[feature], inner_edges(schema, feature)
-            if column.kind in BINNED_KINDS:
+            if feature in codes:
+                values = codes[feature][np.fmin(values, len(codes[feature]) - 1).astype(np.int64)]
+            elif column.kind in BINNED_KINDS:
                 values = np.where(np.isnan(values), np.nan, np.searchsorted(edges, values))
             elif column == NUMBERS and values.itemsize > dtype.itemsize:
                 values = _round_within_bins(values, edges, dtype)
             rows[tile.rows, feature] = values
+    for own, frame in viewed_frames(schema, features) if schema.views.added else ():
+        for feature in range(len(schema.layout.columns), schema.n_features):
+            rows[own, feature] = frame.column(feature).values
     return rows
 
 

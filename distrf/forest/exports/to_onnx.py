@@ -33,7 +33,7 @@ def to_onnx(forest: Forest, dtype: np.dtype[np.floating]) -> onnx.ModelProto:
     schema, targets = forest.schema, forest.schema.targets
     opsets = [helper.make_opsetid(*opset) for opset in OPSETS.items()]
     model = helper.make_model(
-        helper.make_graph([], "forest", [_port("X", dtype, len(schema.layout.columns))], []),
+        helper.make_graph([], "forest", [_port("X", dtype, schema.n_features)], []),
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="distrf",
@@ -103,7 +103,8 @@ def _fill_ensemble(node: Any, forest: Forest, thresholds: HostArray, room: int) 
     """
     encoded: dict[str, list[bytes]] = collections.defaultdict(list)
     for index, tree in enumerate(forest.trees):
-        for name, field in _fields(Unpacked.of(tree, thresholds), index, forest.schema.targets):
+        unpacked = Unpacked.of(tree, thresholds, inputs.missing_bins(forest.schema))
+        for name, field in _fields(unpacked, index, forest.schema.targets):
             encoded[name].append(_as_attribute(name, field).SerializeToString())
             room -= len(encoded[name][-1])
         if room < 0:

@@ -24,10 +24,10 @@ _FLOAT32_MAX = np.finfo(np.float32).max
 def to_sklearn(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any]) -> Any:
     schema, targets = forest.schema, forest.schema.targets
     model = _unfitted(forest, random_cuts, parameters)
-    of_trees = {"n_features_in_": len(schema.layout.columns), "n_outputs_": targets.n_outputs}
+    of_trees = {"n_features_in_": schema.n_features, "n_outputs_": targets.n_outputs}
     own: dict[str, Any] = dict(of_trees)
     if schema.layout.names is not None:
-        own["feature_names_in_"] = np.array(schema.layout.names, object)
+        own["feature_names_in_"] = np.array(schema.feature_layout.names, object)
     if isinstance(targets, Labels):
         # scikit-learn gives every output's predictions the first one's dtype, and its trees
         # know classes by their indexes.
@@ -39,7 +39,8 @@ def to_sklearn(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any])
     tree_parameters = {name: getattr(model, name) for name in model.estimator_params}
     for tree in forest.trees:
         estimator = type(model.estimator)(**tree_parameters)
-        vars(estimator).update(of_trees, tree_=_convert(Unpacked.of(tree, thresholds), forest))
+        unpacked = Unpacked.of(tree, thresholds, inputs.missing_bins(schema))
+        vars(estimator).update(of_trees, tree_=_convert(unpacked, forest))
         model.estimators_.append(estimator)
     return model
 
@@ -83,7 +84,7 @@ def _convert(tree: Unpacked, forest: Forest) -> Any:
 
     targets = forest.schema.targets
     n_classes = np.array(targets.n_classes or [1] * targets.n_outputs, np.intp)
-    converted = _tree.Tree(len(forest.schema.layout.columns), n_classes, targets.n_outputs)
+    converted = _tree.Tree(forest.schema.n_features, n_classes, targets.n_outputs)
     converted.__setstate__(
         {"max_depth": len(tree.levels), "node_count": len(nodes), "nodes": nodes, "values": values}
     )

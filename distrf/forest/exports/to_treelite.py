@@ -36,7 +36,8 @@ def to_treelite(forest: Forest, dtype: np.dtype[np.floating]) -> Any:
     thresholds = inputs.thresholds(forest.schema, dtype)
     model = _with_stumps(forest, base, dtype)
     for index, packed in enumerate(forest.trees):
-        tree, accessor = Unpacked.of(packed, thresholds), model.get_tree_accessor(index)
+        tree = Unpacked.of(packed, thresholds, inputs.missing_bins(forest.schema))
+        accessor = model.get_tree_accessor(index)
         values = np.zeros((tree.is_leaf.sum(), len(base)), dtype)
         found = tree.leaf_values(targets)
         values[:, : found.shape[1]] = found - base[: found.shape[1]]
@@ -69,7 +70,7 @@ def _with_stumps(forest: Forest, base: HostArray, dtype: np.dtype[np.floating]) 
         threshold_type=dtype.name,
         leaf_output_type=dtype.name,
         metadata=model_builder.Metadata(
-            num_feature=len(forest.schema.layout.columns),
+            num_feature=forest.schema.n_features,
             task_type="kMultiClf" if classifies else "kRegressor",
             average_tree_output=True,
             num_target=1,

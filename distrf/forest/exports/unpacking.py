@@ -9,6 +9,7 @@ import numpy as np
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, MIXED, Tree
 from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
+from distrf.table.bins import MISSING_BIN
 from distrf.table.targets import SHARE_ONE, Scale, TargetCodec
 
 
@@ -24,12 +25,15 @@ class Unpacked:
     missing_left: HostArray
 
     @classmethod
-    def of(cls, tree: Tree, thresholds: HostArray) -> Unpacked:
+    def of(cls, tree: Tree, thresholds: HostArray, missing_bins: HostArray) -> Unpacked:
+        """In a view, missing values may have a bin of the ordinary kind."""
         is_leaf = tree.nodes[:, 1] >= LEAF
         tests, left = (np.where(is_leaf, 0, words).astype(np.int64) for words in tree.nodes.T)
         feature = tests >> FEATURE_SHIFT
         threshold = np.where(is_leaf, 0, thresholds[feature, tests & 0xFF])
-        return cls(tree, is_leaf, left, feature, threshold, tests & MISSING_LEFT > 0)
+        bins = missing_bins[feature]
+        missing_left = np.where(bins == MISSING_BIN, tests & MISSING_LEFT > 0, bins <= tests & 0xFF)
+        return cls(tree, is_leaf, left, feature, threshold, missing_left & ~is_leaf)
 
     @cached_property
     def levels(self) -> list[HostArray]:

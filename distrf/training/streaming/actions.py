@@ -19,7 +19,7 @@ from distrf.forest.trees import Tree
 from distrf.table.arrays import HostArray, on_device, to_host
 from distrf.table.rates import Balance, Measure, drawn_totals, row_weights
 from distrf.table.tiles import runs
-from distrf.training import steps
+from distrf.training import leaf_sums, steps
 from distrf.training.plan import Plan
 from distrf.training.steps import Block
 from distrf.training.streaming.share import Pieces
@@ -113,6 +113,19 @@ def finish(
     subtrees = [Subtree(nodes[index].root, nodes[index].rows) for index in order]
     grown = dict(zip(order, engine.grow_from(subtrees, bench, plan.rules, stop), strict=True))
     return [grown[index] for index in range(len(nodes))]
+
+
+def sum_leaves(pieces: Pieces, trees: Shard, balances: dict[int, Balance | None]) -> dict[int, Any]:
+    """Return each tree's `ExactSums.sums` over these pieces."""
+    totals: dict[int, Any] = dict.fromkeys(trees, 0)
+    for table in pieces.loaded():
+        for number, tree in trees.items():
+            pieces.stop.check()
+            how = pieces.engine, table, pieces.plan, balances[number]
+            exact = leaf_sums.sum_leaves(tree, number, *how)
+            totals[number] += exact.sums if exact else 0
+        del table, how
+    return totals
 
 
 def count_leaf_targets(pieces: Pieces, trees: Shard) -> list[dict[int, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from distrf.engines.counting import Chooser, Histograms, Totals
 from distrf.engines.engine import Engine, Shard
 from distrf.engines.stop import LONGEST_WAIT, Stop
 from distrf.forest.forest import Forest
-from distrf.forest.trees import MISSING_LEFT
+from distrf.forest.trees import MISSING_LEFT, ExactSums
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 from distrf.table.tiles import runs
 from distrf.training import steps
+from distrf.training.leaf_sums import rounded_leaves
 from distrf.training.plan import Plan
 from distrf.training.steps import Block
 from distrf.training.streaming import actions, weighing
@@ -77,7 +79,7 @@ class StreamedTable:
                     node.crown.graft(node, subtree)
             if whole := [crown for crown in crowns if not crown.open]:
                 crowns = [crown for crown in crowns if crown.open]
-                yield self._complete(group, {crown.number: crown.tree() for crown in whole})
+                yield self._complete(group, whole)
 
     def _count(self, group: Group, nodes: Sequence[OpenNode], chooser: Chooser) -> None:
         features = np.array([chooser.candidates(node.key, node.n_tried) for node in nodes])
@@ -112,13 +114,16 @@ class StreamedTable:
         elif choice or not may_split or node.n_tried >= len(self._plan.schema.bins.counts):
             crown.make_leaf(node, totals)
 
-    def _complete(self, group: Group, trees: Shard) -> Shard:
+    def _complete(self, group: Group, crowns: Sequence[Crown]) -> Shard:
         """Prune whole trees, and give their leaves their targets."""
         plan, engine = self._plan, self._engine
+        trees = {crown.number: crown.tree() for crown in crowns}
         if plan.max_leaves is not None:
+            exact = self._sum_leaves(group, trees, crowns)
             for number, tree in trees.items():
                 self._stop.check()
-                trees[number] = engine.prune(tree, number, plan.max_leaves, plan.rules)
+                how = plan.max_leaves, plan.rules, exact.get(number)
+                trees[number] = engine.prune(tree, number, *how)
         if plan.quantiles:
             found = self._holders.ask(actions.count_leaf_targets, group, large=dict(trees))
             for number, tree in trees.items():
@@ -126,6 +131,17 @@ class StreamedTable:
                 keys, counts = map(np.concatenate, zip(*parts, strict=True))
                 trees[number] = steps.with_leaf_targets(tree, keys, counts, engine)
         return trees
+
+    def _sum_leaves(
+        self, group: Group, trees: Shard, crowns: Sequence[Crown]
+    ) -> dict[int, ExactSums]:
+        leaves = {number: rounded_leaves(tree, self._plan) for number, tree in trees.items()}
+        if not (rounded := {number: trees[number] for number in trees if len(leaves[number])}):
+            return {}
+        balances = {crown.number: crown.balance for crown in crowns}
+        found = self._holders.ask(actions.sum_leaves, group, balances, large=rounded)
+        sums: dict[int, Any] = {at: sum(own[at] for own in found) for at in rounded}
+        return {at: ExactSums(leaves[at], own) for at, own in sums.items()}
 
     def _group(self, number: int) -> Group:
         if number not in self._groups:

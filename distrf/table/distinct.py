@@ -1,0 +1,194 @@
+"""Each column's distinct values, so that those which the sample missed can get bins."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from distrf.table.adapters import Features
+from distrf.table.arrays import Array, Each, HostArray, in_turn, namespace, on_device, to_host
+from distrf.table.bins import MAX_BINS, Bins
+from distrf.table.frame import LONG_ROWS, Frame
+from distrf.table.pile import Pile
+from distrf.table.rows import VALUE_KEY, mix
+from distrf.table.tiles import runs
+
+GLANCES = (320, 4096)  # rows; the first settles a column of floats, at a few sorted cells
+HOST_CELLS = 1 << 20  # that are compared or sorted at once
+DEVICE_CELLS = 1 << 23  # that a GPU compares at once
+JOBS_AT_ONCE = 64
+
+_none = functools.partial(np.empty, 0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    """For each column, the MAX_BINS values of least hash, in that order. It merges exactly."""
+
+    columns: HostArray = field(default_factory=_none)
+    values: HostArray = field(default_factory=lambda: np.empty(0))
+    skipped: HostArray = field(default_factory=_none)  # columns whose list may lack some
+
+    def __len__(self) -> int:
+        return len(self.values) + len(self.skipped)
+
+    @classmethod
+    def of(cls, columns: HostArray, values: HostArray) -> Distinct:
+        """Take a column's number for each value. Values may repeat, and NaN is left out."""
+        values = values.astype(np.float64) + 0.0  # adding 0 drops a zero's sign
+        columns, values = columns[known := ~np.isnan(values)], values[known]
+        order = np.lexsort([mix(VALUE_KEY, values.view(np.uint64)), columns])
+        columns, values = columns[order], values[order]
+        is_new = np.ones(len(values), bool)
+        is_new[1:] = (columns[1:] != columns[:-1]) | (values[1:] != values[:-1])
+        columns, values = columns[is_new], values[is_new]
+        kept = np.arange(len(columns)) - np.searchsorted(columns, columns) < MAX_BINS
+        return cls(columns[kept].astype(np.int64), values[kept])
+
+    @classmethod
+    def merge(cls, parts: Sequence[Distinct]) -> Distinct:
+        by_field = zip(*(vars(part).values() for part in (cls(), *parts)), strict=True)
+        columns, values, skipped = map(np.concatenate, by_field)
+        return replace(cls.of(columns, values), skipped=np.unique(skipped))
+
+    def without(self, columns: HostArray) -> Distinct:
+        kept = ~np.isin(self.columns, columns)
+        return Distinct(self.columns[kept], self.values[kept])
+
+
+def find_distinct(features: Features, columns: HostArray, each: Each, may_skip: bool) -> Distinct:
+    """List some columns of converted features.
+
+    With `may_skip`, a column is skipped if a glance shows more values than bins: the sample will
+    nearly always fill those.
+    """
+    data: Any = features.data if isinstance(features, Frame) else features
+    if not (len(columns) and features.shape[0]):
+        return Distinct()
+    if scipy.sparse.issparse(data):
+        return _of_sparse(data, columns)
+    if not isinstance(data, tuple):
+        return _of_matrix(data, columns, in_turn if on_device(data) else each, may_skip)
+
+    def of_column(at: int) -> Distinct:
+        found = _of_matrix(data[at].numbers()[:, None], np.zeros(1, np.int64), in_turn, may_skip)
+        return Distinct(found.columns + at, found.values, found.skipped + at)
+
+    each = each if features.shape[0] >= LONG_ROWS else in_turn
+    return Distinct.merge(each(of_column, columns.tolist()))
+
+
+def has_room(bins: Bins, n_bins: int) -> HostArray:
+    """Return the features in which each sampled value has a bin, and some bins are left."""
+    short = np.flatnonzero(bins.counts < n_bins)
+    return short[(bins.least[short] == bins.greatest[short]).all(axis=1)]
+
+
+def with_missed_values(bins: Bins, distinct: Distinct, n_bins: int) -> Bins:
+    """Give the bins that are left to the values that have none, in the order of their hashes."""
+    features = has_room(bins, n_bins)
+    starts, stops = (np.searchsorted(distinct.columns, features, own) for own in ("left", "right"))
+    if not (has_more := stops - starts > bins.counts[features]).any():
+        return bins
+    bins = Bins(bins.lows.copy(), bins.highs.copy(), bins.counts.copy())
+    for at, start, stop in np.column_stack([features, starts, stops])[has_more].tolist():
+        sampled, listed = bins.least[at, : bins.counts[at]], distinct.values[start:stop]
+        missed = listed[~np.isin(listed, sampled)][: n_bins - len(sampled)]
+        values = np.sort(np.concatenate([sampled, missed]))
+        bins.counts[at] = len(values)
+        bins.least[at, : len(values)] = bins.greatest[at, : len(values)] = values
+    return bins
+
+
+def _of_sparse(matrix: Any, columns: HostArray) -> Distinct:
+    n_rows, n_columns = matrix.shape
+    is_wanted, pile = np.isin(np.arange(n_columns), columns), Pile(Distinct.merge)
+    n_stored = np.zeros(n_columns, np.int64)
+    for rows in runs(n_rows, HOST_CELLS * n_rows // max(matrix.nnz, 1)):
+        block = matrix[rows].copy()
+        block.sum_duplicates()
+        n_stored += np.bincount(block.indices, minlength=n_columns)
+        kept = is_wanted[block.indices]
+        pile.add([Distinct.of(block.indices[kept], block.data[kept])])
+    with_zeros = np.flatnonzero(is_wanted & (n_stored < n_rows))
+    return pile.add([Distinct.of(with_zeros, np.zeros(len(with_zeros)))]).merged()
+
+
+def _of_matrix(matrix: Array, columns: HostArray, each: Each, may_skip: bool) -> Distinct:
+    """Values are compared as bits, since a GPU takes float32 denormals for zero."""
+    if matrix.dtype.itemsize > 8:
+        matrix = matrix.astype(np.float64)
+    xp, n_rows, dtype = namespace(matrix), len(matrix), matrix.dtype
+    bits, listed = matrix.view(f"u{dtype.itemsize}"), columns
+    for n_glanced in GLANCES:
+        glance = bits[:: max(1, n_rows // n_glanced)][:n_glanced]
+        seen = _sorted_columns(glance, listed)
+        n_seen = 1 + to_host((seen[:, 1:] != seen[:, :-1]).sum(axis=1))
+        is_kept = (n_seen <= MAX_BINS) | (not may_skip)
+        if not is_kept.any():
+            return Distinct(skipped=columns)
+        listed, n_seen = listed[is_kept], n_seen[is_kept]
+    ends = to_host(xp.stack([seen[:, 0], seen[:, -1]]))[:, is_kept]
+
+    # Indicators are many and cheap to check, if they lie close together.
+    is_pair = n_seen <= 2
+    if is_pair.any() and np.ptp(listed[is_pair]) > 4 * is_pair.sum():
+        is_pair[:] = False
+    pairs, ends, others = listed[is_pair], ends[:, is_pair], listed[~is_pair]
+    jobs = _comparing(bits, pairs, ends) + [
+        functools.partial(_sorted_out, bits[rows], others[chosen])
+        for chosen in runs(len(others), 64)
+        for rows in runs(n_rows, HOST_CELLS // (chosen.stop - chosen.start))
+    ]
+
+    def do(job: Callable[[], tuple[HostArray, HostArray]]) -> Distinct:
+        places, found = job()
+        return Distinct.of(places, found.view(dtype)) if len(found) else Distinct()
+
+    pile = Pile(Distinct.merge).add([Distinct.of(np.tile(pairs, 2), ends.ravel().view(dtype))])
+    for some in runs(len(jobs), JOBS_AT_ONCE):
+        pile.add([Distinct.merge(each(do, jobs[some]))])
+    return replace(pile.merged(), skipped=np.setdiff1d(columns, listed, assume_unique=True))
+
+
+def _sorted_columns(bits: Array, columns: HostArray) -> Array:
+    """Return (n_columns, n_rows), with each row in order."""
+    xp = namespace(bits)
+    chosen = bits if len(columns) == bits.shape[1] else bits[:, xp.asarray(columns)]
+    turned = chosen.T.astype(np.promote_types(bits.dtype, np.uint32), order="C")  # a copy
+    turned.sort(axis=1)
+    return turned.astype(bits.dtype, copy=False)
+
+
+def _sorted_out(bits: Array, columns: HostArray) -> tuple[HostArray, HostArray]:
+    """Return the distinct cells of some columns: each one's column, and its bits."""
+    xp, ordered = namespace(bits), _sorted_columns(bits, columns)
+    is_new = xp.ones(ordered.shape, bool)
+    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    places = xp.flatnonzero(is_new)
+    return columns[to_host(places) // len(bits)], to_host(ordered.ravel()[places])
+
+
+def _comparing(bits: Array, columns: HostArray, ends: HostArray) -> list[Any]:
+    """Return jobs that find the cells of `columns` which equal neither of their two `ends`."""
+    if not len(columns):
+        return []
+    xp, first, width = namespace(bits), int(columns[0]), int(columns[-1] - columns[0]) + 1
+    known, is_wanted = np.zeros((2, width), bits.dtype), np.zeros(width, bool)
+    known[:, columns - first], is_wanted[columns - first] = ends, True
+    lows, highs, wanted = map(xp.asarray, (known[0], known[1], is_wanted))
+
+    def find_others(rows: slice) -> tuple[HostArray, HostArray]:
+        block = bits[rows, first : first + width]
+        places = xp.flatnonzero((block != lows) & (block != highs) & wanted)
+        if not len(places):
+            return _none(), _none()
+        return first + to_host(places) % width, to_host(block[places // width, places % width])
+
+    step = (DEVICE_CELLS if on_device(bits) else HOST_CELLS) // width
+    return [functools.partial(find_others, rows) for rows in runs(len(bits), step)]

@@ -1,0 +1,166 @@
+"""Draft a schema from the surveys, and say what a pass over the table must add to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import scipy.sparse
+
+from distrf.table import layout as layouts
+from distrf.table import levels as first_release
+from distrf.table.adapters import Features
+from distrf.table.arrays import Array, Each, HostArray
+from distrf.table.bins import Bins
+from distrf.table.distinct import Distinct, has_room, with_missed_values
+from distrf.table.layout import Layout
+from distrf.table.level_limits import require_few_enough
+from distrf.table.schema import Schema
+from distrf.table.survey import Survey
+from distrf.table.targets import TargetCodec
+from distrf.table.tiles import Tile, tiles_of
+from distrf.table.views import choosing
+from distrf.table.views.sums import Sums
+from distrf.table.views.tally import Tallying
+from distrf.table.views.view import Views
+
+
+class Binner(Protocol):
+    """The part of an engine that finds bins."""
+
+    @property
+    def each(self) -> Each: ...
+
+    def features_at_once(self, n_values: int) -> int: ...
+
+    def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]: ...
+
+    def find_bins(self, sample: Array, n_bins: int) -> Bins: ...
+
+
+class Binning(NamedTuple):
+    """All that a schema depends on, beside the table."""
+
+    targets: TargetCodec
+    n_bins: int
+    forest_version: int
+    all_views: bool
+
+
+class Draft(NamedTuple):
+    """A schema, and what it lacks."""
+
+    schema: Schema
+    tallying: Tallying  # of the categories that get views
+    unlisted: HostArray  # columns that have bins left, and whose values a survey skipped
+
+    @classmethod
+    def of(
+        cls, schema: Schema, viewed: Sequence[int], surveys: Sequence[Survey], unlisted: HostArray
+    ) -> Draft:
+        n_classes = sum(schema.targets.n_classes) or 1
+        groups = choosing.groups_of(schema.layout, viewed, n_classes, schema.views.are_all)
+        heaviest = max(survey.greatest_weight for survey in surveys)
+        return cls(schema, Tallying(schema.layout, schema.targets, heaviest, (*groups,)), unlisted)
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.tallying.groups or len(self.unlisted))
+
+
+def draft_schema(binner: Binner, surveys: Sequence[Survey], binning: Binning) -> Draft:
+    targets, n_bins, version, all_views = binning
+    layout = layouts.merge([survey.layout for survey in surveys], surveys[0].categorical)
+    viewed: list[int] = []
+    if version == 1:
+        layout = first_release.order_levels(layout, surveys, targets)
+    else:
+        require_few_enough(layout)
+        layout, viewed = _order_few_levels(layout, surveys, targets)
+    bins, missing_shares = _bin_sample(binner, layout, surveys, n_bins)
+    unlisted = np.empty(0, np.int64)
+    if listed := [survey.distinct for survey in surveys if survey.distinct is not None]:
+        distinct = Distinct.merge([*listed, *_codes(layout, viewed)])
+        unlisted = np.intersect1d(distinct.skipped, has_room(bins, n_bins))
+        bins = with_missed_values(bins, distinct.without(unlisted), n_bins)
+    views = Views(n_bins=n_bins, are_all=all_views)
+    layout = layouts.with_booleans(layout, bins)
+    schema = Schema(layout, bins, targets, missing_shares, None, views, version)
+    return Draft.of(schema, viewed, surveys, unlisted)
+
+
+def _order_few_levels(
+    layout: Layout, surveys: Sequence[Survey], targets: TargetCodec
+) -> tuple[Layout, list[int]]:
+    """Order the categories that the sample fills well, and list those that need views."""
+    samples = [survey.sample for survey in surveys if survey.sample.n_rows]
+    n_rows = sum(own.n_rows if own.weights is None else (own.weights > 0).sum() for own in samples)
+    sizes = choosing.unordered_levels(layout)
+    filled = {at: n for at, n in sizes.items() if choosing.is_well_filled(n, n_rows)}
+    viewed = [at for at, n in sizes.items() if at not in filled and n > choosing.FEW_LEVELS]
+    if not (groups := tuple((at,) for at, n in filled.items() if n > 2)):
+        return layout, viewed
+    tallying = Tallying(layout, targets, max(own.greatest_weight for own in surveys), groups)
+    pile, start, columns = tallying.pile(), 0, list(layout.columns)
+    for sample in samples:
+        pile.add([tallying.of(sample, range(start, start := start + sample.n_rows))])
+    for (at,), tally in pile.merged().by_group.items():
+        assert tally is not None
+        levels, order = (
+            columns[at].levels or (),
+            choosing.order_of_levels(Sums(tally, targets), sizes[at]),
+        )
+        columns[at] = replace(columns[at], levels=tuple(levels[code] for code in order))
+    return replace(layout, columns=tuple(columns)), viewed
+
+
+def _codes(layout: Layout, viewed: Sequence[int]) -> Iterator[Distinct]:
+    """A category's values need no listing."""
+    for at, column in enumerate(() if layout.is_plain else layout.columns):
+        if column.levels and column.kind != "empty" and at not in viewed:
+            yield Distinct.of(np.full(len(column.levels), at), np.arange(len(column.levels)))
+
+
+def _bin_sample(
+    binner: Binner, layout: Layout, surveys: Sequence[Survey], n_bins: int
+) -> tuple[Bins, tuple[float, ...]]:
+    """Also return each column's share of missing values."""
+    extremes = _extremes(layout, surveys)
+    samples = [survey.sample.features for survey in surveys if survey.sample.n_rows]
+    samples = [sample.tocsc() if scipy.sparse.issparse(sample) else sample for sample in samples]
+    n_sampled, n_features = sum(sample.shape[0] for sample in samples), len(layout.columns)
+    step = binner.features_at_once(n_sampled + len(extremes))
+    bins, n_missing = [], -np.isnan(extremes).sum(axis=0)
+    for start in range(0, n_features, step):
+        chosen = slice(start, min(start + step, n_features))
+        tiles = _sample_tiles(layout, samples, extremes, chosen, binner.each)
+        block, missing = binner.lay_out(tiles, (chosen.stop - start, n_sampled + len(extremes)))
+        n_missing[chosen] += missing
+        bins.append(binner.find_bins(block, n_bins))
+        del block
+    return Bins.stack(bins), tuple((n_missing / n_sampled).tolist())
+
+
+def _extremes(layout: Layout, surveys: Sequence[Survey]) -> HostArray:
+    """Return (2, n_features): the true least and greatest values, which the sample may lack."""
+    lows = np.fmin.reduce([survey.extremes[0] for survey in surveys])
+    highs = np.fmax.reduce([survey.extremes[1] for survey in surveys])
+    for index, column in enumerate(layout.columns):
+        if column.levels is not None and not np.isnan(lows[index]):
+            lows[index], highs[index] = 0, len(column.levels) - 1
+    return np.stack([lows, highs])
+
+
+def _sample_tiles(
+    layout: Layout, samples: list[Features], extremes: HostArray, chosen: slice, each: Each
+) -> Iterator[Tile]:
+    """Cover some features of the samples, one below the other, and then of the extremes."""
+    start = 0
+    for sample in samples:
+        narrowed, features = layout.select(sample, chosen)
+        for tile in tiles_of(narrowed, features, each, may_list=True):
+            yield tile._replace(rows=slice(start + tile.rows.start, start + tile.rows.stop))
+        start += sample.shape[0]
+    yield Tile(slice(start, None), slice(None), extremes[:, chosen])
