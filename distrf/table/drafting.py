@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -13,7 +14,7 @@ from distrf.table import layout as layouts
 from distrf.table import levels as first_release
 from distrf.table.adapters import Features
 from distrf.table.arrays import Array, Each, HostArray
-from distrf.table.bins import Bins
+from distrf.table.bins import MAX_BINS, Bins
 from distrf.table.distinct import Distinct, has_room, with_missed_values
 from distrf.table.layout import Layout
 from distrf.table.level_limits import require_few_enough
@@ -25,6 +26,8 @@ from distrf.table.views import choosing
 from distrf.table.views.sums import Sums
 from distrf.table.views.tally import Tallying
 from distrf.table.views.view import Views
+
+SAMPLED_ROWS = 100  # to a level, or as many as the levels, from which the sample orders a category
 
 
 class Binner(Protocol):
@@ -94,26 +97,34 @@ def draft_schema(binner: Binner, surveys: Sequence[Survey], binning: Binning) ->
 def _order_few_levels(
     layout: Layout, surveys: Sequence[Survey], targets: TargetCodec
 ) -> tuple[Layout, list[int]]:
-    """Order the categories that the sample fills well, and list those that need views."""
+    """Settle the categories that the sample can, and list those that need views.
+
+    An order of n levels tells about n targets, and so flatters out-of-bag scores. That stays below
+    their noise while all orders together have fewer levels than the root of the table's rows.
+    """
     samples = [survey.sample for survey in surveys if survey.sample.n_rows]
     n_rows = sum(own.n_rows if own.weights is None else (own.weights > 0).sum() for own in samples)
-    sizes = choosing.unordered_levels(layout)
-    filled = {at: n for at, n in sizes.items() if choosing.is_well_filled(n, n_rows)}
-    viewed = [at for at, n in sizes.items() if at not in filled and n > choosing.FEW_LEVELS]
-    if not (groups := tuple((at,) for at, n in filled.items() if n > 2)):
-        return layout, viewed
+    sizes = {at: n for at, n in choosing.unordered_levels(layout).items() if n > 2}
+    filled = [at for at, n in sizes.items() if n <= min(MAX_BINS, n_rows // min(SAMPLED_ROWS, n))]
+    viewed, groups = (
+        sizes.keys() - filled,
+        tuple((at,) for at in sorted(filled, key=sizes.__getitem__)),
+    )
     tallying = Tallying(layout, targets, max(own.greatest_weight for own in surveys), groups)
     pile, start, columns = tallying.pile(), 0, list(layout.columns)
-    for sample in samples:
+    for sample in samples if groups else ():
         pile.add([tallying.of(sample, range(start, start := start + sample.n_rows))])
+    room = math.isqrt(sum(survey.n_weighted for survey in surveys))
     for (at,), tally in pile.merged().by_group.items():
         assert tally is not None
-        levels, order = (
-            columns[at].levels or (),
-            choosing.order_of_levels(Sums(tally, targets), sizes[at]),
-        )
+        if (order := choosing.order_of_levels(Sums(tally, targets), sizes[at])) is None:
+            continue
+        if (room := room - sizes[at]) < 0:
+            viewed.add(at)
+            continue
+        levels = columns[at].levels or ()
         columns[at] = replace(columns[at], levels=tuple(levels[code] for code in order))
-    return replace(layout, columns=tuple(columns)), viewed
+    return replace(layout, columns=tuple(columns)) if groups else layout, sorted(viewed)
 
 
 def _codes(layout: Layout, viewed: Sequence[int]) -> Iterator[Distinct]:

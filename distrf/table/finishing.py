@@ -46,7 +46,7 @@ class Finished:
     @property
     def differs_out_of_bag(self) -> bool:
         """Whether some view holds targets."""
-        return any(table.shape[1] > 1 for table in self.growing.values())
+        return any(table.shape[1] > 1 for table in self.out_of_bag.values())
 
 
 def pile_for(draft: Draft) -> Pile[Totals]:

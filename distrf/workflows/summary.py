@@ -12,7 +12,9 @@ import numpy as np
 
 from distrf import locations
 from distrf.forest.labels import classes_as_json
+from distrf.table.bins import MAX_BINS
 from distrf.table.schema import Schema
+from distrf.table.views.view import View
 
 N_TOP_FEATURES = 10
 
@@ -43,9 +45,14 @@ def summarize(model: Any, output: str, n_rows: int) -> dict[str, Any]:
 
 def _many_levels(schema: Schema) -> list[str]:
     """Return the columns to which `category_views` would add views."""
-    names = schema.layout.names or [*map(str, range(len(schema.layout.columns)))]
+    layout = schema.layout
     own = () if schema.views.are_all else schema.views.own
-    return [names[view.group[0]] for view in own if view.kind != "order"]
+    columns = [view.group[0] for view in own if _has_more_views(view)]
+    return [layout.names[at] if layout.names else str(at) for at in columns]
+
+
+def _has_more_views(view: View) -> bool:
+    return view.kind in ("mean", "likeliest") or len(view.bins) - 2 > MAX_BINS
 
 
 def model_digest(model: Any) -> str:

@@ -44,22 +44,17 @@ class ViewBinner:
         def binned(found: HostArray | float) -> HostArray:
             return np.searchsorted(edges, found).astype(np.uint8)
 
-        def table(by_cell: HostArray, width: int) -> HostArray:
-            found = np.repeat(bins[:-1, None], width, axis=1)  # for rows of no weight
-            found[self.slots[sums.slot], sums.block % width] = by_cell
-            return found
-
         bins = np.full(self.n_slots + 1, binned(values.of_none))
         bins[self.slots] = binned(values.of_slots)
         view = View(values.kind, self.group, bins)
         if values.kind == "count":
-            return Made(view, len(edges) + 1, *[table(binned(values.earlier), 1)] * 2)
+            return Made(view, len(edges) + 1, *[self._table(bins, binned(values.earlier), 1)] * 2)
         others = binned(values.others)
         if is_own:
             bins[-1] = bins[-2]
             is_alone = (sums.slot_rows == 1) & (self.slots < self.n_slots - 1)
             others[is_alone[sums.slot]] = bins[-1]
-        tables = table(binned(values.earlier), BLOCKS), table(others, BLOCKS)
+        tables = self._table(bins, binned(values.earlier)), self._table(bins, others)
         return Made(view, len(edges) + 1, *tables)
 
     def level_rows(self) -> HostArray:
@@ -77,6 +72,21 @@ class ViewBinner:
             places = np.searchsorted(self._edges(places, rows, self.n_bins - n_apart), places)
         bins[order] = places + n_apart
         return Made(View(kind, self.group, bins), int(places.max(initial=-1)) + 1 + n_apart)
+
+    def by_means(self, order: HostArray, means: Values) -> Made:
+        """Out of bag, a row takes the place that its level would have had without its block."""
+        made, slots = self.in_order("order", order), self.slots[self.sums.slot]
+        bins, of_slots = made.view.bins, np.zeros(self.n_slots)
+        of_slots[self.slots] = means.of_slots
+        places = np.searchsorted(of_slots[order], means.others) - (of_slots[slots] < means.others)
+        moved = bins[order[places.clip(0, len(order) - 1)]]
+        stays = (slots == self.n_slots - 1) | (of_slots[slots] == means.others)
+        return made._replace(out_of_bag=self._table(bins, np.where(stays, bins[slots], moved)))
+
+    def _table(self, bins: HostArray, by_cell: HostArray, width: int = BLOCKS) -> HostArray:
+        table = np.repeat(bins[:-1, None], width, axis=1)  # for rows of no weight
+        table[self.slots[self.sums.slot], self.sums.block % width] = by_cell
+        return table
 
     def _edges(self, values: HostArray, rows: HostArray, n_bins: int) -> HostArray:
         """Bin the values of evenly spaced rows, with the least and the greatest."""

@@ -19,9 +19,10 @@ from distrf.table.views.sums import Sums
 from distrf.table.views.tally import Tallies, Tallying
 from distrf.table.views.view import Group, RowBins, Views, n_slots
 
-FEW_LEVELS = 12  # which a tree parts about as well in any order
-FILLING_ROWS = 100  # to a level, from which a row's own target hardly moves the levels' order
-ORDER_EVIDENCE = 5  # deviations beyond chance. An order holds a row's own target, so it needs more
+# Rows to a level, from which one code for each scores better than noisy means do.
+FILLING_ROWS = 30
+FILLING_ROWS_OF_CLASSES = 100  # where a level's likeliest class is the other choice
+ORDER_EVIDENCE = 4  # deviations beyond chance. An order holds a row's own target, so it needs more
 MEAN_EVIDENCE = 3
 ORDER_PRIOR = 10  # rows
 MANY_NAMES = 64  # levels, above which those of a single row are not kept apart
@@ -42,16 +43,12 @@ class Chosen(NamedTuple):
     out_of_bag: RowBins
 
 
-def is_well_filled(n_levels: int, n_rows: float) -> bool:
-    """An order of n levels can tell about n targets, which must stay within a score's noise."""
-    return n_levels <= MAX_BINS and n_rows >= n_levels * min(FILLING_ROWS, 2 * n_levels)
-
-
-def order_of_levels(sums: Sums, n_levels: int) -> HostArray:
-    """Return the codes by their mean target if it depends on them, and otherwise as they are."""
+def order_of_levels(sums: Sums, n_levels: int) -> HostArray | None:
+    """Return the codes by their mean target, if that depends on them far beyond chance."""
+    if sums.evidence <= ORDER_EVIDENCE:
+        return None
     means = np.zeros(n_levels + 1)
-    if sums.evidence > ORDER_EVIDENCE:
-        means[sums.keys] = sums.first.by_slot / (sums.slot_weight + ORDER_PRIOR)
+    means[sums.keys] = sums.first.by_slot / (sums.slot_weight + ORDER_PRIOR)
     return np.argsort(means[:-1], kind="stable")
 
 
@@ -91,9 +88,8 @@ def choose(
 
     columns = (group for group in tallying.groups if len(group) == 1)
     for binner in filter(None, map(binner_of, columns)):
-        n_levels = binner.n_slots - 1
-        if is_well_filled(n_levels, binner.sums.slot_rows.sum()):
-            own.append(binner.in_order("order", order_of_levels(binner.sums, n_levels)))
+        if _is_well_filled(binner):
+            own.append(_one_code(binner))
             continue
         thin.add(binner.group[0])
         own.append(_own_view(binner))
@@ -119,6 +115,22 @@ def choose(
     )
 
 
+def _is_well_filled(binner: ViewBinner) -> bool:
+    """The fewer the levels, the fewer rows each needs."""
+    sums, n_levels = binner.sums, binner.n_slots - 1
+    if n_levels > MAX_BINS:
+        return False
+    needed = FILLING_ROWS_OF_CLASSES if _needs_likeliest(sums) else FILLING_ROWS
+    return bool(sums.slot_rows.sum() >= n_levels * min(needed, n_levels))
+
+
+def _one_code(binner: ViewBinner) -> Made:
+    sums, n_levels = binner.sums, binner.n_slots - 1
+    if (order := order_of_levels(sums, n_levels)) is None:
+        return binner.in_order("name", np.arange(n_levels))
+    return binner.by_means(order, values.means(sums, sums.first, ORDER_PRIOR))
+
+
 def _own_view(binner: ViewBinner) -> Made:
     if binner.sums.evidence > MEAN_EVIDENCE:
         return binner.of_values(_of_target(binner.sums), is_own=True)
@@ -127,12 +139,18 @@ def _own_view(binner: ViewBinner) -> Made:
     return binner.in_order("name", np.flatnonzero((rows > 1) | (len(rows) <= MANY_NAMES)))
 
 
+def _needs_likeliest(sums: Sums) -> bool:
+    """Whether slots differ in their classes along more than one direction."""
+    if sums.is_scalar or not sums.are_classes:
+        return False
+    second = sums.agreement(sums.along(sums.component(1)))[0]
+    return second > SECOND_SHARE * sums.agreement(sums.first)[0]
+
+
 def _of_target(sums: Sums) -> values.Values:
     """Return the one view that says most of the target."""
-    if sums.are_classes and not sums.is_scalar:
-        second = sums.agreement(sums.along(sums.component(1)))[0]
-        if second > SECOND_SHARE * sums.agreement(sums.first)[0]:
-            return values.likeliest(sums)
+    if _needs_likeliest(sums):
+        return values.likeliest(sums)
     return values.means(sums, sums.first, sums.fit(sums.first).prior)
 
 
