@@ -119,6 +119,7 @@ def make_problem(seed, n_rows, criterion):
     }
     if criterion in CLASS_CRITERIA and bootstrap:
         parameters["class_weight"] = sometimes(None, "balanced_subsample")
+    parameters["forest_version"] = sometimes(2, 1)
     return Problem(X, y[:, 0] if n_outputs == 1 else y, weights, parameters)
 
 

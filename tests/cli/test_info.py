@@ -19,7 +19,7 @@ def test_info_gives_what_the_model_was_made_of(run):
     assert (facts["parameters"]["max_depth"], facts["report"]["workers"]) == (4, summary["workers"])
     assert facts["versions"] | {"read_by": 0} == {
         "written_by": distrf.__version__,
-        "format": 1,
+        "format": 2,
         "read_by": 0,
     }
     assert facts["targets"] == [{"name": "label", "classes": ["x", "y", "z"]}]

@@ -112,9 +112,9 @@ def test_bounds_that_do_not_fit_the_bins_are_refused(saved, stream):
         distrf.load(saved)
 
 
-def test_a_file_is_safetensors_of_version_1(saved):
+def test_a_file_is_safetensors_of_version_2(saved):
     with safetensors.safe_open(saved, "numpy") as opened:
-        assert opened.metadata()["format_version"] == "1"
+        assert opened.metadata()["format_version"] == "2"
         assert opened.get_tensor("nodes").shape == (distrf.load(saved).forest_.n_nodes, 2)
 
 
@@ -141,7 +141,7 @@ def test_a_change_to_any_part_of_a_file_is_noticed(saved):
     ("metadata", "message"),
     [
         (None, "not a distrf model"),
-        ({"format": "distrf", "format_version": "2"}, "version 2.*Upgrade"),
+        ({"format": "distrf", "format_version": "3"}, "version 3.*Upgrade"),
     ],
 )
 def test_other_safetensors_files_are_refused(tmp_path, metadata, message):

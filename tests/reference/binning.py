@@ -4,6 +4,9 @@ import bisect
 import math
 from collections import Counter
 from itertools import groupby, pairwise
+from struct import pack, unpack
+
+from tests.reference.hashing import mix
 
 MISSING = 255
 
@@ -30,6 +33,13 @@ class Bins:
         while cut + 1 < first_right and middle >= self.edges[cut] / 2 + self.edges[cut + 1] / 2:
             cut += 1
         return cut
+
+
+def with_missed_values(sample, column, n_bins):
+    """The bins that a sample leaves over go to the column's other values, least hashes first."""
+    sampled, present = ({v + 0.0 for v in own if not math.isnan(v)} for own in (sample, column))
+    missed = sorted(present - sampled, key=lambda v: mix(4, *unpack("Q", pack("d", v))))
+    return sample + missed[: max(0, n_bins - len(sampled))]
 
 
 def _edge(below, above):

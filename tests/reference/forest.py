@@ -1,4 +1,4 @@
-"""From a numeric table and parameters to trees, and from trees to predictions."""
+"""From a table and parameters to trees, and from trees to predictions."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.reference import gains, hashing
-from tests.reference.binning import MISSING, Bins
+from tests.reference.binning import MISSING, Bins, with_missed_values
+from tests.reference.categories import Categories
 from tests.reference.tree import LEAF, MIXED, ONE, Grower, as_arrays, prune
 
 MAX_TOTAL = 2**31 - 1
@@ -23,6 +24,8 @@ DEFAULTS = {
     "n_bins": 255,
     "row_groups": 1,
     "random_cuts": False,
+    "category_views": False,
+    "forest_version": 2,
 }
 
 
@@ -34,9 +37,14 @@ class Forest:
     n_classes: list
     offsets: list
     step: float
+    categories: Categories | None
 
-    def leaves(self, X):
-        found = np.zeros((len(X), len(self.trees)), int)
+    def features(self, X, use="new"):
+        """Return rows as numbers. See `Categories.values` for `use`."""
+        return _features(X, self.categories, use)
+
+    def leaves(self, X, use="new"):
+        X, found = self.features(X, use), np.zeros((len(X), len(self.trees)), int)
         for (row, tree), index in np.ndenumerate(found):
             nodes = self.trees[tree][0]
             while (link := nodes[index][1]) < LEAF:
@@ -46,9 +54,9 @@ class Forest:
             found[row, tree] = index
         return found
 
-    def leaf_values(self, X):
+    def leaf_values(self, X, use="new"):
         """(rows, trees, columns): every output's class shares, or means."""
-        leaves = self.leaves(X).tolist()
+        leaves = self.leaves(X, use).tolist()
         return np.array([[*map(self._value, self.trees, row)] for row in leaves])
 
     def _value(self, tree, leaf):
@@ -64,25 +72,37 @@ class Forest:
 
 
 def fit(X, y, weights=None, **parameters):
-    """`max_features` is a number, and `class_weight` None or "balanced_subsample"."""
+    """`max_features` is a number, and `class_weight` None or "balanced_subsample".
+
+    X may be a frame with columns of text, from forest version 2 on.
+    """
     p = DEFAULTS | parameters
-    X, y = np.asarray(X, np.float64), np.asarray(y).reshape(len(X), -1)
+    y = np.asarray(y).reshape(len(X), -1)
     classify = p["criterion"] in ("gini", "entropy")
     weighted = np.ones(len(X), bool) if weights is None else weights > 0
-    bins = _find_bins(X, weighted, p["n_bins"])
-    table = np.array(
-        [[own.of(value) for own, value in zip(bins, row, strict=True)] for row in X.tolist()]
-    )
     if classify:
         found = [np.unique(column, return_inverse=True) for column in y.T]
         n_classes, offsets, step = [len(classes) for classes, _ in found], [], 1.0
         targets = np.column_stack([indexes for _, indexes in found])
     else:
         n_classes, (targets, offsets, step) = [], _scale(y.astype(float), weighted, p["criterion"])
+    categories, n_columns = None, X.shape[1]
+    if text := _text(X):
+        by_row = [1.0] * len(X) if weights is None else weights.tolist()
+        how = by_row, p["n_bins"], p["category_views"]
+        categories = Categories(text, n_columns, targets.tolist(), n_classes, *how)
+    X = _features(X, categories, "growing")
+    bins = _find_bins(X[:, :n_columns], weighted, p) + [None] * (X.shape[1] - n_columns)
+    for at, feature in categories.features.items() if categories else ():
+        if feature.n_bins is not None:
+            bins[at] = Bins(range(feature.n_bins), 255)
+    table = np.array(
+        [[own.of(value) for own, value in zip(bins, row, strict=True)] for row in X.tolist()]
+    )
     two_classes = p["criterion"] == "gini" and len(n_classes) == 1 and n_classes[0] <= 2
     plain_gain = getattr(gains, p["criterion"])
 
-    forest = Forest(bins, [], [], n_classes, offsets, step)
+    forest = Forest(bins, [], [], n_classes, offsets, step, categories)
     groups = np.array([hashing.group(row, p["row_groups"]) for row in range(len(X))])
     for number in range(p["n_estimators"]):
         key = hashing.mix(p["random_state"], number)
@@ -96,18 +116,37 @@ def fit(X, y, weights=None, **parameters):
         grower = Grower(table, targets, counts, bins, n_classes, gain, rules)
         root = grower.grow(np.flatnonzero(counts), hashing.mix(key, 0))
         if p["max_leaf_nodes"]:
-            prune(root, p["max_leaf_nodes"], plain_gain, classify)
+            prune(root, p["max_leaf_nodes"], plain_gain, classify, p["forest_version"])
         forest.trees.append(as_arrays(root, classify))
         forest.counts.append(counts)
     return forest
 
 
-def _find_bins(X, weighted, n_bins):
-    rows = hashing.sample(*X.shape)
+def _text(X):
+    columns = enumerate(X[name] for name in getattr(X, "columns", ()))
+    return {
+        at: [own if isinstance(own, str) else None for own in column]
+        for at, column in columns
+        if column.dtype.kind == "O"
+    }
+
+
+def _features(X, categories, use):
+    if categories is None:
+        return np.asarray(X, np.float64)
+    columns, text = dict(enumerate(X[name] for name in X)), _text(X)
+    columns |= {at: categories.values(at, text, use) for at in categories.features}
+    return np.column_stack([*columns.values()]).astype(np.float64)
+
+
+def _find_bins(X, weighted, p):
+    rows, n_bins = hashing.sample(*X.shape), p["n_bins"]
     if len(rows) == len(X):
         return [Bins(column.tolist(), n_bins) for column in X[weighted].T]
-    extended = np.vstack([X[rows], np.fmin.reduce(X), np.fmax.reduce(X)])
-    return [Bins(column.tolist(), n_bins) for column in extended.T]
+    sampled = np.vstack([X[rows], np.fmin.reduce(X), np.fmax.reduce(X)]).T.tolist()
+    if p["forest_version"] > 1:
+        sampled = [*map(with_missed_values, sampled, X.T.tolist(), [n_bins] * len(sampled))]
+    return [Bins(column, n_bins) for column in sampled]
 
 
 def _scale(y, weighted, criterion):

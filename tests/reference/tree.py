@@ -99,8 +99,8 @@ def mean(total, weight):
     return (total + weight // 2) // weight
 
 
-def prune(root, max_leaves, gain, classify):
-    """Keep splits best first. Their sums are rebuilt from the leaves as those are stored."""
+def prune(root, max_leaves, gain, classify, forest_version):
+    """Keep splits best first. Version 1 rebuilds their sums from the leaves as those are stored."""
 
     def rebuild(node):
         if node.children:
@@ -121,7 +121,7 @@ def prune(root, max_leaves, gain, classify):
 
     if sum(not node.children for node in in_order(root)) <= max_leaves:
         return
-    frontier = [rebuild(root)]
+    frontier = [rebuild(root) if forest_version == 1 else root]
     for _ in range(max_leaves - 1):
         best = max((node for node in frontier if node.children), key=priority)
         frontier = [node for node in frontier if node is not best] + best.children

@@ -16,7 +16,7 @@ from distrf.table.targets import TargetCodec
 from distrf.table.views.view import Group, column_slots, n_slots, pair_keys
 
 WEIGHT_BITS = 31  # the table's greatest weight is 2**WEIGHT_BITS
-MOST_PAIRS = 1 << 20  # of levels; two columns that have more get no view together
+MOST_PAIR_KEYS = 1 << 21  # two columns that have more get no view together
 DENSE_KEYS = 4  # times the rows, up to which keys are added in place and not sorted
 
 
@@ -34,7 +34,7 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Tallies:
-    by_group: dict[Group, Tally | None]  # None for a pair that has too many slots
+    by_group: dict[Group, Tally | None]  # None for a pair that has too many keys
 
     def __len__(self) -> int:
         return sum(len(own.keys) for own in self.by_group.values() if own)
@@ -70,7 +70,7 @@ class Tallying:
             own = slots[group[0]] if len(group) == 1 else pair_keys(self.layout, group, slots)
             keys = own * BLOCKS + block_of_rows(span, group)[kept]
             keys = keys if classes is None else (keys * self.n_classes + classes).ravel()
-            by_group[group] = self._within_limit(group, _add_up(keys, amounts))
+            by_group[group] = _within_limit(group, _add_up(keys, amounts))
         return Tallies(by_group)
 
     def pile(self) -> Pile[Tallies]:
@@ -86,7 +86,7 @@ class Tallying:
             elif len(found) == len(parts) > 1:
                 keys = np.concatenate([own.keys for own in found])
                 sums = np.concatenate([own.sums for own in found], axis=1)
-                by_group[group] = self._within_limit(group, _add_up(keys, list(sums)))
+                by_group[group] = _within_limit(group, _add_up(keys, list(sums)))
         return Tallies(by_group if parts else {})
 
     def _amounts(
@@ -100,11 +100,9 @@ class Tallying:
         units = np.maximum(units, 1)
         return [ones, units, *(units * values + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS)]
 
-    def _within_limit(self, group: Group, tally: Tally) -> Tally | None:
-        if len(group) == 1 or len(tally.keys) <= MOST_PAIRS:
-            return tally
-        n_pairs = 1 + np.count_nonzero(np.diff(tally.keys // (BLOCKS * self.n_classes)))
-        return tally if n_pairs <= MOST_PAIRS else None
+
+def _within_limit(group: Group, tally: Tally) -> Tally | None:
+    return tally if len(group) == 1 or len(tally.keys) <= MOST_PAIR_KEYS else None
 
 
 def _add_up(keys: HostArray, amounts: Sequence[HostArray]) -> Tally:
