@@ -101,16 +101,11 @@ def test_a_value_between_0_and_1_that_the_sample_missed_makes_a_column_not_boole
         model.predict(pd.DataFrame({"a": ["True", "False"]}))
 
 
-def test_each_rare_row_of_a_wide_sparse_table_is_recalled(device, client):
+def test_each_rare_row_of_a_wide_sparse_table_is_recalled(device):
     values = np.random.default_rng(0).lognormal(size=6000)
     places = np.random.default_rng(1).permutation(60_000)[:6000], np.arange(6000) // 10
     X = scipy.sparse.csr_array((values, places), shape=(60_000, 600))
     y = X.sum(axis=1) > 0
-    model = RandomForestClassifier(
-        1, bootstrap=False, max_features=None, device=device, random_state=0
-    )
-    assert model.fit(X, y).predict(X[places[0]]).mean() >= 0.97
-    if device == "cpu":
-        chunks = da.from_array(X.toarray().astype(np.float32), (7000, -1))
-        bins = model.set_params(max_depth=1).fit(chunks, y).forest_.schema.bins
-        assert bins.counts.tolist() == [11] * 600
+    model = RandomForestClassifier(2, bootstrap=False, device=device, random_state=0).fit(X, y)
+    assert model.forest_.schema.bins.counts.tolist() == [11] * 600
+    assert model.predict(X[places[0]]).mean() >= 0.97

@@ -84,7 +84,7 @@ class ViewBinner:
         return made._replace(out_of_bag=self._table(bins, np.where(stays, bins[slots], moved)))
 
     def _table(self, bins: HostArray, by_cell: HostArray, width: int = BLOCKS) -> HostArray:
-        table = np.repeat(bins[:-1, None], width, axis=1)  # for rows of no weight
+        table = np.repeat(bins[:, None], width, axis=1)  # for rows of no weight
         table[self.slots[self.sums.slot], self.sums.block % width] = by_cell
         return table
 

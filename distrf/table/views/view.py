@@ -17,7 +17,8 @@ from distrf.table.layout import Layout
 
 Group: TypeAlias = tuple[int, ...]
 Kind: TypeAlias = Literal["mean", "likeliest", "count", "name", "order"]
-# By feature, the bins that the table's own rows take: (n_slots, BLOCKS), or (n_slots, 1).
+# By feature, the bins that the table's own rows take: as `View.bins`, with a column for each
+# block or one for all.
 RowBins: TypeAlias = Mapping[int, HostArray]
 
 BIN_VALUES = np.where(np.arange(256) == MISSING_BIN, np.nan, np.arange(256)).astype(np.float32)
