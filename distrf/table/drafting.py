@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -13,7 +13,8 @@ import scipy.sparse
 from distrf.table import layout as layouts
 from distrf.table import levels as first_release
 from distrf.table.adapters import Features
-from distrf.table.arrays import Array, Each, HostArray
+from distrf.table.arrays import Each, HostArray
+from distrf.table.binner import Binner
 from distrf.table.bins import MAX_BINS, Bins
 from distrf.table.distinct import Distinct, has_room, with_missed_values
 from distrf.table.layout import Layout
@@ -28,19 +29,6 @@ from distrf.table.views.tally import Tallying
 from distrf.table.views.view import Views
 
 SAMPLED_ROWS = 100  # to a level, or as many as the levels, from which the sample orders a category
-
-
-class Binner(Protocol):
-    """The part of an engine that finds bins."""
-
-    @property
-    def each(self) -> Each: ...
-
-    def features_at_once(self, n_values: int) -> int: ...
-
-    def lay_out(self, tiles: Iterable[Tile], shape: tuple[int, int]) -> tuple[Array, HostArray]: ...
-
-    def find_bins(self, sample: Array, n_bins: int) -> Bins: ...
 
 
 class Binning(NamedTuple):
@@ -81,7 +69,7 @@ def draft_schema(binner: Binner, surveys: Sequence[Survey], binning: Binning) ->
         layout = first_release.order_levels(layout, surveys, targets)
     else:
         require_few_enough(layout)
-        layout, viewed = _order_few_levels(layout, surveys, targets)
+        layout, viewed = _order_few_levels(layout, surveys, targets, binner.each)
     bins, missing_shares = _bin_sample(binner, layout, surveys, n_bins)
     unlisted = np.empty(0, np.int64)
     if listed := [survey.distinct for survey in surveys if survey.distinct is not None]:
@@ -95,7 +83,7 @@ def draft_schema(binner: Binner, surveys: Sequence[Survey], binning: Binning) ->
 
 
 def _order_few_levels(
-    layout: Layout, surveys: Sequence[Survey], targets: TargetCodec
+    layout: Layout, surveys: Sequence[Survey], targets: TargetCodec, each: Each
 ) -> tuple[Layout, list[int]]:
     """Settle the categories that the sample can, and list those that need views.
 
@@ -113,7 +101,7 @@ def _order_few_levels(
     tallying = Tallying(layout, targets, max(own.greatest_weight for own in surveys), groups)
     pile, start, columns = tallying.pile(), 0, list(layout.columns)
     for sample in samples if groups else ():
-        pile.add([tallying.of(sample, range(start, start := start + sample.n_rows))])
+        pile.add([tallying.of(sample, range(start, start := start + sample.n_rows), each)])
     room = math.isqrt(sum(survey.n_weighted for survey in surveys))
     for (at,), tally in pile.merged().by_group.items():
         assert tally is not None

@@ -9,18 +9,19 @@ import numpy as np
 
 from distrf.table import layout as layouts
 from distrf.table.arrays import Each
+from distrf.table.binner import Binner
 from distrf.table.bins import BIN_SLOTS, Bins
 from distrf.table.distinct import Distinct, find_distinct, with_missed_values
-from distrf.table.drafting import Binner, Draft
+from distrf.table.drafting import Draft
 from distrf.table.partition import Partition
 from distrf.table.pile import Pile
 from distrf.table.schema import Schema
-from distrf.table.tiles import runs
+from distrf.table.tiles import TILE_CELLS, runs
 from distrf.table.views.choosing import choose
 from distrf.table.views.tally import Tallies
 from distrf.table.views.view import RowBins
 
-TALLIED_ROWS = 1 << 18  # by one thread at a time
+TALLIED_ROWS = 1 << 19  # by one thread at a time
 RUNS_AT_ONCE = 16
 
 
@@ -59,14 +60,18 @@ def pile_for(draft: Draft) -> Pile[Totals]:
 
 def add_up(draft: Draft, rows: Partition, span: range, each: Each) -> Totals:
     """Take converted rows, and their numbers in the table."""
+    tallying, pile = draft.tallying, draft.tallying.pile()
+    n_columns = len(set().union(*tallying.groups))
+    parts = runs(rows.n_rows, min(TALLIED_ROWS, TILE_CELLS // n_columns)) if n_columns else []
+    if len(parts) == 1:
+        pile.add([tallying.of(rows, span, each)])
+        parts = []
 
     def tally(run: slice) -> Tallies:
-        return draft.tallying.of(rows.run(run), span[run])
+        return tallying.of(rows.run(run), span[run])
 
-    pile = draft.tallying.pile()
-    parts = runs(rows.n_rows if draft.tallying.groups else 0, TALLIED_ROWS)
     for some in runs(len(parts), RUNS_AT_ONCE):
-        pile.add([draft.tallying.merge(each(tally, parts[some]))])
+        pile.add([tallying.merge(each(tally, parts[some]))])
     return Totals(pile.merged(), find_distinct(rows.features, draft.unlisted, each, may_skip=False))
 
 
@@ -77,7 +82,7 @@ def finish_schema(binner: Binner, draft: Draft, totals: Totals) -> Finished:
         schema = replace(schema, layout=layouts.with_booleans(schema.layout, bins), bins=bins)
     if not draft.tallying.groups:
         return Finished(schema)
-    chosen = choose(binner.find_bins, draft.tallying, totals.tallies, schema.views)
+    chosen = choose(binner, draft.tallying, totals.tallies, schema.views)
     bins = _with_views(schema.bins, chosen.bin_counts)
     return Finished(
         replace(schema, bins=bins, views=chosen.views), chosen.growing, chosen.out_of_bag

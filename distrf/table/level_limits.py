@@ -11,9 +11,11 @@ from distrf.table.adapters import Features
 from distrf.table.cells import Level
 from distrf.table.frame import Frame, label_of
 from distrf.table.layout import Layout
+from distrf.table.tiles import runs
 
 MOST_LEVELS = 1 << 22  # of one column. Exports cut between codes, at halves that float32 holds
 MOST_LEVEL_BYTES = 256 << 20  # of one column's levels together, as UTF-8
+JOINED_LEVELS = 1024
 
 
 def require_small(label: str, n_levels: int, n_bytes: int) -> None:
@@ -30,8 +32,9 @@ def require_small(label: str, n_levels: int, n_bytes: int) -> None:
 
 
 def text_bytes(levels: Iterable[Level]) -> int:
-    texts = (level for level in levels if type(level) is str)
-    return sum(len(own if own.isascii() else own.encode(errors="replace")) for own in texts)
+    texts = [level for level in levels if type(level) is str]
+    joined = ("".join(texts[some]) for some in runs(len(texts), JOINED_LEVELS))
+    return sum(len(text.encode(errors="replace")) for text in joined)
 
 
 def require_few_enough(layout: Layout) -> None:

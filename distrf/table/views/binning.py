@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from distrf.table.arrays import HostArray
-from distrf.table.bins import MISSING_BIN, Bins
+from distrf.table.binner import Binner
+from distrf.table.bins import MISSING_BIN
 from distrf.table.rows import BLOCKS
 from distrf.table.views.sums import Sums
 from distrf.table.views.values import Values
@@ -30,7 +30,7 @@ class Made(NamedTuple):
 class ViewBinner:
     """Makes one group's views."""
 
-    find_bins: Callable[[HostArray, int], Bins]
+    engine: Binner
     n_bins: int
     group: Group
     sums: Sums
@@ -49,12 +49,12 @@ class ViewBinner:
         view = View(values.kind, self.group, bins)
         if values.kind == "count":
             return Made(view, len(edges) + 1, *[self._table(bins, binned(values.earlier), 1)] * 2)
-        others = binned(values.others)
+        earlier, others = self.engine.each(binned, [values.earlier, values.others])
         if is_own:
             bins[-1] = bins[-2]
             is_alone = (sums.slot_rows == 1) & (self.slots < self.n_slots - 1)
             others[is_alone[sums.slot]] = bins[-1]
-        tables = self._table(bins, binned(values.earlier)), self._table(bins, others)
+        tables = self._table(bins, earlier), self._table(bins, others)
         return Made(view, len(edges) + 1, *tables)
 
     def level_rows(self) -> HostArray:
@@ -98,5 +98,5 @@ class ViewBinner:
             stops, np.arange(n_sampled) * stops[-1] // (n_sampled or 1), "right"
         )
         sample = np.append(values[sampled], [values.min(), values.max()])
-        bins = self.find_bins(sample[None], n_bins)
+        bins = self.engine.find_bins(sample[None], n_bins)
         return bins.edges[0, : bins.counts[0] - 1]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from distrf.table.arrays import HostArray
-from distrf.table.bins import MAX_BINS, Bins
+from distrf.table.binner import Binner
+from distrf.table.bins import MAX_BINS
 from distrf.table.layout import Layout
 from distrf.table.rows import BLOCKS
 from distrf.table.views import values
@@ -71,9 +72,7 @@ def groups_of(layout: Layout, viewed: Sequence[int], n_classes: int, are_all: bo
     return [*((at,) for at in viewed), *pairs]
 
 
-def choose(
-    find_bins: Callable[[HostArray, int], Bins], tallying: Tallying, tallies: Tallies, asked: Views
-) -> Chosen:
+def choose(engine: Binner, tallying: Tallying, tallies: Tallies, asked: Views) -> Chosen:
     """Make the views that `asked`, which has none yet, calls for."""
     layout, own, thin = tallying.layout, [], set()
     added: list[Made] = []
@@ -84,7 +83,7 @@ def choose(
         sums = Sums(tally, tallying.targets)
         slots = sums.keys if len(group) == 1 else np.arange(len(sums.keys))
         size = n_slots(layout, group[0]) if len(group) == 1 else len(slots)
-        return ViewBinner(find_bins, asked.n_bins, group, sums, slots, size)
+        return ViewBinner(engine, asked.n_bins, group, sums, slots, size)
 
     columns = (group for group in tallying.groups if len(group) == 1)
     for binner in filter(None, map(binner_of, columns)):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distrf.table.arrays import HostArray, to_host
+from distrf.table.arrays import Each, HostArray, in_turn, to_host
+from distrf.table.frame import LONG_ROWS
 from distrf.table.layout import Layout, column_cells
 from distrf.table.partition import Partition
 from distrf.table.pile import Pile
@@ -53,7 +54,7 @@ class Tallying:
     def n_classes(self) -> int:
         return sum(self.targets.n_classes) or 1
 
-    def of(self, rows: Partition, span: range) -> Tallies:
+    def of(self, rows: Partition, span: range, each: Each = in_turn) -> Tallies:
         """Add up converted rows that have these numbers. A level that is unseen is missing."""
         kept = slice(None) if rows.weights is None else np.flatnonzero(rows.weights)
         targets = to_host(self.targets.encode(rows.targets))[kept].T.astype(np.int64)
@@ -61,17 +62,21 @@ class Tallying:
         if n_classes := self.targets.n_classes:
             classes = targets + np.cumsum([0, *n_classes[:-1]])[:, None]
             amounts = [np.tile(own, len(classes)) for own in amounts]
-        slots = {}
-        for at in {at for group in self.groups for at in group}:
-            found = column_slots(self.layout, at, column_cells(rows.features, at))
-            slots[at] = np.minimum(found[kept], n_slots(self.layout, at) - 1)
-        by_group = {}
-        for group in self.groups:
+        each = each if rows.n_rows >= LONG_ROWS else in_turn
+
+        def slots_of(at: int) -> HostArray:
+            found = column_slots(self.layout, at, cells[at])
+            return np.minimum(found[kept], n_slots(self.layout, at) - 1)
+
+        def tally(group: Group) -> Tally | None:
             own = slots[group[0]] if len(group) == 1 else pair_keys(self.layout, group, slots)
             keys = own * BLOCKS + block_of_rows(span, group)[kept]
             keys = keys if classes is None else (keys * self.n_classes + classes).ravel()
-            by_group[group] = _within_limit(group, _add_up(keys, amounts))
-        return Tallies(by_group)
+            return _within_limit(group, _add_up(keys, amounts))
+
+        cells = {at: column_cells(rows.features, at) for at in set().union(*self.groups)}
+        slots = dict(zip(cells, each(slots_of, cells), strict=True))
+        return Tallies(dict(zip(self.groups, each(tally, self.groups), strict=True)))
 
     def pile(self) -> Pile[Tallies]:
         return Pile(self.merge)
