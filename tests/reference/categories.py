@@ -142,7 +142,7 @@ class Categories:
             if set(pair) & set(thin) and is_small and is_new and found.evidence() > 3:
                 kept.append((found.best_prior(found.component(0))[1], pair, found))
         for explained, pair, found in sorted(kept, key=lambda own: -own[0])[:10]:
-            if explained >= 0.02:
+            if explained >= 0.05:
                 yield self._of_target(pair, found)
                 yield self._binned("count", pair, found, found.counts())
 

@@ -138,8 +138,11 @@ class Levels:
             return add(others[at] * (2 * scores[at] - weight[at] * others[at]) for at in self.cells)
 
         prior = max((0.25, 1, 4, 16, 64), key=gain)
-        spread = add(w + w * w / prior for w in weight.values())
-        variance = add(s * s for s in scores.values()) / spread * (1 + 1 / prior)
+        within = add(
+            s * s / (w + w * w / prior)
+            for s, w in zip(scores.values(), weight.values(), strict=True)
+        )
+        variance = within / len(scores) * (1 + 1 / prior)
         return prior, gain(prior) / (variance * add(self.level_weight.values())) if variance else 0
 
     # Each kind of view gives its values: by level, and by cell from earlier and from other blocks.

@@ -32,6 +32,7 @@ SECOND_SHARE = 1 / 3  # of the first component's agreement, from which one mean 
 MOST_COMPONENTS = 4
 LEAST_EXPLAINED = 0.02  # for a view that repeats others, and takes candidates from the rest
 SECOND_STRIDE = 13  # gives blocks an order unlike their own
+LEAST_BY_PAIR = 0.05  # explained, since a pair adds two features
 MOST_PAIRED = 8  # columns
 MOST_KEPT_PAIRS = 10
 NEW_SLOTS = 1.1  # times either column's, below which a pair says little that they do not
@@ -97,7 +98,7 @@ def choose(engine: Binner, tallying: Tallying, tallies: Tallies, asked: Views) -
     pairs = (group for group in tallying.groups if len(group) == 2 and thin.intersection(group))
     kept: list[tuple[float, ViewBinner]] = []
     for binner in filter(None, map(binner_of, pairs)):
-        if (worth := _worth_of_pair(binner, layout)) >= LEAST_EXPLAINED:
+        if (worth := _worth_of_pair(binner, layout)) >= LEAST_BY_PAIR:
             kept = sorted([*kept, (worth, binner)], key=lambda own: -own[0])[:MOST_KEPT_PAIRS]
     for _, binner in kept:
         added += map(binner.of_values, (_of_target(binner.sums), values.counts(binner.sums)))

@@ -138,8 +138,9 @@ class Sums:
             gains.append(total(means * (twice - self.weight * means)))
         prior = PRIORS[int(np.argmax(gains))]
         # A prior of k rows says that the levels' variance is a k-th of that within a level.
-        spread = total(self.weight + self.weight * self.weight / prior)
-        variance = total(scores.by_cell * scores.by_cell) / spread * (1 + 1 / prior)
+        # Each cell gives an estimate, so that a few large ones do not decide it.
+        spread = self.weight + self.weight * self.weight / prior
+        variance = total(scores.by_cell * scores.by_cell / spread) / len(spread) * (1 + 1 / prior)
         return Fit(prior, max(gains) / (variance * total(self.slot_weight)) if variance else 0.0)
 
 
