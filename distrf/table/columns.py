@@ -6,7 +6,7 @@ import decimal
 import graphlib
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import NoReturn
 
 import numpy as np
@@ -30,6 +30,10 @@ class Column:
     # These say what text a column of numbers takes. The trees do not depend on them.
     is_boolean: bool = field(default=False, compare=False)  # it held only 0 and 1 in fit
     spelt: tuple[Level, ...] = field(default=(), compare=False)  # the booleans it held as text
+
+    def __getstate__(self) -> dict[str, object]:
+        """What is cached would triple the bytes that travel."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     @cached_property
     def codes(self) -> dict[Level, int]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distrf.table.adapters import Features
 from distrf.table.cells import Level
 from distrf.table.frame import Frame, label_of
-from distrf.table.layout import Layout
+from distrf.table.layout import Layout, column_cells
 from distrf.table.tiles import runs
 
 MOST_LEVELS = 1 << 22  # of one column. Exports cut between codes, at halves that float32 holds
@@ -42,14 +43,17 @@ def require_few_enough(layout: Layout) -> None:
         require_small(layout.label(at), len(column.levels or ()), text_bytes(column.levels or ()))
 
 
-def require_small_dictionaries(features: Features) -> None:
+def require_small_rows(features: Features, categorical: Collection[int]) -> None:
     """Check converted rows, before their levels become Python's objects."""
-    if not (isinstance(features, Frame) and isinstance(features.data, tuple)):
-        return
-    for at, cells in enumerate(features.data):
+    names = getattr(features, "names", None)
+    for at in categorical if features.shape[0] > MOST_LEVELS else ():
+        if (cells := column_cells(features, at)).kind == "number":
+            require_small(label_of(names, at), len(pd.unique(cells.values)) - 1, 0)  # less a gap
+    has_cells = isinstance(features, Frame) and isinstance(features.data, tuple)
+    for at, cells in enumerate(features.data if has_cells else ()):
         if not isinstance(cells.dictionary, pa.Array):
             continue
         if len(cells.dictionary) > MOST_LEVELS or cells.dictionary.nbytes > MOST_LEVEL_BYTES:
             used = (cells if cells.is_ordered else cells.trimmed()).dictionary
             n_bytes = pc.sum(pc.binary_length(used)).as_py() or 0
-            require_small(label_of(features.names, at), len(used or ()), n_bytes)
+            require_small(label_of(names, at), len(used or ()), n_bytes)

@@ -23,7 +23,7 @@ from distrf.table.distinct import Distinct, find_distinct
 from distrf.table.drift import count_missing
 from distrf.table.frame import LONG_ROWS, Frame
 from distrf.table.layout import Layout
-from distrf.table.level_limits import require_small_dictionaries
+from distrf.table.level_limits import require_small_rows
 from distrf.table.partition import Partition
 from distrf.table.rows import sample_size, sampled_rows
 from distrf.table.targets import as_numbers, class_indexes, find_classes, require_finite
@@ -84,7 +84,7 @@ def survey(
 ) -> Survey:
     """Survey the partition that holds the rows `span` of a table of `n_rows`."""
     if questions.forest_version > 1:
-        require_small_dictionaries(partition.features)
+        require_small_rows(partition.features, questions.categorical)
     layout = layouts.describe(partition.features, questions.categorical)
     n_features = len(layout.columns)
     weighted = None if partition.weights is None else partition.weights > 0

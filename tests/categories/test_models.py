@@ -175,6 +175,14 @@ def test_too_many_levels_are_refused(limit, message, n_partitions, dtype, monkey
     assert fit(rows=rows, forest_version=1).forest_.n_trees == 4
 
 
+def test_too_many_numbers_are_refused_as_levels(monkeypatch):
+    monkeypatch.setattr(level_limits, "MOST_LEVELS", 500)
+    codes = np.arange(len(X))[:, None]
+    with pytest.raises(ValueError, match="Column 0 has more than 500 levels"):
+        fit(rows=codes, categorical_features=[0])
+    assert fit(rows=codes % 500, categorical_features=[0]).n_features_in_ == 1
+
+
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
