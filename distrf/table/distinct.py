@@ -19,6 +19,7 @@ from distrf.table.rows import VALUE_KEY, mix
 from distrf.table.tiles import runs
 
 GLANCES = (320, 4096)  # rows; the first settles a column of floats, at a few sorted cells
+GLANCED_CELLS = 1 << 18  # up to which the host sorts a GPU's, and so no kernel is compiled
 HOST_CELLS = 1 << 20  # that are compared or sorted at once
 DEVICE_CELLS = 1 << 23  # that a GPU compares at once
 JOBS_AT_ONCE = 64
@@ -123,17 +124,17 @@ def _of_matrix(matrix: Array, columns: HostArray, each: Each, may_skip: bool) ->
     """Values are compared as bits, since a GPU takes float32 denormals for zero."""
     if matrix.dtype.itemsize > 8:
         matrix = matrix.astype(np.float64)
-    xp, n_rows, dtype = namespace(matrix), len(matrix), matrix.dtype
+    n_rows, dtype = len(matrix), matrix.dtype
     bits, listed = matrix.view(f"u{dtype.itemsize}"), columns
     for n_glanced in GLANCES:
         glance = bits[:: max(1, n_rows // n_glanced)][:n_glanced]
-        seen = _sorted_columns(glance, listed)
+        seen = _sorted_columns(to_host(glance) if glance.size <= GLANCED_CELLS else glance, listed)
         n_seen = 1 + to_host((seen[:, 1:] != seen[:, :-1]).sum(axis=1))
         is_kept = (n_seen <= MAX_BINS) | (not may_skip)
         if not is_kept.any():
             return Distinct(skipped=columns)
         listed, n_seen = listed[is_kept], n_seen[is_kept]
-    ends = to_host(xp.stack([seen[:, 0], seen[:, -1]]))[:, is_kept]
+    ends = np.stack([to_host(seen[:, 0]), to_host(seen[:, -1])])[:, is_kept]
 
     # Indicators are many and cheap to check, if they lie close together.
     is_pair = n_seen <= 2

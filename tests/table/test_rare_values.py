@@ -19,6 +19,7 @@ def sampled(monkeypatch):
     monkeypatch.setattr(rows, "SAMPLE_ROWS", (N_SAMPLED, N_SAMPLED))
     monkeypatch.setattr(distinct, "HOST_CELLS", 5000)
     monkeypatch.setattr(distinct, "DEVICE_CELLS", 5000)
+    monkeypatch.setattr(distinct, "GLANCED_CELLS", 5000)
     return rows.sampled_rows(range(N_ROWS), N_ROWS, 1)
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from distrf.table import rows as table_rows
 from tests import reference
-from tests.categories.tables import estimator_for, kinds_of, sales, with_unseen
 from tests.engines.test_reference import assert_equal_forests
 from tests.reference import hashing
+from tests.table.views.tables import estimator_for, kinds_of, sales, with_unseen
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* rows were drawn by every tree")
 

@@ -13,7 +13,7 @@ import distrf
 from distrf.forest import file
 from distrf.table import level_limits
 from tests import exported
-from tests.categories.tables import estimator_for, kinds_of, named, sales, shops, with_unseen
+from tests.table.views.tables import estimator_for, kinds_of, named, sales, shops, with_unseen
 
 X, Y = sales()
 NEW = with_unseen(X)

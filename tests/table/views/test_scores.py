@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tests.categories.tables import estimator_for, kinds_of, named, shops
 from tests.problems import split
+from tests.table.views.tables import estimator_for, kinds_of, named, shops
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* rows were drawn by every tree")
 

@@ -12,9 +12,9 @@ from distrf.cluster import reading
 from distrf.table import finishing
 from distrf.table.views import tally
 from distrf.training import bundle, runner
-from tests.categories.tables import estimator_for, kinds_of, sales
 from tests.clusters import assert_nothing_is_left
 from tests.streaming import LIMIT, held, streamed_at_random
+from tests.table.views.tables import estimator_for, kinds_of, sales
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* rows were drawn by every tree")
 
