@@ -9,6 +9,7 @@ import importlib.util
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -39,20 +40,26 @@ def ours(role: str, _text: list[str], seed: int, **more: Any) -> Any:
     return getattr(distrf, f"RandomForest{role}")(random_state=seed, **more)
 
 
+def filled(text: list[str]) -> FunctionTransformer:
+    """Neither peer takes missing text."""
+    return FunctionTransformer(lambda X: X.fillna(dict.fromkeys(text, "")))
+
+
 def target_encoded(role: str, text: list[str], seed: int) -> Any:
     folds = (KFold if role == "Regressor" else StratifiedKFold)(shuffle=True, random_state=seed)
     encoder = TargetEncoder(target_type="continuous" if role == "Regressor" else "auto", cv=folds)
     forest = getattr(sklearn.ensemble, f"RandomForest{role}")(random_state=seed, n_jobs=-1)
-    return make_pipeline(make_column_transformer((encoder, text), remainder="passthrough"), forest)
+    return make_pipeline(
+        filled(text), make_column_transformer((encoder, text), remainder="passthrough"), forest
+    )
 
 
 def boosted(role: str, text: list[str], seed: int) -> Any:
     import catboost
 
-    filled = FunctionTransformer(lambda X: X.fillna(dict.fromkeys(text, "")))
     quiet = {"verbose": False, "allow_writing_files": False}
     model = getattr(catboost, f"CatBoost{role}")(cat_features=text, random_seed=seed, **quiet)
-    return make_pipeline(filled, model)
+    return make_pipeline(filled(text), model)
 
 
 def measure(
@@ -78,6 +85,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     arguments, has_missed = parser.parse_args(), False
+    warnings.filterwarnings("ignore", "Column .* has levels that differ only")
     makers: dict[str, Make] = {
         "distrf": ours,
         "`category_views`": partial(ours, category_views=True),

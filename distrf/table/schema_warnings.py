@@ -47,6 +47,7 @@ def warn_of_levels(layout: Layout) -> None:
 
 def warn_of_identifiers(schema: Schema, n_rows: int) -> None:
     layout, missing_shares = schema.layout, schema.missing_shares or ()
+    hint = "" if schema.views.are_all else "; then set category_views=True"
     for at in (view.group[0] for view in schema.views.own):
         n_levels, n_present = (
             len(layout.columns[at].levels or ()),
@@ -55,8 +56,8 @@ def warn_of_identifiers(schema: Schema, n_rows: int) -> None:
         if n_levels >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * n_present):
             warnings.warn(
                 f"Column {layout.label(at)} looks like an identifier: it has {n_levels:,} levels "
-                f"in {n_rows:,} rows, so nearly every row has its own. Drop it or, if the order of "
-                "its names means something, set category_views=True.",
+                f"in {n_rows:,} rows, so nearly every row has its own. Drop it, unless the order "
+                f"of its names means something{hint}.",
                 stacklevel=2,
             )
 

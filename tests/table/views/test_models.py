@@ -233,3 +233,11 @@ def test_the_commands_suggest_take_and_show_views(run):
     assert facts["features"][0]["views"][:3] == ["mean", "name", "count"]
     pytest.importorskip("onnx")
     assert "views of them: shop:name:5, shop:count:6" in run("export model --output model.onnx")
+
+
+def test_the_tune_command_searches_over_views(run):
+    pytest.importorskip("optuna")
+    X.assign(y=Y).to_parquet("rows.parquet")
+    line = "tune rows.parquet --target y --output model --n-estimators 4 --holdout 0.3"
+    trials = run.json(f"{line} --space category-views=false,true")["trials"]
+    assert sorted(own["category_views"] for own in trials if own["score"] > 0.5) == [False, True]
