@@ -240,4 +240,6 @@ def test_the_tune_command_searches_over_views(run):
     X.assign(y=Y).to_parquet("rows.parquet")
     line = "tune rows.parquet --target y --output model --n-estimators 4 --holdout 0.3"
     trials = run.json(f"{line} --space category-views=false,true")["trials"]
-    assert sorted(own["category_views"] for own in trials if own["score"] > 0.5) == [False, True]
+    scores = {own["category_views"]: own["score"] for own in trials}
+    assert scores[True] > scores[False]
+    assert distrf.load("model").category_views
