@@ -21,7 +21,7 @@ from distrf.table.views.choosing import choose
 from distrf.table.views.tally import Tallies
 from distrf.table.views.view import RowBins
 
-TALLIED_ROWS = 1 << 19  # by one thread at a time
+TALLIED_ROWS = 1 << 20  # by one thread at a time; each run matches its dictionary's levels anew
 RUNS_AT_ONCE = 16
 
 

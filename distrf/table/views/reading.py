@@ -15,7 +15,6 @@ from distrf.table.frame import LONG_ROWS, Frame, converted
 from distrf.table.records import Encoded
 from distrf.table.rows import block_of_rows
 from distrf.table.tiles import (
-    LISTED_ROWS,
     TILE_CELLS,
     ColumnList,
     Tile,
@@ -29,6 +28,8 @@ from distrf.table.views.view import BIN_VALUES, Group, RowBins
 
 if TYPE_CHECKING:
     from distrf.table.schema import Schema
+
+VIEWED_ROWS = 1 << 20  # at a time; each run matches its dictionary's levels anew
 
 
 class Place(NamedTuple):
@@ -76,7 +77,7 @@ def _frames(features: Features, n_views: int) -> Iterator[tuple[slice, Frame]]:
     data: Any = features.data if isinstance(features, Frame) else features
     n_rows, n_columns = features.shape
     n_copies = n_views + n_columns * (not isinstance(data, tuple))
-    for rows in runs(n_rows, min(LISTED_ROWS, TILE_CELLS // n_copies)):
+    for rows in runs(n_rows, min(VIEWED_ROWS, TILE_CELLS // n_copies)):
         if isinstance(data, tuple):
             yield rows, features[rows]
         else:
