@@ -28,6 +28,7 @@ CPU_SUITES = {
     "scaling": "clusters:scaling",
     "cpu-streaming": "larger:on_the_cpu",
     "spreading": "larger:on_workers",
+    "cpu-explain": "explaining:on_the_cpu",
     "parquet-stump": "overheads:parquet_stump",
     "partitions": "overheads:partitions",
     "host-memory": "overheads:host_memory",
@@ -45,6 +46,7 @@ GPU_SUITES = {
     "dask-cuda": "clusters:dask_cuda",
     "from-files": "from_files:from_files",
     "gpu-streaming": "larger:on_a_gpu",
+    "gpu-explain": "explaining:on_a_gpu",
     "billion": "larger:a_billion_rows",
 }
 SUITES = CPU_SUITES | GPU_SUITES

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from distrf.engines.handle import Handle, get_handle
     from distrf.estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
     from distrf.estimators.evaluation import evaluate
+    from distrf.estimators.explanation import Explanation
     from distrf.estimators.loading import load
     from distrf.estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
     from distrf.files.dask_frame import read_table
@@ -29,6 +30,7 @@ __all__ = [
     "ClusterError",
     "DeviceError",
     "DistrfError",
+    "Explanation",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "FitCancelledError",
@@ -53,6 +55,7 @@ __all__ = [
 
 # Each is imported on first use, since scikit-learn and Dask take seconds to import.
 _MODULES = {
+    "Explanation": "estimators.explanation",
     "ExtraTreesClassifier": "estimators.classifiers",
     "ExtraTreesRegressor": "estimators.regressors",
     "Handle": "engines.handle",

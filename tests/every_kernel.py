@@ -59,6 +59,8 @@ def main():
         rows = cupy.asarray(X)
         model.set_params(n_estimators=2, random_state=0, device="cuda").fit(rows, y, weights)
         model.predict(rows[:300]), model.apply(rows[:300])
+        if index < 3:
+            model.explain(rows[:130])
         if index < 5:
             with streamed_at_random(index, len(X)):
                 model.set_params(n_estimators=1, max_depth=4).fit(rows, y, weights)

@@ -39,13 +39,19 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Copy a column, such as an id. Repeatable."),
     ] = None,
+    explain: Annotated[
+        int, typer.Option(min=0, metavar="K", help="Add each row's K strongest reasons.")
+    ] = 0,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Draw the reasons' summary: PNG, SVG or PDF.")
+    ] = None,
     where: WhereOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a `prediction` for each row of DATA, in order. Columns are matched by name."""
     levels, device = _levels(quantiles or []), cluster.device.value
     spec = PredictSpec(
-        model, data, output, keep or [], proba, levels, where, text.options(), device
+        model, data, output, keep or [], proba, levels, where, text.options(), device, explain, plot
     )
     job.detach_if_asked(spec, cluster, as_json)
     from distrf.workflows import predict

@@ -196,6 +196,10 @@ class Engine(ABC):
         """Return (n_rows, n_levels) quantiles of the encoded targets in binned rows' leaves."""
 
     @abstractmethod
+    def explain(self, bins: Array, forest: Forest) -> Array:
+        """Return (max(width, 1), n_players, n_rows): the SHAP values of what `leaf_sums` gives."""
+
+    @abstractmethod
     def importances(self, forest: Forest) -> HostArray:
         """Return (n_trees, n_features): each feature's share of each tree's fall in impurity."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
 import warnings
 from dataclasses import KW_ONLY, dataclass
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distrf.engines.forking import delaying_forks
 from distrf.estimators import inputs, placement, storage
+from distrf.estimators.explanation import explanation_of
 from distrf.estimators.exporting import ExportMixin
 from distrf.estimators.measuring import measure
 from distrf.estimators.parameters import Parameters, read_cluster, read_resources, read_settings
@@ -118,6 +120,24 @@ class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
         return self._predict(
             X, Predictor.leaves, ResultShape(np.dtype(np.int32), range(self.forest_.n_trees))
         )
+
+    def explain(self, X: Any) -> Any:
+        """Return an `Explanation`: each column's exact, path-dependent SHAP value for each row.
+
+        A classifier's are of its probabilities, and with several outputs it gives a list.
+        """
+        check_is_fitted(self)
+        layout, targets = self.forest_.schema.layout, self.forest_.schema.targets
+        found, first = [], 0
+        for n_values in targets.n_classes or [targets.n_outputs]:
+            method = functools.partial(
+                Predictor.explanations, values=slice(first, first + n_values)
+            )
+            flat = ResultShape(np.dtype(np.float64), range((len(layout.columns) + 1) * n_values))
+            last_axis = (n_values,) if targets.n_classes or n_values > 1 else ()
+            found.append(explanation_of(self._predict(X, method, flat), X, layout, last_axis))
+            first += n_values
+        return found[0] if len(found) == 1 else found
 
     @property
     def feature_importances_(self) -> HostArray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from distrf.errors import ModelFileError
 from distrf.forest import encoding
-from distrf.forest.trees import LEAF, Packed, Tree, value_width
+from distrf.forest.trees import LEAF, Packed, Tree, leaf_sums, value_width
 from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
 from distrf.table.schema import Schema
@@ -60,6 +60,16 @@ class Forest:
         packed = Packed.of(self.trees)
         self.trees = packed.trees()
         return packed
+
+    @cached_property
+    def mean_sums(self) -> HostArray:
+        """(1, width or 1): the sum over the trees of their leaves' weighted means."""
+        total = np.zeros((1, max(1, self.width)))
+        for tree in self.trees:
+            leaves = tree.nodes[:, 1] >= LEAF
+            weights = tree.nodes[leaves, 0].astype(np.float64)
+            total += weights @ leaf_sums(tree, leaves) / weights.sum()
+        return total
 
     def fingerprint(self) -> str:
         """A hash of the bin edges, the levels, the views, the target's scale and every tree."""

@@ -118,6 +118,17 @@ class Packed:
         return Tree(self.nodes[first:stop], values, int(self.redraws[index]), kept)
 
 
+def leaf_sums(tree: Tree, leaves: HostArray) -> HostArray:
+    """Return (n_leaves, width or 1): the integers that these leaves add to a prediction."""
+    payloads, width = tree.nodes[leaves, 1].astype(np.int64) - LEAF, tree.values.shape[1]
+    if width == 0:
+        return payloads[:, None]
+    sums, mixed = np.zeros((len(payloads), width), np.int64), payloads >= MIXED
+    sums[mixed] = tree.values[payloads[mixed] - MIXED]
+    sums[np.flatnonzero(~mixed), payloads[~mixed]] = SHARE_ONE
+    return sums
+
+
 def starts_of(arrays: Sequence[Sized]) -> HostArray:
     return np.cumsum([0, *map(len, arrays)], dtype=np.int64)
 

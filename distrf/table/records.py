@@ -35,6 +35,9 @@ class Encoded:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    def __getitem__(self, rows: slice) -> Encoded:
+        return Encoded(self.values[rows])
+
 
 def read_records(schema: Schema, records: Sequence[Mapping[str, Any]]) -> Features:
     """Match each record's values to the features by name. Other keys are left out."""

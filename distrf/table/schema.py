@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from distrf.lazy import cached_property
+from distrf.table.arrays import HostArray
 from distrf.table.bins import Bins
 from distrf.table.columns import NUMBERS
 from distrf.table.layout import Layout
@@ -34,6 +35,18 @@ class Schema:
     def n_features(self) -> int:
         """What trees read: the columns, and then the added views."""
         return len(self.layout.columns) + len(self.views.added)
+
+    @cached_property
+    def players(self) -> HostArray:
+        """By feature, whom explanations credit: its column or, after those, its pair of columns."""
+        n_columns, pairs = len(self.layout.columns), list(self.views.pairs)
+        groups = (view.group for view in self.views.added)
+        added = [n_columns + pairs.index(own) if len(own) > 1 else own[0] for own in groups]
+        return np.array([*range(n_columns), *added], np.uint32)
+
+    @property
+    def n_players(self) -> int:
+        return len(self.layout.columns) + len(self.views.pairs)
 
     @cached_property
     def feature_layout(self) -> Layout:

@@ -17,12 +17,13 @@ from distrf.table.adapters import Features, row_blocks
 from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
 from distrf.table.binned import Table
 from distrf.table.schema import Schema
-from distrf.table.targets import Labels, Scale
+from distrf.table.targets import SHARE_ONE, Labels, Scale
 from distrf.table.weights import Sampling
 from distrf.training.passes import assign_bins
 from distrf.training.settings import Resources
 
 GPU_VISITS = 1 << 20  # rows times trees from which host rows are worth sending to a GPU
+SHAP_VISITS = 64  # so a few hundred rows are explained on a GPU
 BLOCK_CELLS = 1 << 28  # bytes of bins and of sums that are held at once
 
 
@@ -85,7 +86,9 @@ class Predictor:
         return namespace(bins).stack([own.argmax(axis=1) for own in shares], axis=1), shares
 
     def leaves(self, features: Features) -> Array:
-        return self._by_block(features, lambda engine, bins: engine.leaves(bins, self.forest), 4)
+        return self._by_block(
+            features, lambda engine, bins: engine.leaves(bins, self.forest), 4 * self.forest.n_trees
+        )
 
     def sums(self, features: Features) -> Array:
         """Add up the leaves that each row meets, for the schema's targets to decode."""
@@ -110,7 +113,38 @@ class Predictor:
         def find(engine: Engine, bins: Array) -> Array:
             return scale.decode(engine.quantiles(bins, self.forest, levels), 1)
 
-        return self._by_block(features, find, 4)
+        return self._by_block(features, find, 4 * self.forest.n_trees)
+
+    def shap_values(self, features: Features) -> Array:
+        """Return (n_rows, n_columns + 1, n_values), with the base value after the columns.
+
+        The values are the outputs' means, or every output's classes side by side.
+        """
+        forest, schema = self.forest, self.forest.schema
+        targets, n_columns = schema.targets, len(schema.layout.columns)
+        is_labels = isinstance(targets, Labels)
+        base = targets.decode(forest.mean_sums, forest.n_trees)
+        base = (np.hstack(base) if is_labels else base)[0]
+        unit = (targets.step if isinstance(targets, Scale) else 1 / SHARE_ONE) / forest.n_trees
+
+        def decode(engine: Engine, bins: Array) -> Array:
+            credits, xp = engine.explain(bins, forest).T * unit, namespace(bins)
+            for player, pair in enumerate(schema.views.pairs, n_columns):
+                for column in pair:
+                    credits[:, column] += credits[:, player] / len(pair)
+            found = xp.empty((len(bins), n_columns + 1, len(base)))
+            found[:, :-1], found[:, -1] = credits[:, :n_columns], xp.asarray(base)
+            if is_labels and not forest.width:  # leaves hold the second class's share
+                found[:, :-1, 0] *= -1
+            return found
+
+        more_bytes = 3 * 8 * len(base) * (schema.n_players + 1)
+        return self._by_block(features, decode, more_bytes, SHAP_VISITS)
+
+    def explanations(self, features: Features, values: slice) -> Array:
+        """Return some of `shap_values`, flattened to a row for each row."""
+        found = self.shap_values(features)[:, :, values]
+        return found.reshape(len(found), found.shape[1] * found.shape[2])
 
     def importances(self) -> HostArray:
         """Each column's share of the fall in impurity, as a mean over the trees."""
@@ -122,25 +156,23 @@ class Predictor:
         self,
         features: Features,
         compute: Callable[[Engine, Array], Array],
-        tree_bytes: int = 0,  # that `compute` holds for each row and tree
+        more_bytes: int = 0,  # that `compute` holds for each row
+        visits: int = 1,  # that a row in a tree costs
         to_bins: Callable[[Engine, Features, Schema], Array] = assign_bins,
     ) -> Array:
-        row_bytes = (
-            self.forest.schema.n_features
-            + 16 * self.forest.width
-            + 48
-            + tree_bytes * self.forest.n_trees
-        )
-        resources, results = replace(self.resources, device=self._device(features)), []
+        row_bytes = self.forest.schema.n_features + 16 * self.forest.width + 48 + more_bytes
+        resources, results = replace(self.resources, device=self._device(features, visits)), []
         with open_engine(resources.handle(on_worker())) as engine:
             deliver = namespace(features).asarray if on_device(features) else engine.export
             for block in row_blocks(features, max(1, BLOCK_CELLS // row_bytes)):
                 results.append(deliver(compute(engine, to_bins(engine, block, self.forest.schema))))
         return results[0] if len(results) == 1 else namespace(features).concatenate(results)
 
-    def _device(self, features: Features) -> str:
+    def _device(self, features: Features, visits: int) -> str:
         """A model fitted with device="cuda" must still predict on a host that has no GPU."""
-        worth_it = on_device(features) or features.shape[0] * self.forest.n_trees >= GPU_VISITS
+        worth_it = (
+            on_device(features) or visits * features.shape[0] * self.forest.n_trees >= GPU_VISITS
+        )
         usable = self.resources.device != "cpu" and worth_it and devices.gpu_problem() is None
         return "cuda" if usable else "cpu"
 

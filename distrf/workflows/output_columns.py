@@ -13,11 +13,13 @@ from distrf.files.column_requests import ColumnRequest
 from distrf.files.dataset import FilePartition, Selection
 from distrf.files.writing import write_part
 from distrf.table.adapters import Features
+from distrf.table.arrays import HostArray
 from distrf.table.drift import Drift
 from distrf.table.frame import converted
 from distrf.table.targets import Labels
 from distrf.table.tiles import encoded
 from distrf.training.predictor import Predictor
+from distrf.workflows import reasons
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class OutputColumns:
     kept: tuple[ColumnRequest, ...]
     proba: bool
     quantiles: tuple[float, ...]
+    n_reasons: int
 
     def __post_init__(self) -> None:
         forest = self.predictor.forest
@@ -45,14 +48,15 @@ class OutputColumns:
         """With several outputs, a column's name has its output's number."""
         targets = self.predictor.forest.schema.targets
         tags = [f"_{at}" if targets.n_outputs > 1 else "" for at in range(targets.n_outputs)]
+        why = [field for tag in tags for field in reasons.fields(tag, self.n_reasons)]
         if not isinstance(targets, Labels):
             names = [f"prediction{tag}" for tag in tags] + [f"quantile_{q}" for q in self.quantiles]
-            return pa.schema([(name, pa.float64()) for name in names])
+            return pa.schema([(name, pa.float64()) for name in names] + why)
         outputs = list(zip(tags, targets.classes, strict=True))
         fields = [(f"prediction{tag}", pa.array(classes).type) for tag, classes in outputs]
         for tag, classes in outputs if self.proba else ():
             fields += [(f"probability{tag}_{label}", pa.float64()) for label in classes]
-        return pa.schema(fields)
+        return pa.schema(fields + why)
 
     def predict(self, features: Features) -> list[pa.Array]:
         predictor, targets = self.predictor, self.predictor.forest.schema.targets
@@ -75,25 +79,41 @@ class Rows(NamedTuple):
     kept: pa.Table
     features: Features
     drift: Drift
+    cells: pa.Table | None  # the features as they were read, if reasons are wanted
+
+
+class Outcome(NamedTuple):
+    drift: Drift
+    strengths: (
+        HostArray | float
+    )  # by column, the sum of its contributions' sizes to the first output
 
 
 def read_rows(partition: FilePartition, output: OutputColumns) -> Rows:
     table, n_kept = partition.read([*output.kept, *output.features]), len(output.kept)
-    features = converted(table.select(range(n_kept, table.num_columns)))
-    layout = output.predictor.forest.schema.layout
-    return Rows(table.select(range(n_kept)), encoded(layout, features), Drift.of(features, layout))
+    cells = table.select(range(n_kept, table.num_columns))
+    features, layout = converted(cells), output.predictor.forest.schema.layout
+    kept, drift = table.select(range(n_kept)), Drift.of(features, layout)
+    return Rows(kept, encoded(layout, features), drift, cells if output.n_reasons else None)
 
 
-def predict_rows(rows: Rows, output: OutputColumns) -> tuple[pa.Table, Drift]:
-    columns = rows.kept.columns + output.predict(rows.features)
-    return pa.table(columns, rows.kept.column_names + output._made().names), rows.drift
+def predict_rows(rows: Rows, output: OutputColumns) -> tuple[pa.Table, Outcome]:
+    columns, strengths = rows.kept.columns + output.predict(rows.features), 0.0
+    if output.n_reasons:
+        found = reasons.contributions(output.predictor, rows.features)
+        columns += [
+            own for one in found for own in reasons.strongest(one, rows.cells, output.n_reasons)
+        ]
+        strengths = np.abs(found[0]).sum(axis=0)
+    table = pa.table(columns, rows.kept.column_names + output._made().names)
+    return table, Outcome(rows.drift, strengths)
 
 
 def read_for_file(order: tuple[FilePartition, str], output: OutputColumns) -> tuple[Rows, str]:
     return read_rows(order[0], output), order[1]
 
 
-def predict_to_file(order: tuple[Rows, str], output: OutputColumns) -> Drift:
-    table, drift = predict_rows(order[0], output)
+def predict_to_file(order: tuple[Rows, str], output: OutputColumns) -> Outcome:
+    table, outcome = predict_rows(order[0], output)
     write_part(table, order[1])
-    return drift
+    return outcome

@@ -1,4 +1,4 @@
-"""`--plot`: importances beside a confusion matrix or residuals, of the first output."""
+"""`--plot`: importances beside a confusion matrix or residuals, or reasons; of the first output."""
 
 from __future__ import annotations
 
@@ -46,6 +46,23 @@ def draw(location: str, model: Any, found: Predictions, is_unseen: bool) -> None
         right.scatter(means, truth - means, s=8, alpha=0.4, linewidths=0, rasterized=True)
         right.axhline(0, color="black", linewidth=0.8)
         right.set(title=f"Residuals on {rows}", xlabel="predicted", ylabel="true - predicted")
+    _save(figure, location)
+
+
+def draw_reasons(location: str, names: list[str], strengths: HostArray, n_rows: int) -> None:
+    """`strengths` is, for each column, the sum over the rows of its contributions' sizes."""
+    from matplotlib.figure import Figure
+
+    figure, top = Figure(figsize=(7, 5.5), layout="constrained"), np.argsort(-strengths)[:MOST_BARS]
+    axes = figure.subplots()
+    axes.barh(range(len(top)), strengths[top] / max(1, n_rows))
+    axes.set_yticks(range(len(top)), [_label(names[column]) for column in top])
+    axes.set(title=f"Reasons for {n_rows:,} rows", xlabel="mean size of contribution")
+    axes.set_ylim(len(top), -1)
+    _save(figure, location)
+
+
+def _save(figure: Any, location: str) -> None:
     with locations.replacing(location) as partial:
         figure.savefig(partial, format=_format(location))
 

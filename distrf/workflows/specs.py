@@ -101,6 +101,12 @@ class PredictSpec:
     where: str | None = None
     text: TextOptions = field(default_factory=TextOptions)
     device: str = "auto"
+    explain: int = 0  # reasons for each row
+    plot: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.plot and not self.explain:
+            raise ValueError("--plot draws the reasons, so it needs --explain.")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from distrf.engines.cpu import (
     binning,
     choosing,
     counting,
+    explaining,
     gathering,
     growing,
     predicting,
@@ -226,6 +227,11 @@ class CpuEngine(Engine):
         find = functools.partial(quantiles.leaf_quantiles, packed=forest.packed, levels=levels)
         parts = np.array_split(leaves, -(-len(leaves) // QUANTILE_ROWS) or 1)
         return np.concatenate(self.each(find, parts))
+
+    def explain(self, bins: Array, forest: Forest) -> HostArray:
+        return explaining.explain(np.ascontiguousarray(bins.T), forest, self.handle)
+
+    edges = staticmethod(explaining.listed)
 
     def importances(self, forest: Forest) -> HostArray:
         targets, n_features = forest.schema.targets, forest.schema.n_features

@@ -12,7 +12,7 @@ import numpy as np
 
 from distrf.engines.arena import Arena
 from distrf.engines.counting import Bench, Chooser, Histograms, NodeRows, Route, Subtree
-from distrf.engines.cuda import counting, finishing, growing, launching, predicting
+from distrf.engines.cuda import counting, explaining, finishing, growing, launching, predicting
 from distrf.engines.cuda import table as tables
 from distrf.engines.cuda.arena import DeviceArena, rmm_allocator
 from distrf.engines.cuda.batch import Grower
@@ -225,6 +225,12 @@ class CudaEngine(Engine):
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
         leaves = self.export(self.leaves(bins, forest))
         return self._on_host().quantiles_of_leaves(leaves, forest, levels)
+
+    def explain(self, bins: Array, forest: Forest) -> DeviceArray:
+        credits = cupy.zeros((max(1, forest.width), forest.schema.n_players, len(bins)))
+        if len(bins):
+            explaining.add_credits(bins, self._on_host().edges(forest), self._join, credits)
+        return credits
 
     def importances(self, forest: Forest) -> HostArray:
         return self._on_host().importances(forest)

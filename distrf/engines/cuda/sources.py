@@ -35,6 +35,9 @@ SORT_TILE = 4096  # keys that a block sorts in 32 KB of shared memory
 BIN_COLUMNS = 16  # whose edges fill 32 KB of shared memory
 TURNED_CELLS = 128  # the side of a tile that a block transposes
 SHARED_ROW_BYTES = 128  # longer rows would leave too few blocks on a multiprocessor
+EXPLAIN_THREADS = 128
+EXPLAINED_POINTS = 8  # that a thread keeps in registers
+STACK_PLANES = 2 * EXPLAINED_POINTS + 1  # products, totals, and whether the row follows
 
 _SHARED_NAMES = (
     (bins, "BIN_SLOTS MISSING_BIN WIDTH_UNITS CAP_UNITS MOST_CAPS"),
@@ -83,10 +86,12 @@ class Variant(NamedTuple):
 TABLE = Variant("table")
 PREDICT = Variant("predict")
 COUNT = Variant("count")
+EXPLAIN = Variant("explain")
 VARIANTS = (
     TABLE,
     PREDICT,
     COUNT,
+    EXPLAIN,
     Variant("grow", two_class_gini=True),
     *(
         Variant("grow", criterion, False, several)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, MIXED, Tree
+from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, Tree, leaf_sums
 from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
-from distrf.table.targets import SHARE_ONE, Scale, TargetCodec
+from distrf.table.targets import Scale, TargetCodec
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +56,7 @@ class Unpacked:
         return amounts
 
     def leaf_sums(self) -> HostArray:
-        """Return (n_leaves, width or 1): the integers that each leaf adds to a prediction."""
-        payloads = self.tree.nodes[self.is_leaf, 1].astype(np.int64) - LEAF
-        width = self.tree.values.shape[1]
-        if width == 0:
-            return payloads[:, None]
-        sums, mixed = np.zeros((len(payloads), width), np.int64), payloads >= MIXED
-        sums[mixed] = self.tree.values[payloads[mixed] - MIXED]
-        sums[np.flatnonzero(~mixed), payloads[~mixed]] = SHARE_ONE
-        return sums
+        return leaf_sums(self.tree, self.is_leaf)
 
     def leaf_values(self, targets: TargetCodec) -> HostArray:
         """Return each leaf's means, or every output's class shares side by side."""
