@@ -18,6 +18,7 @@ PASSED_STRUCTS = {
     "table": "Matrix Placing Rates Rows",
     "predict": "Bag Walk",
     "count": "Counting",
+    "explain": "Edge Explaining",
     "grow": "Batch Chunk Item LargeNode MixedLeaf Output Step Subtrees TreeState",
 }
 
@@ -42,6 +43,6 @@ def compile_variant(variant, architecture):
 
 if __name__ == "__main__":
     jobs = [(variant, CURRENT) for variant in sources.VARIANTS]
-    jobs += [(variant, OLDEST) for variant in sources.VARIANTS[:5]]
+    jobs += [(variant, OLDEST) for variant in sources.VARIANTS[:6]]
     with ThreadPoolExecutor(2) as pool:
         sys.exit(not all(list(pool.map(lambda job: compile_variant(*job), jobs))))

@@ -123,8 +123,7 @@ class Predictor:
         forest, schema = self.forest, self.forest.schema
         targets, n_columns = schema.targets, len(schema.layout.columns)
         is_labels = isinstance(targets, Labels)
-        base = targets.decode(forest.mean_sums, forest.n_trees)
-        base = (np.hstack(base) if is_labels else base)[0]
+        base = np.concatenate(targets.decode(forest.mean_sums, forest.n_trees), axis=None)
         unit = (targets.step if isinstance(targets, Scale) else 1 / SHARE_ONE) / forest.n_trees
 
         def decode(engine: Engine, bins: Array) -> Array:

@@ -62,7 +62,7 @@ def run(
     drift.warn_of([own.drift for own in outcomes], schema)
     n_rows = sum(own.drift.n_rows for own in outcomes)
     if spec.plot:
-        strengths = sum((own.strengths for own in outcomes), np.zeros(len(features)))
+        strengths = np.zeros(len(features)) + sum(own.strengths for own in outcomes)
         plotting.draw_reasons(spec.plot, [own.name for own in features], strengths, n_rows)
     done = {"rows": n_rows, "output": locations.shown(spec.output)}
     announce(step=None, summary=done)
