@@ -19,6 +19,7 @@ from distrf.estimators import inputs, placement, storage
 from distrf.estimators.explanation import explanation_of
 from distrf.estimators.exporting import ExportMixin
 from distrf.estimators.measuring import measure
+from distrf.estimators.members import MembersMixin
 from distrf.estimators.parameters import Parameters, read_cluster, read_resources, read_settings
 from distrf.estimators.scoring import Predictions, flat_if_one
 from distrf.forest.forest import Forest
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(repr=False, eq=False)
-class BaseForest(ExportMixin, MultiOutputMixin, BaseEstimator):
+class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
     """The fields are the parameters; docs/estimators.md explains each."""
 
     n_estimators: int = 100

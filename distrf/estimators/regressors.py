@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -23,6 +24,12 @@ class ForestRegressor(RegressorMixin, BaseForest):
     quantiles: bool = False
 
     _out_of_bag_attribute: ClassVar[str] = "oob_prediction_"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.criterion, str) and self.criterion == "friedman_mse":
+            message = 'criterion="friedman_mse" is deprecated, and is read as "squared_error".'
+            warnings.warn(message, FutureWarning, stacklevel=3)
+            self.criterion = "squared_error"
 
     def predict(self, X: Any) -> Any:
         """Return the mean of the trees' predictions: (n_rows,), or (n_rows, n_outputs)."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,25 +24,43 @@ _FLOAT32_MAX = np.finfo(np.float32).max
 def to_sklearn(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any]) -> Any:
     schema, targets = forest.schema, forest.schema.targets
     model = _unfitted(forest, random_cuts, parameters)
-    of_trees = {"n_features_in_": schema.n_features, "n_outputs_": targets.n_outputs}
-    own: dict[str, Any] = dict(of_trees)
+    own: dict[str, Any] = {"n_features_in_": schema.n_features, "n_outputs_": targets.n_outputs}
     if schema.layout.names is not None:
         own["feature_names_in_"] = np.array(schema.feature_layout.names, object)
-    if isinstance(targets, Labels):
-        # scikit-learn gives every output's predictions the first one's dtype, and its trees
-        # know classes by their indexes.
+    if isinstance(targets, Labels):  # scikit-learn gives all predictions the first output's dtype
         own |= _class_attributes([classes.astype(targets.dtype) for classes in targets.classes])
-        of_trees |= _class_attributes([np.arange(float(n)) for n in targets.n_classes])
-    vars(model).update(own, estimator_=model.estimator, estimators_=[])
-
-    thresholds = _with_finite_extremes(inputs.thresholds(schema, np.dtype(np.float32)))
-    tree_parameters = {name: getattr(model, name) for name in model.estimator_params}
-    for tree in forest.trees:
-        estimator = type(model.estimator)(**tree_parameters)
-        unpacked = Unpacked.of(tree, thresholds, inputs.missing_bins(schema))
-        vars(estimator).update(of_trees, tree_=_convert(unpacked, forest))
-        model.estimators_.append(estimator)
+    trees = list(SklearnTrees(forest, random_cuts, parameters))
+    vars(model).update(own, estimator_=model.estimator, estimators_=trees)
     return model
+
+
+class SklearnTrees(Sequence[Any]):
+    """A forest's trees, each converted on first use. It does not keep the Forest itself alive."""
+
+    def __init__(self, forest: Forest, random_cuts: bool, parameters: Mapping[str, Any]) -> None:
+        schema, targets = forest.schema, forest.schema.targets
+        model = _unfitted(forest, random_cuts, parameters)
+        self._forest = Forest(schema, forest.trees, forest.origin)
+        self._kind, self._made = type(model.estimator), dict[int, Any]()
+        self._parameters = {name: getattr(model, name) for name in model.estimator_params}
+        self._thresholds = _with_finite_extremes(inputs.thresholds(schema, np.dtype(np.float32)))
+        self._missing_bins = inputs.missing_bins(schema)
+        self._attributes = {"n_features_in_": schema.n_features, "n_outputs_": targets.n_outputs}
+        if isinstance(targets, Labels):  # its trees know classes by their indexes
+            self._attributes |= _class_attributes([np.arange(float(n)) for n in targets.n_classes])
+
+    def __len__(self) -> int:
+        return self._forest.n_trees
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(number := range(len(self))[index], range):
+            return [self[own] for own in number]
+        if number not in self._made:
+            tree = Unpacked.of(self._forest.trees[number], self._thresholds, self._missing_bins)
+            estimator = self._kind(**self._parameters)
+            vars(estimator).update(self._attributes, tree_=_convert(tree, self._forest))
+            self._made[number] = estimator
+        return self._made[number]
 
 
 def _unfitted(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any]) -> Any:
