@@ -127,7 +127,8 @@ def _of_matrix(matrix: Array, columns: HostArray, each: Each, may_skip: bool) ->
     n_rows, dtype = len(matrix), matrix.dtype
     bits, listed = matrix.view(f"u{dtype.itemsize}"), columns
     for n_glanced in GLANCES:
-        glance = bits[:: max(1, n_rows // n_glanced)][:n_glanced]
+        step = 1 if on_device(bits) else max(1, n_rows // n_glanced)  # a stride needs a kernel
+        glance = bits[::step][:n_glanced]
         seen = _sorted_columns(to_host(glance) if glance.size <= GLANCED_CELLS else glance, listed)
         n_seen = 1 + to_host((seen[:, 1:] != seen[:, :-1]).sum(axis=1))
         is_kept = (n_seen <= MAX_BINS) | (not may_skip)
