@@ -103,11 +103,11 @@ def test_a_table_larger_than_the_free_memory_needs_no_parameter(monkeypatch):
 
 @pytest.mark.parametrize("class_weight", [None, "balanced", "balanced_subsample"])
 def test_binning_and_growing_allocate_no_more_than_the_limit(class_weight, monkeypatch):
-    """The table is six times as large, so an array of one float for each row would show."""
+    """The table is six times as large, so an array of four bytes for each row would show."""
     X, y = table(400_000, N_FEATURES)
     model = RandomForestClassifier(
         2, max_depth=8, class_weight=class_weight, max_memory=X.size // 6, device="cpu"
-    )
+    ).set_params(random_state=0)
     model.fit(X[: N_ROWS * 2], y[: N_ROWS * 2])  # loads the kernels
     bin_table = LocalRunner.bin
     monkeypatch.setattr(LocalRunner, "bin", lambda *a: tracemalloc.start() or bin_table(*a))
@@ -117,7 +117,8 @@ def test_binning_and_growing_allocate_no_more_than_the_limit(class_weight, monke
     finally:
         tracemalloc.stop()
     assert peak(model) <= model.max_memory
-    assert allocated <= model.max_memory + 500_000  # for the records of pieces and parts
+    # The records of pieces and parts take 0.3 to 0.5 MB, and other threads are traced too.
+    assert allocated <= model.max_memory + 1_000_000
 
 
 def test_a_warm_start_goes_on_from_a_fit_in_another_place(where):
