@@ -13,6 +13,7 @@ SAMPLE_CELLS = 1 << 22
 SAMPLE_ROWS = (8_192, 200_000)  # the fewest and the most
 BLOCKS = 32  # that rows are dealt into, for the views of a category
 STRATA_AT_ONCE = 12_000  # larger temporaries come as fresh pages, which cost more than the hashes
+DEALT_AT_ONCE = 1 << 16  # rows: in cache, yet enough that threads seldom wait for the GIL
 
 # SplitMix64's increment and multipliers. The engines' hashes are built from the same three.
 MIX_STEP = 0x9E3779B97F4A7C15
@@ -31,9 +32,16 @@ def mix(keys: ArrayLike, values: ArrayLike) -> HostArray:
     """Hash values under keys to 64 bits. The two broadcast, and a lone pair gives one element."""
     steps = (np.array(values, np.uint64, ndmin=1) + np.uint64(1)) * np.uint64(MIX_STEP)
     z = np.array(keys, np.uint64) + steps
-    z = (z ^ z >> np.uint64(30)) * np.uint64(MIX_FIRST)
-    z = (z ^ z >> np.uint64(27)) * np.uint64(MIX_SECOND)
-    return z ^ z >> np.uint64(31)
+    return _scramble(z, np.empty_like(z))
+
+
+def _scramble(z: HostArray, spare: HostArray) -> HostArray:
+    """The rounds of `mix`, in place."""
+    for shift, multiplier in ((30, MIX_FIRST), (27, MIX_SECOND)):
+        z ^= np.right_shift(z, np.uint64(shift), spare)
+        z *= np.uint64(multiplier)
+    z ^= np.right_shift(z, np.uint64(31), spare)
+    return z
 
 
 def sample_size(n_rows: int, n_features: int) -> int:
@@ -75,11 +83,14 @@ def group_size(n_rows: int, n_groups: int, group: int) -> int:
 def block_of_rows(span: range, columns: tuple[int, ...]) -> HostArray:
     """Deal rows to blocks, in another way for each column or pair of columns."""
     key, blocks = functools.reduce(mix, columns, np.array([_BLOCK_KEY])), np.empty(len(span), "u1")
-    for start in range(0, len(span), STRATA_AT_ONCE):
-        rows = span[start : start + STRATA_AT_ONCE]
-        hashes = mix(key, np.arange(rows.start, rows.stop))
-        blocks[start : start + len(rows)] = hashes & np.uint64(BLOCKS - 1)
-    return blocks
+    steps = np.arange(1, min(len(span), DEALT_AT_ONCE) + 1, dtype=np.uint64) * np.uint64(MIX_STEP)
+    buffers = np.empty((2, len(steps)), np.uint64)
+    for start in range(0, len(span), DEALT_AT_ONCE):
+        hashes, spare = buffers[:, : len(span) - start]
+        first = key + np.uint64(span[start] * MIX_STEP % 2**64)
+        np.add(steps[: len(hashes)], first, hashes)
+        blocks[start : start + len(hashes)] = _scramble(hashes, spare)
+    return blocks & np.uint8(BLOCKS - 1)
 
 
 def held_out(span: range, fraction: float, seed: int) -> HostArray:

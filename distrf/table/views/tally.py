@@ -70,9 +70,16 @@ class Tallying:
 
         def tally(group: Group) -> Tally | None:
             own = slots[group[0]] if len(group) == 1 else pair_keys(self.layout, group, slots)
-            keys = own * BLOCKS + block_of_rows(span, group)[kept]
-            keys = keys if classes is None else (keys * self.n_classes + classes).ravel()
-            return _within_limit(group, _add_up(keys, amounts))
+            keys = own * BLOCKS
+            keys += block_of_rows(span, group)[kept]
+            if classes is not None:
+                keys *= self.n_classes
+                keys = (keys + classes).ravel()
+            found = _add_up(keys, [None, *amounts])
+            if rows.weights is None:
+                sums = np.insert(found.sums, 1, found.sums[0] << WEIGHT_BITS, axis=0)
+                found = Tally(found.keys, sums)
+            return _within_limit(group, found)
 
         cells = {at: column_cells(rows.features, at) for at in set().union(*self.groups)}
         slots = dict(zip(cells, each(slots_of, cells), strict=True))
@@ -97,27 +104,31 @@ class Tallying:
     def _amounts(
         self, targets: HostArray, weights: HostArray | None, kept: slice | HostArray
     ) -> list[HostArray]:
-        ones = np.ones(targets.shape[1], np.int64)
+        """Return each row's weight, if they differ, and its weighted values."""
         values = targets[:0] if self.targets.n_classes else targets
         if weights is None:
-            return [ones, ones << WEIGHT_BITS, *values]
+            return list(values)
         units = np.rint(weights[kept] / self.greatest_weight * 2**WEIGHT_BITS).astype(np.int64)
         units = np.maximum(units, 1)
-        return [ones, units, *(units * values + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS)]
+        return [units, *(units * values + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS)]
 
 
 def _within_limit(group: Group, tally: Tally) -> Tally | None:
     return tally if len(group) == 1 or len(tally.keys) <= MOST_PAIR_KEYS else None
 
 
-def _add_up(keys: HostArray, amounts: Sequence[HostArray]) -> Tally:
+def _add_up(keys: HostArray, amounts: Sequence[HostArray | None]) -> Tally:
+    """None stands for an amount of 1 in every row."""
+    places, distinct = keys, None
     if (size := int(keys.max(initial=0)) + 1) > DENSE_KEYS * len(keys):
         distinct, places = np.unique(keys, return_inverse=True)
-    else:
-        is_used = np.zeros(size, bool)
-        is_used[keys] = True
-        distinct, places = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[keys]
-    sums = np.zeros((len(amounts), len(distinct)), np.int64)
-    for totals, own in zip(sums, amounts, strict=True):
-        np.add.at(totals, places, own)
-    return Tally(distinct, sums)
+        size = len(distinct)
+    counts = np.bincount(places, minlength=size)
+    used = np.flatnonzero(counts > 0)
+    sums = np.empty((len(amounts), len(used)), np.int64)
+    for at, own in enumerate(amounts):
+        totals = counts
+        if own is not None:
+            np.add.at(totals := np.zeros(size, np.int64), places, own)
+        totals.take(used, out=sums[at])
+    return Tally(used if distinct is None else distinct, sums)

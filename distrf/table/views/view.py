@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -95,6 +95,10 @@ def n_slots(layout: Layout, at: int) -> int:
 
 def column_slots(layout: Layout, at: int, cells: Cells) -> HostArray:
     """Return each cell's slot, which is one past the last for a level that `fit` never saw."""
+    n_levels = len(cells.dictionary or ())
+    if cells.kind == layout.columns[at].kind == "text" and len(cells) > n_levels + 1:
+        one_of_each = replace(cells, values=np.append(np.arange(n_levels), -1))
+        return column_slots(layout, at, one_of_each).take(cells.values)
     codes, last = layout.columns[at].encode(cells, layout.label(at)), n_slots(layout, at) - 1
     slots = np.fmin(codes, last).astype(np.int64)
     if np.count_nonzero(slots == last) > cells.count_missing():
