@@ -29,6 +29,7 @@ CPU_SUITES = {
     "cpu-streaming": "larger:on_the_cpu",
     "spreading": "larger:on_workers",
     "cpu-explain": "explaining:on_the_cpu",
+    "importance": "explaining:importance",
     "parquet-stump": "overheads:parquet_stump",
     "partitions": "overheads:partitions",
     "host-memory": "overheads:host_memory",

@@ -1,4 +1,7 @@
-"""`explain` beside shap, for the default forest of adult.parquet in the folder DISTRF_TEST_DATA."""
+"""`explain` beside shap, and `oob_importance` beside its fit.
+
+`explain` is timed on the default forest of adult.parquet, in the folder DISTRF_TEST_DATA.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 import distrf
-from benchmarks.measuring import Figure, Options, median_seconds
+from benchmarks import workloads
+from benchmarks.measuring import Figure, Options, forest, median_seconds
 
 ADULT = Path(os.environ.get("DISTRF_TEST_DATA", ""), "adult.parquet")
 CPU_ROWS, SHAP_ROWS, GPU_ROWS = 512, 16, 10_000
@@ -45,6 +49,19 @@ def on_a_gpu(options: Options) -> Iterator[Figure]:
     model.explain(X[:GPU_ROWS])
     seconds = median_seconds({"": functools.partial(model.explain, X[:GPU_ROWS])}, options.rounds)
     yield Figure("seconds to explain", f"adult, {GPU_ROWS} rows", seconds[""], None, 1)
+
+
+def importance(options: Options) -> Iterator[Figure]:
+    """With 30 trees, on a GPU if there is one."""
+    for name, n_rows in (("tall", 1_000_000), ("deep", 300_000), ("small", 20_000)):
+        scale = options.scale * n_rows / workloads.WORKLOADS[name].rows
+        X, y, _, _ = workloads.make(name, scale, options.seed)
+        model = forest(distrf, name, n_estimators=30, oob_importance=True)
+        fits = [model.fit(X, y).fit_report_.seconds for _ in range(1 + options.rounds)][1:]
+        seconds = pd.DataFrame(fits).median()
+        details = {"importance": seconds.pop("importance"), "fit": seconds.sum()}
+        times = details["importance"] / details["fit"]
+        yield Figure("oob_importance over the fit", name, times, None, 2, details)
 
 
 def _fitted(device: str) -> tuple[Any, pd.DataFrame]:

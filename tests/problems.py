@@ -120,6 +120,7 @@ def make_problem(seed, n_rows, criterion):
     if criterion in CLASS_CRITERIA and bootstrap:
         parameters["class_weight"] = sometimes(None, "balanced_subsample")
     parameters["forest_version"] = sometimes(2, 1)
+    parameters["ccp_alpha"] = sometimes(0.0, 1e-3, 0.02)
     return Problem(X, y[:, 0] if n_outputs == 1 else y, weights, parameters)
 
 

@@ -28,15 +28,23 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "out of bag": Case(RandomForestClassifier, {"oob_score": True}),
+    "out of bag": Case(RandomForestClassifier, {"oob_score": True, "oob_importance": True}),
     "quantiles of few leaves": Case(
         RandomForestRegressor, {"quantiles": True, "max_leaf_nodes": 40}, 0, is_weighted=True
     ),
-    "balanced draws": Case(RandomForestClassifier, {"class_weight": "balanced_subsample"}, 3, 2),
+    "balanced draws, pruned": Case(
+        RandomForestClassifier, {"class_weight": "balanced_subsample", "ccp_alpha": 2e-4}, 3, 2
+    ),
     "extra trees of many classes": Case(
         ExtraTreesClassifier, {"criterion": "entropy", "class_weight": "balanced"}, 12
     ),
-    "row groups": Case(RandomForestRegressor, {"row_groups": 2, "oob_score": True}, 0, 2, True),
+    "row groups": Case(
+        RandomForestRegressor,
+        {"row_groups": 2, "oob_score": True, "oob_importance": True},
+        0,
+        2,
+        True,
+    ),
 }
 
 
@@ -55,7 +63,8 @@ def assert_same_in_pieces(case, **where):
     assert (sum(own.rows for own in workers), sum(own.trees for own in workers)) == (N_ROWS, 3)
     assert model.forest_.fingerprint() == whole.forest_.fingerprint()
     assert model.forest_.origin == whole.forest_.origin
-    for name in ("oob_score_", "oob_decision_function_", "oob_prediction_", "feature_importances_"):
+    scores = "oob_score_", "oob_decision_function_", "oob_prediction_"
+    for name in (*scores, "oob_importances_", "oob_importances_std_", "feature_importances_"):
         np.testing.assert_array_equal(getattr(model, name, 0), getattr(whole, name, 0))
     if common.get("quantiles"):
         found, expected = (own.predict_quantiles(X[:500], [0.1, 0.9]) for own in (model, whole))

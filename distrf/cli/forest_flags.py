@@ -34,6 +34,7 @@ class ForestFlags:
     min_samples_leaf: Annotated[str | None, _forest("Rows, or a fraction of them.", "N")] = None
     min_weight_fraction_leaf: Annotated[float | None, _forest("Up to 0.5.", "X")] = None
     min_impurity_decrease: Annotated[float | None, _forest("For a split.", "X")] = None
+    ccp_alpha: Annotated[float | None, _forest("What a leaf must gain to be kept.", "X")] = None
     max_features: Annotated[
         str | None, _forest("Tried at a node: a number, a fraction, sqrt, log2 or all.", "N")
     ] = None
@@ -58,6 +59,9 @@ class ForestFlags:
     n_bins: Annotated[int | None, _forest("For a feature; 255 at most.", "N")] = None
     row_groups: Annotated[int | None, _forest("For a table larger than a worker.", "N")] = None
     oob_score: Annotated[bool | None, _forest("Score out of bag.", None, "--oob-score")] = None
+    oob_importance: Annotated[
+        bool | None, _forest("Measure each column's worth, out of bag.", None, "--oob-importance")
+    ] = None
     quantiles: Annotated[
         bool | None, _forest("Keep what predict --quantiles needs.", None, "--quantiles")
     ] = None

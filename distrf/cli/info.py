@@ -51,6 +51,10 @@ def _show(facts: dict[str, Any]) -> None:
         )
         notes += [_some(feature["levels"], "levels")] if feature["levels"] else []
         print(f"  {feature['name'] or at:<25} {', '.join(notes)}")
+    if facts["oob_importances"]:
+        print("Out-of-bag score lost when a column is swapped")
+        for name, own in facts["oob_importances"].items():
+            print(f"  {name:<25} {printing.spread(own)}")
 
 
 def _some(values: Any, noun: str) -> str:

@@ -27,6 +27,7 @@ def of_fit(summary: Mapping[str, Any]) -> str:
         f"{summary['features']} features{early}"
     )
     top = (f"{name} {share:.3f}" for name, share in summary["top_features"].items())
+    lost = [f"{name} {spread(own)}" for name, own in (summary.get("oob_importances") or {}).items()]
     details = as_lines(
         ("model", summary["model"]),
         ("fingerprint", summary["fingerprint"]),
@@ -34,9 +35,14 @@ def of_fit(summary: Mapping[str, Any]) -> str:
         *(("worker", worker_line(worker)) for worker in summary["workers"]),
         *score_lines(summary["scores"]),
         ("top features", ", ".join(top)),
+        *([("score lost", ", ".join(lost))] if lost else []),
         *_advice(summary.get("many_levels", [])),
     )
     return "\n".join([*heads, details])
+
+
+def spread(importance: Mapping[str, float]) -> str:
+    return f"{importance['mean']:.4f} ± {importance['std']:.4f}"
 
 
 def _advice(many_levels: list[str]) -> list[tuple[str, str]]:

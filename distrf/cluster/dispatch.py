@@ -56,7 +56,7 @@ class Dispatcher:
         self.departed: list[FitWorker] = []
         self.checksums: dict[int, int] = {}  # by group
         self._gone_before: set[str] = set()  # the addresses that left before this fit began
-        self._action: Action | None = None  # the last run's
+        self._kind: tuple[Action, type] | None = None  # of the last run's work
 
     def start(self, plan: Shared[Plan], bin_rows: Callable[[], None], keep_tables: bool) -> None:
         """Begin a fit. `bin_rows` makes its pieces anew; with `keep_tables` they are as before."""
@@ -85,8 +85,8 @@ class Dispatcher:
         self, action: Action, common: Shared[Any], items: Mapping[int, Sequence[Any]]
     ) -> Generator[tuple[FitWorker, dict[Any, Any]], None, None]:
         """Have `action` done to each group's items, and yield each item's result once."""
-        if items and action is not self._action:
-            self._action = action
+        if items and (kind := (action, type(common.value))) != self._kind:
+            self._kind = kind
             for worker in self.workers.values():
                 worker.forget_pace()
         self._common, pace = common, 0.0

@@ -20,18 +20,15 @@ from distrf.cluster.spreading.runner import SpreadRunner
 from distrf.cluster.tracking import Tracker, tracked
 from distrf.engines.engine import Shard
 from distrf.errors import MemoryLimitError
-from distrf.forest.forest import Forest
-from distrf.table.arrays import HostArray
 from distrf.table.drafting import Binning, Draft
 from distrf.table.finishing import Finished
 from distrf.table.survey import Survey
-from distrf.training import steps
+from distrf.training.blocks import Block, Work
 from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan
 from distrf.training.report import WorkerReport
 from distrf.training.settings import Resources
 from distrf.training.source import Source
-from distrf.training.steps import Block
 
 
 @contextlib.contextmanager
@@ -148,17 +145,13 @@ class ClusterRunner:
                 self._n_grown[worker.address] += len(shard)
                 yield shard
 
-    def out_of_bag(
-        self, plan: Plan, forest: Forest
-    ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
+    def out_of_bag(self, plan: Plan, work: Work) -> Iterator[tuple[Block, Any]]:
         if self._spread:
-            yield from self._spread.table.out_of_bag(forest)
+            yield from self._spread.table.out_of_bag(work)
             return
-        common = Shared(self._session, (plan, forest), "forest")
+        common = Shared(self._session, work, "forest")
         try:
-            for _, found in self._dispatcher.run(
-                tasks.out_of_bag, common, steps.out_of_bag_blocks(plan)
-            ):
+            for _, found in self._dispatcher.run(tasks.out_of_bag, common, work.blocks()):
                 yield from found.items()
         finally:
             common.release()

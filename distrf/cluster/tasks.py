@@ -21,14 +21,14 @@ from distrf.engines.stop import Stop
 from distrf.errors import ClusterError, FitCancelledError, MemoryLimitError
 from distrf.forest.forest import Forest
 from distrf.host import memory_limit
-from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
 from distrf.training import budget, steps
+from distrf.training.blocks import Block, BlockWork, Work
+from distrf.training.importance import Losses
 from distrf.training.plan import Plan
 from distrf.training.reusable_table import ReusableTable
 from distrf.training.settings import Resources, release
 from distrf.training.source import Result
-from distrf.training.steps import Block
 
 # Does something to each of some items of a table, and returns the results by item.
 Action: TypeAlias = Callable[[Engine, LoadedTable, Any, Sequence[Any], Stop], dict[Any, Any]]
@@ -66,6 +66,8 @@ sizeof.register(Table)(lambda table: table.nbytes)
 sizeof.register(Plan)(
     lambda plan: sizeof([plan.schema.bins.lows, plan.schema.bins.highs, *plan.row_bins.values()])
 )
+sizeof.register(BlockWork)(lambda work: sizeof([*vars(work).values()]))
+sizeof.register(Losses)(lambda losses: losses.totals.errors.nbytes)
 sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)
 sizeof.register(Forest)(lambda forest: sum(tree.nbytes for tree in forest.trees))
 
@@ -171,14 +173,14 @@ def grow(engine: Engine, table: LoadedTable, plan: Plan, trees: Sequence[int], s
 def out_of_bag(
     engine: Engine,
     table: LoadedTable,
-    common: tuple[Plan, Forest],
+    work: Work,
     blocks: Sequence[Block],
     stop: Stop,
-) -> dict[Block, tuple[HostArray, HostArray]]:
+) -> dict[Block, Any]:
     found = {}
     for block in blocks:
         stop.check()
-        found[block] = steps.out_of_bag(engine, table, *common, block)
+        found[block] = work(engine, table, block, stop)
     return found
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from distrf.engines.arena import Arena
 from distrf.engines.counting import Bench, Chooser, Histograms, NodeRows, Route, Subtree
 from distrf.engines.handle import Handle
-from distrf.engines.rules import LoadedTable, Rules, Shape
+from distrf.engines.rules import LoadedTable, Pruning, Rules, Shape
 from distrf.engines.stop import Stop
+from distrf.engines.swaps import Swaps, SwapTotals
 from distrf.forest.forest import Forest
 from distrf.forest.trees import ExactSums, Tree
 from distrf.table.arrays import Array, Each, HostArray, to_host
@@ -186,10 +187,23 @@ class Engine(ABC):
         """
 
     @abstractmethod
+    def add_swapped(
+        self,
+        bins: Array,
+        targets: HostArray,
+        forest: Forest,
+        bag: OutOfBag,
+        swaps: Swaps,
+        totals: SwapTotals,
+        stop: Stop,
+    ) -> None:
+        """Add how each tree's errors on out-of-bag rows rise, with each column from a donor."""
+
+    @abstractmethod
     def prune(
-        self, tree: Tree, number: int, max_leaves: int, rules: Rules, exact: ExactSums | None
+        self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
     ) -> Tree:
-        """Keep the best splits of the forest's tree `number`, so that it has `max_leaves`."""
+        """Cut back the forest's tree `number`."""
 
     @abstractmethod
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:

@@ -81,6 +81,20 @@ class Rules:
 
 
 @dataclass(frozen=True)
+class Pruning:
+    """How a grown tree is cut back: to its best splits, and then to those that pay for a leaf."""
+
+    max_leaves: int | None = None
+    leaf_cost: float = 0.0  # as a fall in impurity, over the tree's weight
+
+    def __bool__(self) -> bool:
+        return self.max_leaves is not None or self.leaf_cost > 0
+
+    def may_cut(self, n_nodes: int) -> bool:
+        return self.leaf_cost > 0 or n_nodes >= 2 * (self.max_leaves or n_nodes)
+
+
+@dataclass(frozen=True)
 class Shape:
     """All that an engine needs to know of a table to size its memory."""
 

@@ -27,7 +27,7 @@ from distrf.table.adapters import Features, as_features, as_records, feature_nam
 from distrf.table.arrays import HostArray
 from distrf.table.records import read_records, read_short_frame
 from distrf.training import checkpoint
-from distrf.training.driver import LeafSums, train
+from distrf.training.driver import LeafSums, Trained, train
 from distrf.training.predictor import Method, Predictor, ResultShape
 from distrf.training.report import FitReport
 from distrf.training.settings import Settings
@@ -64,6 +64,7 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
     categorical_features: Any = None
     category_views: bool = False
     forest_version: int | None = None
+    oob_importance: bool = False
     device: str = "auto"
     n_streams: int = 2
     client: Client | None = None
@@ -111,8 +112,7 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
         with checkpoint.held():
             with placement.open_runner(client, workers, source, resources) as runner:
                 trained = train(runner, settings, earlier)
-            scores = self._score_out_of_bag(trained.forest, trained.out_of_bag)
-            self._adopt(trained.forest, trained.report, scores)
+            self._adopt(trained.forest, trained.report, self._out_of_bag_attributes(trained))
         return self
 
     def apply(self, X: Any) -> Any:
@@ -179,7 +179,8 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
             )
 
     def _adopt(self, forest: Forest, report: FitReport, scores: dict[str, Any]) -> None:
-        for stale in ("feature_names_in_", "oob_score_", self._out_of_bag_attribute):
+        optional = "feature_names_in_", "oob_score_", self._out_of_bag_attribute
+        for stale in (*optional, *storage.IMPORTANCES):
             self.__dict__.pop(stale, None)
         self.forest_, self.fit_report_ = forest, report
         layout = forest.schema.layout
@@ -188,15 +189,19 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
             self.feature_names_in_ = np.array(layout.names, object)
         self.__dict__.update(scores)
 
-    def _score_out_of_bag(self, forest: Forest, found: LeafSums | None) -> dict[str, Any]:
-        if found is None:
-            return {}
+    def _out_of_bag_attributes(self, trained: Trained) -> dict[str, Any]:
+        found = dict(zip(storage.IMPORTANCES, trained.importances or (), strict=False))
+        if trained.out_of_bag is None or not self.oob_score:  # a search has them for itself
+            return found
+        return found | self._score_out_of_bag(trained.forest, trained.out_of_bag)
+
+    def _score_out_of_bag(self, forest: Forest, found: LeafSums) -> dict[str, Any]:
         scored = found.votes[:, 0] > 0
         if not scored.all():
             warnings.warn(
                 f"{(~scored).sum()} of {len(scored)} rows were drawn by every tree, so they have "
                 "no out-of-bag prediction and are left out of oob_score_. Grow more trees.",
-                stacklevel=4,
+                stacklevel=5,
             )
         kept = Predictions.of(forest.schema.targets, found.voted()._replace(weights=None))
         estimates = self._out_of_bag_estimates(kept)

@@ -120,6 +120,7 @@ def read_settings(
     for name, is_set in (
         ("max_samples", values["max_samples"] is not None),
         ("oob_score", out_of_bag),
+        ("oob_importance", given.flag("oob_importance")),
     ):
         if is_set and not bootstrap:
             raise ValueError(f"The parameter {name} needs bootstrap=True.")
@@ -160,6 +161,8 @@ def read_settings(
         verbose=bool(values["verbose"]),
         forest_version=_forest_version(given, earlier),
         all_views=given.flag("category_views"),
+        importance=given.flag("oob_importance"),
+        ccp_alpha=given.real("ccp_alpha", lambda value: value >= 0, "a number of at least 0"),
     )
 
 
@@ -170,11 +173,9 @@ def read_max_time(given: Parameters) -> float | None:
 
 
 def _refuse_unsupported(values: Mapping[str, Any]) -> None:
-    criterion, ccp_alpha = values["criterion"], values["ccp_alpha"]
+    criterion = values["criterion"]
     if isinstance(criterion, str) and criterion == "absolute_error":
         raise ValueError('criterion="absolute_error" is unsupported.')
-    if not (_is_real(ccp_alpha) and ccp_alpha == 0):
-        raise ValueError("ccp_alpha is unsupported; use min_impurity_decrease or max_leaf_nodes.")
     if values["monotonic_cst"] is not None:
         raise ValueError("monotonic_cst is unsupported.")
 

@@ -22,6 +22,7 @@ from distrf.training.report import FitReport, WorkerReport
 
 # These say where one fit ran, mean nothing elsewhere, and a URL may hold credentials.
 UNSAVED = ("client", "workers", "checkpoint")
+IMPORTANCES = ("oob_importances_", "oob_importances_std_")
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -45,6 +46,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     if hasattr(estimator, "oob_score_"):
         document["estimator"]["oob_score"] = estimator.oob_score_
         arrays["out_of_bag"] = getattr(estimator, estimator._out_of_bag_attribute)
+    if hasattr(estimator, IMPORTANCES[0]):
+        arrays["oob_importances"] = np.stack([getattr(estimator, name) for name in IMPORTANCES])
     file.write(path, document, arrays)
 
 
@@ -69,6 +72,9 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> tuple[Any,
                 "oob_score_": saved["oob_score"],
                 estimator._out_of_bag_attribute: arrays["out_of_bag"],
             }
+        if "oob_importances" in arrays:
+            by_column = arrays["oob_importances"].reshape(2, len(forest.schema.layout.columns))
+            scores |= zip(IMPORTANCES, by_column, strict=True)
         estimator._adopt(
             forest,
             FitReport(**saved["report"] | {"workers": workers}, **saved.get("reads", {})),

@@ -169,5 +169,5 @@ def _estimate(resources: Resources, plan: Plan) -> tuple[int, int, int, int]:
 def _largest_tree_bytes(plan: Plan) -> int:
     rules, n_rows = plan.rules, plan.shape(plan.n_groups).most_rows
     by_rows, by_depth = n_rows // rules.min_leaf_rows + 1, 1 << min(rules.max_depth, 32)
-    n_leaves = min(by_rows, by_depth, plan.max_leaves or by_rows)
+    n_leaves = min(by_rows, by_depth, plan.pruning.max_leaves or by_rows)
     return n_leaves * (LEAF_BYTES + 4 * rules.width) + LEAF_BYTES * n_rows * plan.quantiles

@@ -50,12 +50,15 @@ def sample_size(n_rows: int, n_features: int) -> int:
 
 
 def sampled_rows(span: range, n_rows: int, n_features: int) -> HostArray:
-    """Return the sample's rows within `span`, ascending and counted from its start.
+    return rows_by_strata(span, n_rows, sample_size(n_rows, n_features))
+
+
+def rows_by_strata(span: range, n_rows: int, size: int) -> HostArray:
+    """Return a sample's rows within `span`, ascending and counted from its start.
 
     The table is cut into as many even strata as the sample has rows, and a hash picks one row of
     each. The cost therefore follows the sample's size, not the table's.
     """
-    size = sample_size(n_rows, n_features)
     first, stop = span.start * size // n_rows, min(size, span.stop * size // n_rows + 1)
     found = [np.empty(0, np.int64)]
     for start in range(first, stop, STRATA_AT_ONCE):

@@ -88,7 +88,8 @@ class Checkpoint:
         rules = plan.rules if seed_is_given else replace(plan.rules, seed=-1)
         version = plan.schema.forest_version  # twice, since the first release put its format first
         shaping = [version, version, checksum, asdict(rules), plan.sampling.bootstrap]
-        shaping += [plan.n_trees, plan.n_groups, plan.max_leaves, plan.quantiles]
+        shaping += [plan.n_trees, plan.n_groups, plan.pruning.max_leaves, plan.quantiles]
+        shaping += [plan.pruning.leaf_cost] if plan.pruning.leaf_cost else []
         digest = hashlib.sha256(json.dumps(shaping).encode())
         digest.update(plan.schema.bins.lows.data)
         digest.update(plan.schema.bins.highs.data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import warnings
@@ -24,6 +25,8 @@ from distrf.table.survey import Questions, Survey
 from distrf.table.targets import Scale
 from distrf.training import budget, schemas
 from distrf.training.checkpoint import Checkpoint, require_usable
+from distrf.training.importance import Importances, find_importances
+from distrf.training.out_of_bag import OutOfBagSums
 from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan, check_size, make_plan
 from distrf.training.progress import Progress
@@ -53,6 +56,7 @@ class Trained(NamedTuple):
     forest: Forest
     report: FitReport
     out_of_bag: LeafSums | None
+    importances: Importances | None
 
 
 @dataclass
@@ -106,15 +110,20 @@ class Fit:
         with step("merge"):
             forest = self._merge(plan)
             self.progress.show(forest.n_trees)
-        out_of_bag, workers = None, None
+        out_of_bag, importances, workers = None, None, None
+        if self.settings.reads_out_of_bag and finished.differs_out_of_bag:
+            with step("out_of_bag"):  # binning begins another fit, for the runner
+                workers = self.runner.workers(range(forest.n_trees))
+                self.runner.bin(plan := replace(plan, row_bins=finished.out_of_bag), expected)
         if self.settings.out_of_bag:
             with step("out_of_bag"):
-                if finished.differs_out_of_bag:  # binning begins another fit, for the runner
-                    workers = self.runner.workers(range(forest.n_trees))
-                    self.runner.bin(plan := replace(plan, row_bins=finished.out_of_bag), expected)
                 out_of_bag = self._out_of_bag(plan, forest, surveys)
+        if self.settings.importance:
+            with step("importance"):
+                do = functools.partial(self.runner.out_of_bag, plan)
+                importances = find_importances(do, plan, forest)
         workers = workers or self.runner.workers(range(forest.n_trees))
-        return Trained(forest, self._finish(forest, workers), out_of_bag)
+        return Trained(forest, self._finish(forest, workers), out_of_bag, importances)
 
     def _survey(self) -> tuple[list[Expected], list[Survey]]:
         settings, source, findings = self.settings, self.runner.source, self.findings
@@ -153,9 +162,10 @@ class Fit:
     def _resume(self, plan: Plan) -> Plan:
         """Take up what earlier fits left: a warm start's trees, and a checkpoint's."""
         settings = self.settings
-        if settings.out_of_bag and self.earlier and not self._origin(plan).checksum:
+        if settings.reads_out_of_bag and self.earlier and not self._origin(plan).checksum:
+            name = "oob_score" if settings.out_of_bag else "oob_importance"
             raise ValueError(
-                "oob_score needs every tree to have been drawn from these rows in the same way, "
+                f"{name} needs every tree to have been drawn from these rows in the same way, "
                 "but this warm start has other data, weights, sampling or random_state."
             )
         if settings.checkpoint is None:
@@ -187,7 +197,7 @@ class Fit:
             is_whole = len(self.trees) == plan.n_trees
             if self.checkpoint and is_whole:
                 self.checkpoint.remove_on_delivery()
-            if self.checkpoint and (self.settings.out_of_bag or not is_whole):
+            if self.checkpoint and (self.settings.reads_out_of_bag or not is_whole):
                 self.checkpoint.flush()
 
     def _n_unbroken(self) -> int:
@@ -219,7 +229,8 @@ class Fit:
         votes = np.empty((plan.n_rows, 1), np.int64)
         groups = group_of_rows(range(plan.n_rows), plan.n_groups)
         rows_of = [np.flatnonzero(groups == group) for group in range(plan.n_groups)]
-        for block, found in self.runner.out_of_bag(plan, forest):
+        work = OutOfBagSums(plan.rules, plan.n_rows, plan.n_groups, forest)
+        for block, found in self.runner.out_of_bag(plan, work):
             rows = rows_of[block.group][block.start : block.stop]
             sums[rows], votes[rows] = found
         by_output = zip(*(survey.targets for survey in surveys), strict=True)

@@ -1,4 +1,4 @@
-"""The exact sums of a tree's leaves, by which `max_leaf_nodes` ranks and values its nodes."""
+"""The exact sums of a tree's leaves, by which pruning ranks and values its nodes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def rounded_leaves(tree: Tree, plan: Plan) -> HostArray:
     Class shares give back whole counts in any leaf that weighs less than their unit. Forest version
     1 makes do with the rounded leaves.
     """
-    if plan.schema.forest_version == 1 or len(tree.nodes) < 2 * (plan.max_leaves or 0):
+    if plan.schema.forest_version == 1 or not plan.pruning.may_cut(len(tree.nodes)):
         return np.empty(0, np.int64)
     least_weight = SHARE_ONE if plan.rules.n_classes else 2
     return np.flatnonzero((tree.nodes[:, 1] >= LEAF) & (tree.nodes[:, 0] >= least_weight))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distrf.engines.rules import ENTROPY_UNIT, LN2, MAX_DEPTH, Criterion, Rules, Shape
+from distrf.engines.rules import ENTROPY_UNIT, LN2, MAX_DEPTH, Criterion, Pruning, Rules, Shape
 from distrf.table.arrays import HostArray
 from distrf.table.binned import MAX_ROWS
 from distrf.table.finishing import Finished
@@ -37,7 +37,7 @@ class Plan:
     weighted: bool
     n_trees: int
     n_groups: int  # tree i grows on group i mod n_groups
-    max_leaves: int | None
+    pruning: Pruning
     quantiles: bool
     row_bins: RowBins  # that the table's rows take in the schema's views
 
@@ -89,6 +89,7 @@ def make_plan(settings: Settings, finished: Finished, surveys: Sequence[Survey])
     schema, n_rows = finished.schema, sum(survey.n_rows for survey in surveys)
     sampling = _sampling(settings, schema.targets, surveys)
     has_weights = any(survey.sample.weights is not None for survey in surveys)
+    leaf_cost = _in_gain_units(settings.ccp_alpha, settings.criterion, schema.targets)
     return Plan(
         schema=schema,
         rules=_rules(settings, schema, n_rows // settings.n_groups),
@@ -97,7 +98,7 @@ def make_plan(settings: Settings, finished: Finished, surveys: Sequence[Survey])
         weighted=has_weights or bool(sampling.class_weights),
         n_trees=settings.n_trees,
         n_groups=settings.n_groups,
-        max_leaves=settings.max_leaves,
+        pruning=Pruning(settings.max_leaves, leaf_cost),
         quantiles=settings.quantiles,
         row_bins=finished.growing,
     )
@@ -133,7 +134,8 @@ def _rules(settings: Settings, schema: Schema, n_rows: int) -> Rules:
 
     targets, min_leaf_rows = schema.targets, max(1, in_rows(settings.min_samples_leaf))
     leaves_depth = (settings.max_leaves or MAX_DEPTH) - 1
-    return Rules(
+    min_gain = _in_gain_units(settings.min_impurity_decrease, settings.criterion, targets)
+    rules = Rules(
         seed=settings.seed,
         criterion=settings.criterion,
         n_classes=targets.n_classes,
@@ -143,10 +145,11 @@ def _rules(settings: Settings, schema: Schema, n_rows: int) -> Rules:
         min_split_rows=max(in_rows(settings.min_samples_split), 2 * min_leaf_rows),
         min_leaf_rows=min_leaf_rows,
         min_leaf_fraction=settings.min_weight_fraction_leaf,
-        min_gain=_in_gain_units(settings.min_impurity_decrease, settings.criterion, targets),
+        min_gain=min_gain,
         random_cuts=settings.random_cuts,
         balance_draws=settings.class_weight == "balanced_subsample" and settings.bootstrap,
     )
+    return replace(rules, min_gain=min_gain / 2) if rules.two_class_gini else rules
 
 
 def _in_gain_units(decrease: float, criterion: Criterion, targets: TargetCodec) -> float:
@@ -159,7 +162,4 @@ def _in_gain_units(decrease: float, criterion: Criterion, targets: TargetCodec) 
             Criterion.GAMMA: decrease,
             Criterion.INVERSE_GAUSSIAN: decrease * 2 * targets.step,
         }[criterion]
-    if criterion == Criterion.ENTROPY:
-        return decrease * LN2 * ENTROPY_UNIT
-    two_classes = targets.n_outputs == 1 and targets.n_classes[0] <= 2
-    return decrease / 2 if two_classes else decrease
+    return decrease * LN2 * ENTROPY_UNIT if criterion == Criterion.ENTROPY else decrease

@@ -50,7 +50,7 @@ class Progress:
         try:
             yield
         finally:
-            self.seconds[name] = time.perf_counter() - started
+            self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started
 
     def show(self, n_trees: int) -> None:
         self._listener(trees=n_trees)

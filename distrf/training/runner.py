@@ -14,13 +14,12 @@ from distrf.engines.opening import new_arena, open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
 from distrf.errors import MemoryLimitError
-from distrf.forest.forest import Forest
-from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
 from distrf.table.drafting import Binning, Draft, draft_schema
 from distrf.table.finishing import Finished, finish_schema
 from distrf.table.survey import Survey
 from distrf.training import budget, passes, steps
+from distrf.training.blocks import Block, Work
 from distrf.training.bundle import Bundle, cache_bytes
 from distrf.training.passes import Asked, Expected
 from distrf.training.plan import Plan
@@ -28,7 +27,6 @@ from distrf.training.report import WorkerReport
 from distrf.training.reusable_table import ReusableTable
 from distrf.training.settings import Resources
 from distrf.training.source import Source
-from distrf.training.steps import Block
 from distrf.training.streaming import scratch
 from distrf.training.streaming.local import LocalHolder
 from distrf.training.streaming.share import Share
@@ -68,9 +66,8 @@ class Runner(Protocol):
     def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
         """Yield the trees, each once, in any order."""
 
-    def out_of_bag(
-        self, plan: Plan, forest: Forest
-    ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]: ...
+    def out_of_bag(self, plan: Plan, work: Work) -> Iterator[tuple[Block, Any]]:
+        """Yield the work's results, in any order. A block may come in parts."""
 
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
         """Report on each worker's part in the `trees` that were kept."""
@@ -220,19 +217,14 @@ class LocalRunner:
         for group, own in plan.by_group(trees).items():
             yield from steps.grow(self.engine, self._table(plan, group), plan, own, self.stop)
 
-    def out_of_bag(
-        self, plan: Plan, forest: Forest
-    ) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
+    def out_of_bag(self, plan: Plan, work: Work) -> Iterator[tuple[Block, Any]]:
         if self._streamed:
-            yield from self._streamed.out_of_bag(forest)
+            yield from self._streamed.out_of_bag(work)
             return
-        for group, blocks in steps.out_of_bag_blocks(plan).items():
+        for group, blocks in work.blocks().items():
             for block in blocks:
                 self.stop.check()
-                yield (
-                    block,
-                    steps.out_of_bag(self.engine, self._table(plan, group), plan, forest, block),
-                )
+                yield block, work(self.engine, self._table(plan, group), block, self.stop)
 
     def workers(self, trees: range) -> tuple[WorkerReport, ...]:
         n_grown = len(self._grown.intersection(trees))

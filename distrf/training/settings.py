@@ -75,11 +75,17 @@ class Settings:
     verbose: bool
     forest_version: int = rules.FOREST_VERSION
     all_views: bool = False
+    ccp_alpha: float = 0.0
+    importance: bool = False
     max_forest_bytes: int | None = None  # only a search sets it
 
     @property
     def classify(self) -> bool:
         return self.criterion <= Criterion.ENTROPY
+
+    @property
+    def reads_out_of_bag(self) -> bool:
+        return self.out_of_bag or self.importance
 
     @property
     def balance_table(self) -> bool:

@@ -4,28 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from distrf.engines.engine import Engine, OutOfBag, Shard
+from distrf.engines.engine import Engine, Shard
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
-from distrf.forest.forest import Forest
 from distrf.forest.trees import LeafTargets, Tree
-from distrf.table.arrays import Array, HostArray, namespace
+from distrf.table.arrays import Array, namespace
 from distrf.training.leaf_sums import sum_leaves
 from distrf.training.plan import Plan
-
-OUT_OF_BAG_CELLS = 1 << 20  # rows times columns of sums in one block
-
-
-class Block(NamedTuple):
-    """A run of one row group's rows."""
-
-    group: int
-    start: int
-    stop: int
 
 
 def grow(
@@ -35,10 +23,10 @@ def grow(
     with contextlib.closing(engine.grow(table, plan.rules, trees, stop)) as batches:
         for batch in batches:
             for number, tree in batch.items():
-                if plan.max_leaves is not None:
+                if plan.pruning:
                     stop.check()
                     exact = sum_leaves(tree, number, engine, table, plan, None)
-                    tree = engine.prune(tree, number, plan.max_leaves, plan.rules, exact)
+                    tree = engine.prune(tree, number, plan.pruning, plan.rules, exact)
                 if plan.quantiles:
                     stop.check()
                     keys, counts = count_leaf_targets(tree, number, engine, table, plan)
@@ -74,25 +62,3 @@ def with_leaf_targets(tree: Tree, keys: Array, counts: Array, engine: Engine) ->
     steps = xp.stack([keys & 0xFFFFFFFF, running - in_earlier_leaves], axis=1)
     kept = LeafTargets(*(engine.export(array.astype(np.uint32)) for array in (starts, steps)))
     return tree._replace(leaf_targets=kept)
-
-
-def out_of_bag_blocks(plan: Plan) -> dict[int, list[Block]]:
-    """Cover each group's rows. The last block may reach past the end of a smaller group."""
-    n_rows = -(-plan.n_rows // plan.n_groups)
-    step = max(1, OUT_OF_BAG_CELLS // max(1, plan.rules.width))
-    return {
-        group: [Block(group, start, start + step) for start in range(0, n_rows, step)]
-        for group in range(plan.n_groups)
-    }
-
-
-def out_of_bag(
-    engine: Engine, table: LoadedTable, plan: Plan, forest: Forest, block: Block
-) -> tuple[HostArray, HostArray]:
-    """Return the block's leaf sums over the trees that did not draw each row, and their number."""
-    numbers = np.arange(forest.n_trees)
-    keys = plan.rules.draw_keys(numbers, [tree.redraws for tree in forest.trees])
-    rows = slice(block.start - table.rates.first_row, block.stop - table.rates.first_row)
-    bag = OutOfBag(table.rates.of(rows), keys, numbers % plan.n_groups == block.group)
-    sums, votes = engine.leaf_sums(table.bins[rows], forest, bag)
-    return engine.export(sums), engine.export(votes)

@@ -185,8 +185,7 @@ class Search:
     def _as_estimator(self, values: Values, trained: Trained) -> BaseForest:
         model = clone(self._estimator).set_params(**values)
         model.set_params(random_state=trained.forest.origin.seed)
-        found = trained.out_of_bag if model.oob_score else None
-        model._adopt(trained.forest, trained.report, model._score_out_of_bag(trained.forest, found))
+        model._adopt(trained.forest, trained.report, model._out_of_bag_attributes(trained))
         return model
 
     def _require_best(self) -> BaseForest:

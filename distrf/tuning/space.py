@@ -17,7 +17,7 @@ Values: TypeAlias = dict[str, Any]  # of parameters, by name
 # These say where and how a fit runs, or what it keeps beside its trees.
 FIXED = frozenset(
     {"checkpoint", "client", "device", "max_memory", "max_time", "n_jobs", "n_streams"}
-    | {"oob_score", "quantiles", "verbose", "warm_start", "workers"}
+    | {"oob_importance", "oob_score", "quantiles", "verbose", "warm_start", "workers"}
 )
 # Whether a value of one of these is valid depends on the value of another.
 COUPLED = ("bootstrap", "max_samples", "n_estimators", "row_groups")

@@ -10,6 +10,7 @@ from distrf.estimators import storage
 from distrf.estimators.loading import load_with_versions
 from distrf.table.schema import Schema
 from distrf.table.targets import Labels
+from distrf.workflows.summary import top_swapped
 
 
 def describe(model: str) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def describe(model: str) -> dict[str, Any]:
         "targets": _targets(forest.schema),
         "features": _features(forest.schema),
         "oob_score": getattr(estimator, "oob_score_", None),
+        "oob_importances": top_swapped(estimator, estimator.n_features_in_),
         "report": asdict(estimator.fit_report_),
     }
 

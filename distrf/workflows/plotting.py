@@ -11,7 +11,7 @@ from distrf import locations
 from distrf.estimators.scoring import UNKNOWN, Predictions
 from distrf.table.arrays import HostArray
 from distrf.table.targets import Labels
-from distrf.workflows.summary import top_features
+from distrf.workflows.summary import top_features, top_swapped
 
 FORMATS = ("png", "svg", "pdf")
 MOST_BARS = MOST_CLASSES = 20
@@ -32,10 +32,7 @@ def draw(location: str, model: Any, found: Predictions, is_unseen: bool) -> None
 
     figure = Figure(figsize=(12, 5.5), layout="constrained")
     left, right = figure.subplots(1, 2)
-    top = top_features(model, MOST_BARS)
-    left.barh(range(len(top)), list(top.values()))
-    left.set_yticks(range(len(top)), map(_label, top))
-    left.set(title="Importance", xlabel="share of the fall in impurity", ylim=(len(top), -1))
+    _importances(left, model)
     truth, predicted = found.truth[:, 0], found.predicted[:, 0]
     rows = f"{len(truth):,} {'evaluation' if is_unseen else 'training'} rows"
     if isinstance(found.codec, Labels):
@@ -65,6 +62,19 @@ def draw_reasons(location: str, names: list[str], strengths: HostArray, n_rows: 
 def _save(figure: Any, location: str) -> None:
     with locations.replacing(location) as partial:
         figure.savefig(partial, format=_format(location))
+
+
+def _importances(axes: Any, model: Any) -> None:
+    deviations, measure = None, "share of the fall in impurity"
+    if swapped := top_swapped(model, MOST_BARS):
+        top = {name: own["mean"] for name, own in swapped.items()}
+        deviations = [own["std"] for own in swapped.values()]
+        measure = "out-of-bag score lost when swapped, with its spread over the trees"
+    else:
+        top = top_features(model, MOST_BARS)
+    axes.barh(range(len(top)), list(top.values()), xerr=deviations)
+    axes.set_yticks(range(len(top)), map(_label, top))
+    axes.set(title="Importance", xlabel=measure, ylim=(len(top), -1))
 
 
 def _confusion(axes: Any, found: Predictions, classes: HostArray) -> None:

@@ -39,6 +39,7 @@ def summarize(model: Any, output: str, n_rows: int) -> dict[str, Any]:
         "workers": [asdict(worker) for worker in report.workers],
         "scores": scores,
         "top_features": top_features(model, N_TOP_FEATURES),
+        "oob_importances": top_swapped(model, N_TOP_FEATURES),
         "many_levels": _many_levels(forest.schema),
     }
 
@@ -76,3 +77,15 @@ def top_features(model: Any, most: int) -> dict[str, float]:
     shares = model.feature_importances_
     names = getattr(model, "feature_names_in_", range(len(shares)))
     return {str(names[at]): float(shares[at]) for at in np.argsort(-shares, kind="stable")[:most]}
+
+
+def top_swapped(model: Any, most: int) -> dict[str, dict[str, float]] | None:
+    """As `top_features`, for `oob_importances_`: each one's `mean` and `std`. None without them."""
+    means = getattr(model, "oob_importances_", None)
+    if means is None or np.isnan(means).any():
+        return None
+    names = getattr(model, "feature_names_in_", range(len(means)))
+    return {
+        str(names[at]): {"mean": float(means[at]), "std": float(model.oob_importances_std_[at])}
+        for at in np.argsort(-means, kind="stable")[:most]
+    }

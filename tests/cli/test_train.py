@@ -68,7 +68,7 @@ def test_every_parameter_that_a_command_can_give_has_a_flag(run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
     said = run("train --help")
     names = {*distrf.RandomForestClassifier().get_params(), "quantiles"}
-    names -= {"ccp_alpha", "monotonic_cst", "client", "verbose"}
+    names -= {"monotonic_cst", "client", "verbose"}
     assert [name for name in names if f"--{name.replace('_', '-')}" not in said] == []
 
 
@@ -150,6 +150,26 @@ def test_plot_draws_importances_and_errors(run, line, title):
     run(f"{line} --holdout 0.2 --plot plot.svg")
     drawn = Path("plot.svg").read_text()
     assert all(word in drawn for word in ("Importance", title, "evaluation rows", "city", "cost"))
+
+
+def test_out_of_bag_importances_are_printed_saved_and_drawn(run):
+    pytest.importorskip("matplotlib")
+    assert run.json(LABELS)["oob_importances"] is None
+    summary = run.json(f"{LABELS} --oob-importance --plot plot.svg")
+    model = distrf.load(summary["model"])
+    name, mean = (
+        model.feature_names_in_[model.oob_importances_.argmax()],
+        model.oob_importances_.max(),
+    )
+    deviation = model.oob_importances_std_[model.oob_importances_.argmax()]
+    assert next(iter(summary["oob_importances"].items())) == (
+        name,
+        {"mean": mean, "std": deviation},
+    )
+    assert run.json(f"info {summary['model']}")["oob_importances"] == summary["oob_importances"]
+    for line in (f"{LABELS} --oob-importance", f"info {summary['model']}"):
+        assert f"{name} {mean:.4f} ± {deviation:.4f}" in " ".join(run(line).split())
+    assert "score lost when swapped" in Path("plot.svg").read_text()
 
 
 def test_the_checkpoint_outlives_a_model_that_could_not_be_saved(run, monkeypatch):

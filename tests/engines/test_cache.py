@@ -128,7 +128,9 @@ def test_warm_fills_the_cache_and_clear_empties_only_ours(run, tmp_path, monkeyp
 def use_every_kernel():
     X = np.random.default_rng(0).random((500, 3))
     options = {"max_leaf_nodes": 9, "quantiles": True, "oob_score": True, "device": "cpu"}
-    model = distrf.RandomForestRegressor(**options).fit(X, X[:, 0])
+    model = distrf.RandomForestRegressor(**options, ccp_alpha=1e-9, oob_importance=True).fit(
+        X, X[:, 0]
+    )
     model.predict_quantiles(X.astype("f4"), 0.5), model.feature_importances_
     distrf.ExtraTreesClassifier(2, max_depth=1, device="cpu").fit(X, np.arange(500) % 3).predict(X)
     with streamed_at_random(0, len(X)):

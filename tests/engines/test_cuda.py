@@ -259,7 +259,7 @@ def test_out_of_bag_trees_that_have_room_are_counted_and_uploaded_once(monkeypat
     monkeypatch.setattr(
         predicting.DeviceTrees, "of", lambda *own: uploads.append(1) or upload(*own)
     )
-    monkeypatch.setattr("distrf.training.steps.OUT_OF_BAG_CELLS", 1_000)
+    monkeypatch.setattr("distrf.training.out_of_bag.OUT_OF_BAG_CELLS", 1_000)
     X, y = table(5_000, 4, 0)
     gpu, cpu = (
         RandomForestRegressor(40, oob_score=True, random_state=0, device=device).fit(X, y)

@@ -31,6 +31,8 @@ def stepped_table(n_classes):
         {"min_samples_split": 0.2},
         {"max_leaf_nodes": 14},
         {"min_impurity_decrease": 0.004},
+        {"ccp_alpha": 0.002, "min_samples_leaf": 30},
+        {"ccp_alpha": 0.002, "max_leaf_nodes": 14},
         {"min_weight_fraction_leaf": 0.05},
     ],
     ids=str,

@@ -22,8 +22,10 @@ BAD_PARAMETERS = {
     "max_features": [0, 0.0, 1.5, "auto"],
     "max_leaf_nodes": [1],
     "min_impurity_decrease": [-1, math.nan],
+    "ccp_alpha": [-0.1, math.nan, None],
     "bootstrap": ["yes", None],
     "oob_score": ["accuracy"],
+    "oob_importance": ["yes"],
     "n_jobs": [0, 1.5],
     "random_state": [-1, "seed", 2**64],
     "warm_start": [1],
@@ -55,7 +57,7 @@ def test_a_bad_parameter_is_named(name, value):
 
 
 @pytest.mark.parametrize(
-    "asked", [{"criterion": "absolute_error"}, {"ccp_alpha": 0.1}, {"monotonic_cst": [1]}], ids=str
+    "asked", [{"criterion": "absolute_error"}, {"monotonic_cst": [1]}], ids=str
 )
 def test_what_is_unsupported_says_so(asked):
     with pytest.raises(ValueError, match="unsupported"):

@@ -18,6 +18,7 @@ DEFAULTS = {
     "min_weight_fraction_leaf": 0.0,
     "max_leaf_nodes": None,
     "min_impurity_decrease": 0.0,
+    "ccp_alpha": 0.0,
     "bootstrap": True,
     "max_samples": None,
     "class_weight": None,
@@ -44,7 +45,10 @@ class Forest:
         return _features(X, self.categories, use)
 
     def leaves(self, X, use="new"):
-        X, found = self.features(X, use), np.zeros((len(X), len(self.trees)), int)
+        return self.leaves_of(self.features(X, use))
+
+    def leaves_of(self, X):
+        found = np.zeros((len(X), len(self.trees)), int)
         for (row, tree), index in np.ndenumerate(found):
             nodes = self.trees[tree][0]
             while (link := nodes[index][1]) < LEAF:
@@ -56,8 +60,10 @@ class Forest:
 
     def leaf_values(self, X, use="new"):
         """(rows, trees, columns): every output's class shares, or means."""
-        leaves = self.leaves(X, use).tolist()
-        return np.array([[*map(self._value, self.trees, row)] for row in leaves])
+        return self.values_of(self.leaves(X, use))
+
+    def values_of(self, leaves):
+        return np.array([[*map(self._value, self.trees, row)] for row in leaves.tolist()])
 
     def _value(self, tree, leaf):
         payload = tree[0][leaf][1] - LEAF
@@ -115,8 +121,8 @@ def fit(X, y, weights=None, **parameters):
         gain = gains.two_class_gini if two_classes else plain_gain
         grower = Grower(table, targets, counts, bins, n_classes, gain, rules)
         root = grower.grow(np.flatnonzero(counts), hashing.mix(key, 0))
-        if p["max_leaf_nodes"]:
-            prune(root, p["max_leaf_nodes"], plain_gain, classify, p["forest_version"])
+        leaf_cost = _in_units(p["ccp_alpha"] * y.shape[1], p["criterion"], step)
+        prune(root, p["max_leaf_nodes"], leaf_cost, plain_gain, classify, p["forest_version"])
         forest.trees.append(as_arrays(root, classify))
         forest.counts.append(counts)
     return forest
@@ -209,21 +215,24 @@ def _rules(p, n_rows, weight, n_outputs, step, two_classes):
     def in_rows(limit):
         return limit if isinstance(limit, int) else math.ceil(limit * n_rows)
 
-    decrease = p["min_impurity_decrease"] * n_outputs
-    in_units = {
-        "gini": decrease / 2 if two_classes else decrease,
-        "entropy": decrease * math.log(2) * 2**24,
-        "squared_error": decrease / step / step,
-        "poisson": decrease / step,
-        "gamma": decrease,
-        "inverse_gaussian": decrease * 2 * step,
-    }
+    min_gain = _in_units(p["min_impurity_decrease"] * n_outputs, p["criterion"], step)
     return {
         "max_features": p["max_features"],
         "max_depth": min(p["max_depth"] or math.inf, (p["max_leaf_nodes"] or math.inf) - 1),
         "min_split_rows": in_rows(p["min_samples_split"]),
         "min_leaf_rows": in_rows(p["min_samples_leaf"]),
         "min_leaf_weight": p["min_weight_fraction_leaf"] * weight,
-        "min_gain": in_units[p["criterion"]] * weight,
+        "min_gain": (min_gain / 2 if two_classes else min_gain) * weight,
         "random_cuts": p["random_cuts"],
     }
+
+
+def _in_units(decrease, criterion, step):
+    return {
+        "gini": decrease,
+        "entropy": decrease * math.log(2) * 2**24,
+        "squared_error": decrease / step / step,
+        "poisson": decrease / step,
+        "gamma": decrease,
+        "inverse_gaussian": decrease * 2 * step,
+    }[criterion]

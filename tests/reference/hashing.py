@@ -46,7 +46,10 @@ def permutation(key, n):
 
 
 def sample(n_rows, n_features):
-    size = min(n_rows, max(8192, min(200_000, 2**22 // n_features)))
+    return by_strata(n_rows, min(n_rows, max(8192, min(200_000, 2**22 // n_features))))
+
+
+def by_strata(n_rows, size):
     strata = [(s * n_rows // size, (s + 1) * n_rows // size) for s in range(size)]
     return [start + mix(1, s) % (stop - start) for s, (start, stop) in enumerate(strata)]
 

@@ -99,8 +99,11 @@ def mean(total, weight):
     return (total + weight // 2) // weight
 
 
-def prune(root, max_leaves, gain, classify, forest_version):
-    """Keep splits best first. Version 1 rebuilds their sums from the leaves as those are stored."""
+def prune(root, max_leaves, leaf_cost, gain, classify, forest_version):
+    """Keep splits best first, and of those the subtrees that gain more than their leaves cost.
+
+    Version 1 rebuilds the nodes' sums from the leaves as those are stored.
+    """
 
     def rebuild(node):
         if node.children:
@@ -115,18 +118,31 @@ def prune(root, max_leaves, gain, classify, forest_version):
             node.sums = [[mean(share * node.weight, ONE) for share in own] for own in shares]
         return node
 
-    def priority(node):
+    def decrease(node):
         left, right = ((child.weight, child.sums) for child in node.children)
-        return max(total_gain(gain, left, right, classify), 0.0) / node.weight, -node.key
+        return max(total_gain(gain, left, right, classify), 0.0) / node.weight
 
-    if sum(not node.children for node in in_order(root)) <= max_leaves:
-        return
-    frontier = [rebuild(root) if forest_version == 1 else root]
-    for _ in range(max_leaves - 1):
-        best = max((node for node in frontier if node.children), key=priority)
-        frontier = [node for node in frontier if node is not best] + best.children
-    for node in frontier:
-        node.children = ()
+    def profit(node):
+        if not node.children:
+            return 0.0
+        left, right = map(profit, node.children)
+        if (total := decrease(node) - leaf_cost * root.weight + (left + right)) <= 0:
+            node.children = ()
+        return max(total, 0.0)
+
+    is_too_large = sum(not node.children for node in in_order(root)) > (max_leaves or math.inf)
+    if forest_version == 1 and (is_too_large or leaf_cost):
+        rebuild(root)
+    if is_too_large:
+        frontier = [root]
+        for _ in range(max_leaves - 1):
+            splits = (node for node in frontier if node.children)
+            best = max(splits, key=lambda node: (decrease(node), -node.key))
+            frontier = [node for node in frontier if node is not best] + best.children
+        for node in frontier:
+            node.children = ()
+    if leaf_cost:
+        profit(root)
 
 
 def in_order(node):

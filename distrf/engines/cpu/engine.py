@@ -18,18 +18,20 @@ from distrf.engines.cpu import (
     gathering,
     growing,
     predicting,
-    pruning,
     quantiles,
     subtrees,
+    swapping,
     walking,
 )
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.cpu.drawing import draw, hash_rows
+from distrf.engines.cpu.pruning import prune
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
 from distrf.engines.handle import Handle
-from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape
+from distrf.engines.rules import Criterion, LoadedTable, Pruning, Rules, Shape
 from distrf.engines.stop import Stop
+from distrf.engines.swaps import Swaps, SwapTotals
 from distrf.forest.forest import Forest
 from distrf.forest.trees import ExactSums, Packed, Tree
 from distrf.table.arrays import Array, HostArray, to_host
@@ -212,11 +214,29 @@ class CpuEngine(Engine):
         self.handle.map(add, self._row_runs(len(bins), forest.n_trees))
         return sums, votes if out_of_bag else forest.n_trees
 
+    def add_swapped(
+        self,
+        bins: Array,
+        targets: HostArray,
+        forest: Forest,
+        bag: OutOfBag,
+        swaps: Swaps,
+        totals: SwapTotals,
+        stop: Stop,
+    ) -> None:
+        rows = swapping.rows_of(targets, forest, bag, swaps)
+
+        def add(number: int) -> None:
+            stop.check()
+            swapping.add_tree(bins, rows, forest, bag, swaps, totals, number)
+
+        self.each(add, range(forest.n_trees))
+
     def prune(
-        self, tree: Tree, number: int, max_leaves: int, rules: Rules, exact: ExactSums | None
+        self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
     ) -> Tree:
         statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
-        return pruning.prune(tree, max_leaves, rules.root_keys(number)[0], statistic, exact)
+        return prune(tree, pruning, rules.root_keys(number)[0], statistic, exact)
 
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
         return self.quantiles_of_leaves(self.leaves(bins, forest), forest, levels)

@@ -1,27 +1,39 @@
-"""`max_leaf_nodes`: keep a tree's splits best first, ties by key."""
+"""Cut a grown tree back, for `max_leaf_nodes` and `ccp_alpha`."""
 
 from __future__ import annotations
 
 import numpy as np
 from numba import types
 
-from distrf.engines.cpu.compiling import inline, kernel, reads, writes
+from distrf.engines.cpu.compiling import i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
 from distrf.engines.cpu.subtrees import Statistic, sum_subtrees
+from distrf.engines.rules import Pruning
 from distrf.forest.trees import LEAF, ExactSums, Tree, describe_leaves
 from distrf.table.arrays import HostArray
 
 
 def prune(
-    tree: Tree, max_leaves: int, root_key: int, statistic: Statistic, exact: ExactSums | None
+    tree: Tree, pruning: Pruning, root_key: int, statistic: Statistic, exact: ExactSums | None
 ) -> Tree:
-    n_nodes = len(tree.nodes)
-    if n_nodes < 2 * max_leaves:
+    n_nodes, max_leaves = len(tree.nodes), pruning.max_leaves
+    if not pruning.may_cut(n_nodes):
         return tree
-    keys, kept = np.full(n_nodes, root_key, np.uint64), np.empty(max_leaves - 1, np.int64)
-    decreases = sum_subtrees(tree, statistic, exact=exact).decreases
-    _best_first(tree.nodes, decreases, keys, np.empty(max_leaves + 1, np.int64), kept)
+    decreases, (root,) = sum_subtrees(tree, statistic, np.zeros(1, np.int64), exact)
+    kept = np.flatnonzero(tree.nodes[:, 1] < LEAF)
+    if max_leaves and len(kept) >= max_leaves:
+        keys, kept = np.full(n_nodes, root_key, np.uint64), np.empty(max_leaves - 1, np.int64)
+        _best_first(tree.nodes, decreases, keys, np.empty(max_leaves + 1, np.int64), kept)
+    if pruning.leaf_cost:
+        profits, listed = np.full(n_nodes, -np.inf), np.empty(n_nodes, np.int64)
+        profits[kept] = decreases[kept] - pruning.leaf_cost * float(root[0])
+        kept = listed[: _list_paying(tree.nodes, profits, listed)]
+    return _with_splits(tree, kept, statistic, exact)
 
+
+def _with_splits(
+    tree: Tree, kept: HostArray, statistic: Statistic, exact: ExactSums | None
+) -> Tree:
     # A split's link already orders it from the left, so the kept pairs only close ranks.
     links = np.sort(tree.nodes[kept, 1]).astype(np.int64)
     survivors = np.concatenate([[0], np.column_stack([links, links + 1]).ravel()])
@@ -32,6 +44,30 @@ def prune(
     payloads, values = describe_leaves(sums, statistic.n_classes, statistic.n_outputs)
     nodes[leaves] = np.column_stack([sums[:, 0], LEAF + payloads])
     return Tree(nodes, values, tree.redraws)
+
+
+@kernel((reads(types.uint32, 2), writes(types.float64), writes(types.int64)))
+def _list_paying(nodes: HostArray, profits: HostArray, listed: HostArray) -> int:
+    """List the splits whose subtrees, at their best, gain more than their leaves cost.
+
+    `profits` has each split's own gain less a leaf's cost, and -inf for the other nodes.
+    """
+    for index in range(_list_above(nodes, profits, -np.inf, listed) - 1, -1, -1):
+        left = nodes[listed[index], 1]
+        profits[listed[index]] += max(profits[left], 0.0) + max(profits[left + 1], 0.0)
+    return _list_above(nodes, profits, 0.0, listed)
+
+
+@inline
+def _list_above(nodes: HostArray, profits: HostArray, least: float, listed: HostArray) -> int:
+    """List, parents first, the splits whose profits exceed `least` all the way from the root."""
+    listed[0], n_listed, index = 0, i64(profits[0] > least), 0
+    while index < n_listed:
+        for side in range(2):
+            listed[n_listed] = nodes[listed[index], 1] + side
+            n_listed += profits[listed[n_listed]] > least
+        index += 1
+    return n_listed
 
 
 @kernel(
@@ -46,7 +82,7 @@ def prune(
 def _best_first(
     nodes: HostArray, decreases: HostArray, keys: HostArray, heap: HostArray, kept: HostArray
 ) -> None:
-    """Fill `kept` with splits. `heap` holds those whose parents are kept, the best at its top."""
+    """Fill `kept` best first, ties by key. `heap` holds the splits whose parents are kept."""
     heap[0], size = 0, 1
     for index in range(len(kept)):
         node = kept[index] = heap[0]

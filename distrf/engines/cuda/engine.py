@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import cupy
@@ -23,8 +24,9 @@ from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
 from distrf.engines.forking import delaying_forks
 from distrf.engines.handle import Handle
-from distrf.engines.rules import LoadedTable, Rules, Shape
+from distrf.engines.rules import LoadedTable, Pruning, Rules, Shape
 from distrf.engines.stop import Stop
+from distrf.engines.swaps import Swaps, SwapTotals
 from distrf.forest.forest import Forest
 from distrf.forest.trees import ExactSums, Tree, starts_of
 from distrf.table.arrays import Array, DeviceArray, HostArray, on_device
@@ -217,10 +219,23 @@ class CudaEngine(Engine):
             runs = predicting.runs_of_trees(forest, self._join, self.arena)
         return predicting.leaf_sums(bins, runs, forest.width, out_of_bag)
 
+    def add_swapped(
+        self,
+        bins: Array,
+        targets: HostArray,
+        forest: Forest,
+        bag: OutOfBag,
+        swaps: Swaps,
+        totals: SwapTotals,
+        stop: Stop,
+    ) -> None:
+        bag = replace(bag, rates=replace(bag.rates, values=self.export(bag.rates.values)))
+        self._on_host().add_swapped(self.export(bins), targets, forest, bag, swaps, totals, stop)
+
     def prune(
-        self, tree: Tree, number: int, max_leaves: int, rules: Rules, exact: ExactSums | None
+        self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
     ) -> Tree:
-        return self._on_host().prune(tree, number, max_leaves, rules, exact)
+        return self._on_host().prune(tree, number, pruning, rules, exact)
 
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
         leaves = self.export(self.leaves(bins, forest))

@@ -76,6 +76,12 @@ class Views:
             totals[list(view.group)] += amount / len(view.group)
         return totals
 
+    def readers(self, n_columns: int) -> HostArray:
+        """Return (n_features, 2): each feature's first and last column."""
+        own = np.repeat(np.arange(n_columns, dtype=np.int32)[:, None], 2, axis=1)
+        added = [(view.group[0], view.group[-1]) for view in self.added]
+        return np.vstack([own, np.array(added, np.int32).reshape(-1, 2)])
+
     def added_names(self, layout: Layout) -> list[str]:
         """Return names that no column has, such as `shop:count:8`. The number is the feature's."""
         columns = layout.names or [*map(str, range(len(layout.columns)))]

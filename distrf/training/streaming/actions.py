@@ -14,14 +14,13 @@ from distrf.engines.counting import Bench, Histograms, NodeRows, Root, Route, Su
 from distrf.engines.engine import Engine, Shard
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
-from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree
 from distrf.table.arrays import HostArray, on_device, to_host
 from distrf.table.rates import Balance, Measure, drawn_totals, row_weights
 from distrf.table.tiles import runs
 from distrf.training import leaf_sums, steps
+from distrf.training.blocks import Block, Work
 from distrf.training.plan import Plan
-from distrf.training.steps import Block
 from distrf.training.streaming.share import Pieces
 from distrf.training.streaming.sizes import THREAD_ROWS, Sizes, subtree_shape
 from distrf.training.streaming.store import Record
@@ -142,24 +141,19 @@ def count_leaf_targets(pieces: Pieces, trees: Shard) -> list[dict[int, Any]]:
     return list(map(count_all, pieces.loaded()))
 
 
-def out_of_bag(
-    pieces: Pieces, forest: Forest, wanted: Sequence[Block]
-) -> dict[Block, tuple[HostArray, HostArray]]:
-    """Return `steps.out_of_bag` for the parts of these blocks that are here."""
-    found = {}
+def out_of_bag(pieces: Pieces, work: Work, wanted: Sequence[Block]) -> dict[Block, Any]:
+    """Do the work on the parts of these blocks that are here."""
+    found: dict[Block, Any] = {}
     for piece in pieces.listed:
         first, end = piece.rows.start, piece.rows.stop
-        blocks = [
-            Block(group, max(start, first), min(stop, end))
-            for group, start, stop in wanted
-            if start < end and stop > first
-        ]
-        if blocks:
-            with pieces.loading(piece) as table:
-                for block in blocks:
-                    pieces.stop.check()
-                    found[block] = steps.out_of_bag(
-                        pieces.engine, table, pieces.plan, forest, block
-                    )
-            del table
+        if not (blocks := [own for own in wanted if own.start < end and own.stop > first]):
+            continue
+        with pieces.loading(piece) as table:
+            for block in blocks:
+                pieces.stop.check()
+                part = Block(block.group, max(block.start, first), min(block.stop, end))
+                result = work(pieces.engine, table, part, pieces.stop)
+                key = block if work.adds_up else part
+                found[key] = found[key] + result if key in found else result
+        del table
     return found

@@ -10,15 +10,14 @@ import numpy as np
 from distrf.engines.counting import Chooser, Histograms, Totals
 from distrf.engines.engine import Engine, Shard
 from distrf.engines.stop import LONGEST_WAIT, Stop
-from distrf.forest.forest import Forest
 from distrf.forest.trees import MISSING_LEFT, ExactSums
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 from distrf.table.tiles import runs
 from distrf.training import steps
+from distrf.training.blocks import Block, Work
 from distrf.training.leaf_sums import rounded_leaves
 from distrf.training.plan import Plan
-from distrf.training.steps import Block
 from distrf.training.streaming import actions, weighing
 from distrf.training.streaming.crown import Crown, OpenNode, routes_to
 from distrf.training.streaming.holders import Holders, Limits
@@ -53,14 +52,13 @@ class StreamedTable:
             for batch in _batches(own, may_be_cut_short=self._stop.seconds_left < LONGEST_WAIT):
                 yield from self._grow_batch(self._group(number), batch, chooser)
 
-    def out_of_bag(self, forest: Forest) -> Iterator[tuple[Block, tuple[HostArray, HostArray]]]:
-        row_bytes = 8 * (1 + max(1, forest.width))
-        for number, blocks in steps.out_of_bag_blocks(self._plan).items():
-            n_bytes = len(blocks) * (blocks[0].stop - blocks[0].start) * row_bytes
+    def out_of_bag(self, work: Work) -> Iterator[tuple[Block, Any]]:
+        for number, blocks in work.blocks().items():
+            n_bytes = len(blocks) * work.result_bytes
             n_turns = min(len(blocks), -(-n_bytes // self._holders.limits().result_bytes))
             for turn in range(n_turns):  # spaced blocks, so that every holder has some
                 asked = actions.out_of_bag, self._group(number), blocks[turn::n_turns]
-                for found in self._holders.ask(*asked, large=forest):
+                for found in self._holders.ask(*asked, large=work):
                     yield from found.items()
 
     def _grow_batch(self, group: Group, trees: Sequence[int], chooser: Chooser) -> Iterator[Shard]:
@@ -118,11 +116,11 @@ class StreamedTable:
         """Prune whole trees, and give their leaves their targets."""
         plan, engine = self._plan, self._engine
         trees = {crown.number: crown.tree() for crown in crowns}
-        if plan.max_leaves is not None:
+        if plan.pruning:
             exact = self._sum_leaves(group, trees, crowns)
             for number, tree in trees.items():
                 self._stop.check()
-                how = plan.max_leaves, plan.rules, exact.get(number)
+                how = plan.pruning, plan.rules, exact.get(number)
                 trees[number] = engine.prune(tree, number, *how)
         if plan.quantiles:
             found = self._holders.ask(actions.count_leaf_targets, group, large=dict(trees))

@@ -7,6 +7,7 @@ from distrf.table import rows as table_rows
 from tests import reference
 from tests.engines.test_reference import assert_equal_forests
 from tests.reference import hashing
+from tests.reference.importance import importances
 from tests.table.views.tables import estimator_for, kinds_of, sales, with_unseen
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* rows were drawn by every tree")
@@ -73,3 +74,13 @@ def test_a_table_larger_than_its_sample_gets_the_reference_views(device, monkeyp
     assert kinds_of(model)[0] == ["mean", "order", "name"]
     assert model.forest_.schema.views.pairs
     assert model.forest_.schema.bins.counts[2] == 5
+
+
+def test_a_swapped_column_takes_all_its_views_along(device):
+    X, y = sales(900, 0, 1)
+    options = {"random_state": 5, "max_features": 4, "max_depth": 5, "category_views": True}
+    model = estimator_for(y, 2, **options, oob_importance=True, device=device).fit(X, y)
+    assert any(len(view.group) == 2 for view in model.forest_.schema.views.added)
+    expected = reference.fit(X, y, n_estimators=2, criterion=model.criterion, **options)
+    by_tree = importances(expected, X, y, 5)
+    np.testing.assert_allclose(model.oob_importances_, by_tree.mean(axis=0), atol=1e-7)

@@ -1,0 +1,192 @@
+"""Walk a tree's out-of-bag rows again, with one column at a time taken from another row.
+
+A swap matters only from the first split on its column where the row and its donor part ways. So a
+row's own walk notes those *forks*, and only they are walked on.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from distrf.engines.cpu.compiling import at, frozen, i64, inline, kernel, reads, writes
+from distrf.engines.cpu.drawing import below, mix, poisson_count, rate_of
+from distrf.engines.cpu.predicting import BINS
+from distrf.engines.engine import OutOfBag
+from distrf.engines.swaps import HALF_BITS, Swaps, SwapTotals
+from distrf.forest.forest import Forest
+from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED
+from distrf.table.arrays import HostArray
+from distrf.table.targets import SHARE_ONE
+
+
+class Rows(NamedTuple):
+    targets: HostArray
+    rates: HostArray
+    donors: HostArray
+    readers: HostArray
+    n_classes: HostArray  # of each output; empty for regression
+    first_row: int
+
+
+class Forks(NamedTuple):
+    """Scratch, for one row at a time."""
+
+    forked_for: HostArray  # by column: the last row that forked on it
+    columns: HostArray  # by fork
+    places: HostArray  # by fork: its node
+    walking: HostArray  # the forks that are not at a leaf
+
+
+_ROWS = types.NamedTuple(
+    [
+        reads(types.int32, 2),
+        reads(types.uint64),
+        reads(types.uint8, 2),
+        reads(types.int32, 2),
+        reads(types.int64),
+        types.int64,
+    ],
+    Rows,
+)
+_FORKS = numba.typeof(Forks(*np.empty((4, 1), np.int64)))
+
+
+def rows_of(targets: HostArray, forest: Forest, bag: OutOfBag, swaps: Swaps) -> Rows:
+    n_classes = np.array(forest.schema.targets.n_classes, np.int64)
+    arrays = targets, bag.rates.values, swaps.donors, swaps.readers, n_classes
+    return Rows._make([*frozen(*arrays), bag.rates.first_row])
+
+
+def add_tree(
+    bins: HostArray,
+    rows: Rows,
+    forest: Forest,
+    bag: OutOfBag,
+    swaps: Swaps,
+    totals: SwapTotals,
+    number: int,
+) -> None:
+    tree, errors = forest.trees[number], totals.errors[number]
+    forks = Forks(*np.full((4, len(errors) + 1), -1))
+    draw = bag.draw_keys[number], bag.saw_table[number]
+    totals.n_rows[number] += _add_rows(
+        bins, rows, tree.nodes, tree.values, *draw, swaps.keys[number], forks, errors
+    )
+
+
+@kernel(
+    (
+        BINS,
+        _ROWS,
+        reads(types.uint32, 2),
+        reads(types.uint32, 2),
+        types.uint64,
+        types.boolean,
+        types.uint64,
+        _FORKS,
+        writes(types.int64, 3),
+    )
+)
+def _add_rows(
+    bins: HostArray,
+    rows: Rows,
+    nodes: HostArray,
+    values: HostArray,
+    draw_key: int,
+    saw_table: bool,
+    donor_key: int,
+    forks: Forks,
+    errors: HostArray,
+) -> int:
+    """Add to one tree's `errors`, and return how many of the rows it left out."""
+    n_left_out = 0
+    for row in range(len(bins)):
+        number = rows.first_row + row
+        if saw_table and poisson_count(draw_key, number, rate_of(rows.rates, row)):
+            continue
+        n_left_out += 1
+        donor = below(mix(donor_key, number), len(rows.donors))
+        leaf, n_forks = _walk(bins, rows, nodes, row, donor, forks)
+        _walk_forks(bins, rows, nodes, row, donor, forks, n_forks)
+        for term in range(errors.shape[1]):
+            before = _error(i64(nodes[at(leaf), 1]) - LEAF, values, rows, row, term)
+            for fork in range(n_forks):
+                payload = i64(nodes[at(forks.places[fork]), 1]) - LEAF
+                rise = _error(payload, values, rows, row, term) - before
+                errors[at(forks.columns[fork]), term, 0] += rise >> HALF_BITS
+                errors[at(forks.columns[fork]), term, 1] += rise & (1 << HALF_BITS) - 1
+    return n_left_out
+
+
+@inline
+def _walk(
+    bins: HostArray, rows: Rows, nodes: HostArray, row: int, donor: int, forks: Forks
+) -> tuple[int, int]:
+    """Return the row's own leaf, and the number of its forks."""
+    place, n_forks = 0, 0
+    while nodes[at(place), 1] < LEAF:
+        test, left = i64(nodes[at(place), 0]), i64(nodes[at(place), 1])
+        feature = at(test >> FEATURE_SHIFT)
+        place = left + _goes_right(test, bins[at(row), feature])
+        other = left + _goes_right(test, rows.donors[at(donor), feature])
+        for side in range(2):
+            column = rows.readers[feature, side]
+            last = forks.forked_for[at(column)]
+            is_fork = (other != place) & (last != row)
+            forks.columns[at(n_forks)], forks.places[at(n_forks)] = column, other
+            forks.forked_for[at(column)] = row if is_fork else last
+            n_forks += is_fork
+    return place, n_forks
+
+
+@inline
+def _walk_forks(
+    bins: HostArray, rows: Rows, nodes: HostArray, row: int, donor: int, forks: Forks, n_forks: int
+) -> None:
+    """Take them to their leaves in step, so that their loads overlap."""
+    n_walking = 0
+    for fork in range(n_forks):
+        forks.walking[at(n_walking)] = fork
+        n_walking += nodes[at(forks.places[fork]), 1] < LEAF
+    while n_walking:
+        n_kept = 0
+        for index in range(n_walking):
+            fork = at(forks.walking[index])
+            place, column = at(forks.places[fork]), forks.columns[fork]
+            test = i64(nodes[place, 0])
+            feature = at(test >> FEATURE_SHIFT)
+            own, donated = bins[at(row), feature], rows.donors[at(donor), feature]
+            is_swapped = (rows.readers[feature, 0] == column) | (rows.readers[feature, 1] == column)
+            child = i64(nodes[place, 1]) + _goes_right(test, donated if is_swapped else own)
+            forks.places[fork], forks.walking[at(n_kept)] = child, fork
+            n_kept += nodes[at(child), 1] < LEAF
+        n_walking = n_kept
+
+
+@inline
+def _goes_right(test: int, bin_: int) -> int:
+    turn = test >> 8 & 1  # see walking.py
+    return i64((i64(bin_) + turn) & 0xFF > (test & 0xFF) + turn)
+
+
+@inline
+def _error(payload: int, values: HostArray, rows: Rows, row: int, term: int) -> int:
+    """A leaf predicts its mean, or the first of its likeliest classes."""
+    if len(rows.n_classes) == 0:
+        mean = i64(values[at(payload - MIXED), term]) if values.shape[1] else payload
+        return (mean - rows.targets[at(row), term]) ** 2
+    if values.shape[1] == 0:
+        return i64((2 * payload > SHARE_ONE) != rows.targets[at(row), 0])
+    if payload < MIXED:
+        return i64(payload != rows.targets[at(row), 0])
+    is_wrong, first, mixed = False, 0, at(payload - MIXED)
+    for output in range(len(rows.n_classes)):
+        truth = first + rows.targets[at(row), output]
+        for column in range(first, first + rows.n_classes[output]):
+            is_wrong |= i64(values[mixed, at(column)]) + (column < truth) > values[mixed, at(truth)]
+        first += rows.n_classes[output]
+    return i64(is_wrong)
