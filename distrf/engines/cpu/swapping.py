@@ -133,12 +133,12 @@ def _walk(
         feature = at(test >> FEATURE_SHIFT)
         place = left + _goes_right(test, bins[at(row), feature])
         other = left + _goes_right(test, rows.donors[at(donor), feature])
-        for side in range(2):
+        for side in range(1 + (rows.readers[feature, 0] != rows.readers[feature, 1])):
             column = rows.readers[feature, side]
             last = forks.forked_for[at(column)]
             is_fork = (other != place) & (last != row)
             forks.columns[at(n_forks)], forks.places[at(n_forks)] = column, other
-            forks.forked_for[at(column)] = row if is_fork else last
+            forks.forked_for[at(column)] = last + (row - last) * is_fork
             n_forks += is_fork
     return place, n_forks
 
@@ -159,9 +159,9 @@ def _walk_forks(
             place, column = at(forks.places[fork]), forks.columns[fork]
             test = i64(nodes[place, 0])
             feature = at(test >> FEATURE_SHIFT)
-            own, donated = bins[at(row), feature], rows.donors[at(donor), feature]
+            own, donated = i64(bins[at(row), feature]), i64(rows.donors[at(donor), feature])
             is_swapped = (rows.readers[feature, 0] == column) | (rows.readers[feature, 1] == column)
-            child = i64(nodes[place, 1]) + _goes_right(test, donated if is_swapped else own)
+            child = i64(nodes[place, 1]) + _goes_right(test, own ^ (own ^ donated) & -i64(is_swapped))
             forks.places[fork], forks.walking[at(n_kept)] = child, fork
             n_kept += nodes[at(child), 1] < LEAF
         n_walking = n_kept
