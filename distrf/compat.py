@@ -5,6 +5,7 @@ They only translate names and defaults for distrf's own estimators; docs/cuml.md
 
 from __future__ import annotations
 
+import concurrent.futures
 import copy
 import functools
 import warnings
@@ -16,7 +17,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from distrf.estimators import classifiers, regressors
+from distrf.estimators import classifiers, placement, regressors
 from distrf.estimators.base import BaseForest
 from distrf.estimators.parameters import Parameters
 from distrf.table.adapters import Features, is_lazy
@@ -115,6 +116,24 @@ class _Forest(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             return None
         return copy.copy(self._model).set_params(client=None, workers=None)
+
+    internal_model = property(get_combined_model)
+
+    @property
+    def rfs(self) -> dict[str, Any]:
+        """By the address of each worker of the fit, a future of the whole combined model."""
+        if (model := self.get_combined_model()) is None:
+            return {}
+        if client := self.client or placement.default_client():
+            (future,) = client.scatter([model], hash=False)
+        else:
+            (future := concurrent.futures.Future()).set_result(model)
+        return {worker.address: future for worker in model.fit_report_.workers}
+
+    def as_treelite(self) -> Any:
+        """Return the forest as a `treelite.Model`."""
+        check_is_fitted(self)
+        return self._model.to_treelite()
 
     def _translate(self) -> dict[str, Any]:
         """Return the parameters of distrf's estimator. An error names the one that was given."""

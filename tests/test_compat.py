@@ -197,3 +197,24 @@ def test_it_can_be_grid_searched(estimator):
     assert is_classifier(model) == (estimator is CLASSIFIER)
     search = GridSearchCV(model, {"max_leaves": [2, 16]}, cv=2, error_score="raise").fit(X, y)
     assert search.best_estimator_.forest_.n_nodes == 8 * 31
+
+
+@pytest.mark.parametrize("estimator", [RandomForestClassifier, RandomForestRegressor])
+def test_the_combined_model_goes_to_treelite_by_cumls_names(estimator):
+    treelite = pytest.importorskip("treelite")
+    model = estimator(3, max_depth=2)
+    assert (model.internal_model, model.rfs) == (None, {})
+    combined = pickle.loads(pickle.dumps(model.fit(*table()).get_combined_model()))
+    expected = combined.to_treelite().dump_as_json()
+    from_bytes = treelite.Model.deserialize_bytes(model.internal_model._treelite_model_bytes)
+    for found in (model.as_treelite(), combined.as_treelite(), from_bytes):
+        assert found.dump_as_json() == expected
+    assert model.rfs["local"].result().forest_ is model.forest_
+
+
+def test_rfs_has_a_future_of_the_forest_for_each_worker(client):
+    X, y = table()
+    model = RandomForestClassifier(4).fit(da.from_array(X, (200, 6)), da.from_array(y, 200))
+    assert model.rfs.keys() == client.nthreads().keys()
+    for own in client.gather(model.rfs).values():
+        assert own.forest_.fingerprint() == model.forest_.fingerprint()

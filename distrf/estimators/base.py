@@ -190,7 +190,8 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
         self.__dict__.update(scores)
 
     def _out_of_bag_attributes(self, trained: Trained) -> dict[str, Any]:
-        found = dict(zip(storage.IMPORTANCES, trained.importances or (), strict=False))
+        found: dict[str, Any] = {"_bags": trained.bags}
+        found |= zip(storage.IMPORTANCES, trained.importances or (), strict=False)
         if trained.out_of_bag is None or not self.oob_score:  # a search has them for itself
             return found
         return found | self._score_out_of_bag(trained.forest, trained.out_of_bag)
@@ -199,8 +200,10 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
         scored = found.votes[:, 0] > 0
         if not scored.all():
             warnings.warn(
-                f"{(~scored).sum()} of {len(scored)} rows were drawn by every tree, so they have "
-                "no out-of-bag prediction and are left out of oob_score_. Grow more trees.",
+                # Scripts filter scikit-learn's warning by these first words.
+                f"Some inputs do not have OOB scores: {(~scored).sum()} of {len(scored)} rows were "
+                "drawn by every tree, so they have no out-of-bag prediction and are left out of "
+                "oob_score_. Grow more trees.",
                 stacklevel=5,
             )
         kept = Predictions.of(forest.schema.targets, found.voted()._replace(weights=None))

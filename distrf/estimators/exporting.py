@@ -53,6 +53,15 @@ class ExportMixin:
             from distrf.forest.exports.to_treelite import to_treelite
         return to_treelite(self.forest_, _float_type(dtype))
 
+    def as_treelite(self) -> Any:
+        """cuML's name for `to_treelite`."""
+        return self.to_treelite()
+
+    @property
+    def _treelite_model_bytes(self) -> bytes:
+        """Scripts for cuML read this from a combined model."""
+        return self.to_treelite().serialize_bytes()
+
     def to_onnx(self, *, dtype: DTypeLike = "float32") -> Any:
         """Return an `onnx.ModelProto`, which gives `label` and `probabilities`, or `prediction`.
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
+from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,6 +17,7 @@ from distrf.forest.forest import Forest
 from distrf.forest.trees import LEAF, Tree, starts_of
 from distrf.table.adapters import is_lazy
 from distrf.table.arrays import HostArray, to_host
+from distrf.training.bags import Bags, drawn_rows
 
 if TYPE_CHECKING:
     from distrf.forest.exports.to_sklearn import SklearnTrees
@@ -23,19 +26,27 @@ if TYPE_CHECKING:
 _converted: weakref.WeakKeyDictionary[Forest, SklearnTrees] = weakref.WeakKeyDictionary()
 
 
-class MembersMixin:
+class _PointingToExplain(ABCMeta):
+    def __str__(cls) -> str:
+        """shap's refusal of a model that it does not know ends in this, and has no other hook."""
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("shap."):
+            return f"{cls!r}. Call its explain(X), which gives the same values faster."
+        return repr(cls)
+
+
+class MembersMixin(metaclass=_PointingToExplain):
     forest_: Forest
     get_params: Callable[..., dict[str, Any]]
     apply: Callable[..., Any]
     _random_cuts: ClassVar[bool]
+    _bags: Bags | None = None
 
     @property
     def estimator(self) -> Any:
         """The unfitted scikit-learn tree of the kind that `estimators_` holds."""
-        from sklearn import tree
+        from distrf.forest.exports.to_sklearn import unfitted_tree
 
-        role = "Classifier" if hasattr(self, "predict_proba") else "Regressor"
-        return getattr(tree, ("ExtraTree" if self._random_cuts else "DecisionTree") + role)()
+        return unfitted_tree(self._random_cuts, hasattr(self, "predict_proba"))
 
     @property
     def estimators_(self) -> SklearnTrees:
@@ -51,6 +62,18 @@ class MembersMixin:
             parameters = self.get_params(deep=False)
             _converted[self.forest_] = SklearnTrees(self.forest_, self._random_cuts, parameters)
         return _converted[self.forest_]
+
+    @property
+    def estimators_samples_(self) -> list[HostArray]:
+        """For each tree, the numbers of its rows, ascending and as often as it drew them."""
+        check_is_fitted(self)
+        if self._bags is None:
+            raise AttributeError(
+                "This model does not keep what estimators_samples_ needs: its draws depend on "
+                "sample_weight or class_weight, or its trees grew on different tables, or release "
+                "0.1.0 fitted it."
+            )
+        return drawn_rows(self.forest_, self._bags)
 
     def decision_path(self, X: Any) -> tuple[scipy.sparse.csr_matrix, HostArray]:
         """Return (n_rows, n_nodes) ones where a row meets a node, and where each tree's start."""

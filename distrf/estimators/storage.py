@@ -43,6 +43,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     }
     if reading := getattr(estimator, "_reading", None):  # the flags of `distrf train`
         document["estimator"]["reading"] = reading
+    if estimator._bags:
+        document["estimator"]["bags"] = estimator._bags
     if hasattr(estimator, "oob_score_"):
         document["estimator"]["oob_score"] = estimator.oob_score_
         arrays["out_of_bag"] = getattr(estimator, estimator._out_of_bag_attribute)
@@ -66,9 +68,9 @@ def load(path: str | os.PathLike[str], classes: Mapping[str, Any]) -> tuple[Any,
         listed = saved["report"]["workers"]
         held = saved.get("held", [{}] * len(listed))
         workers = tuple(WorkerReport(**own, **more) for own, more in zip(listed, held, strict=True))
-        scores = {}
+        scores = {"_bags": saved.get("bags")}
         if "oob_score" in saved:
-            scores = {
+            scores |= {
                 "oob_score_": saved["oob_score"],
                 estimator._out_of_bag_attribute: arrays["out_of_bag"],
             }

@@ -24,6 +24,7 @@ from distrf.table.rows import group_of_rows
 from distrf.table.survey import Questions, Survey
 from distrf.table.targets import Scale
 from distrf.training import budget, schemas
+from distrf.training.bags import Bags, bags_of
 from distrf.training.checkpoint import Checkpoint, require_usable
 from distrf.training.importance import Importances, find_importances
 from distrf.training.out_of_bag import OutOfBagSums
@@ -57,6 +58,7 @@ class Trained(NamedTuple):
     report: FitReport
     out_of_bag: LeafSums | None
     importances: Importances | None
+    bags: Bags | None
 
 
 @dataclass
@@ -123,7 +125,8 @@ class Fit:
                 do = functools.partial(self.runner.out_of_bag, plan)
                 importances = find_importances(do, plan, forest)
         workers = workers or self.runner.workers(range(forest.n_trees))
-        return Trained(forest, self._finish(forest, workers), out_of_bag, importances)
+        report = self._finish(forest, workers)
+        return Trained(forest, report, out_of_bag, importances, bags_of(plan, forest))
 
     def _survey(self) -> tuple[list[Expected], list[Survey]]:
         settings, source, findings = self.settings, self.runner.source, self.findings

@@ -10,8 +10,10 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
+import distrf
 from distrf import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from distrf.forest.exports import to_sklearn
+from tests import reference
 from tests.problems import FEATURES, customers, table
 
 X, Y = table(missing=0.05)
@@ -62,3 +64,37 @@ def test_friedman_mse_is_squared_error_with_a_warning():
     with pytest.warns(FutureWarning, match="friedman_mse"):
         model = RandomForestRegressor(2, criterion="friedman_mse")
     assert clone(model).fit(X, Y).forest_.origin.criterion == "squared_error"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"max_samples": 0.5, "row_groups": 2}, {"max_samples": 1}, {"bootstrap": False}],
+    ids=str,
+)
+def test_a_trees_samples_are_the_rows_that_it_drew(options, tmp_path):
+    X, y = table(61)
+    options |= {"n_estimators": 5, "random_state": 3, "max_features": 2, "max_depth": 1}
+    model = RandomForestClassifier(**options).fit(X, y)
+    model.save(tmp_path / "model")
+    counts = reference.fit(X, y, criterion="gini", **options).counts
+    for own in (model, distrf.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        samples = [rows.tolist() for rows in own.estimators_samples_]
+        assert samples == [np.repeat(np.arange(61), drawn).tolist() for drawn in counts]
+
+
+def test_samples_that_cannot_be_drawn_again_are_refused():
+    X, y = table()
+    weighted = RandomForestClassifier(2, class_weight="balanced").fit(X, y)
+    mixed = RandomForestClassifier(1, warm_start=True).fit(X, y)
+    mixed.set_params(n_estimators=2).fit(X[:500], y[:500])
+    for model in (weighted, mixed):
+        with pytest.raises(AttributeError, match="does not keep what estimators_samples_ needs"):
+            _ = model.estimators_samples_
+
+
+def test_shaps_refusal_names_explain():
+    shap = pytest.importorskip("shap")
+    model = RandomForestClassifier(1).fit(*table())
+    with pytest.raises(ValueError, match=r"Call its explain\(X\)"):
+        shap.TreeExplainer(model)
+    assert str(type(model)) == repr(type(model))

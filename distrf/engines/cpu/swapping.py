@@ -161,7 +161,9 @@ def _walk_forks(
             feature = at(test >> FEATURE_SHIFT)
             own, donated = i64(bins[at(row), feature]), i64(rows.donors[at(donor), feature])
             is_swapped = (rows.readers[feature, 0] == column) | (rows.readers[feature, 1] == column)
-            child = i64(nodes[place, 1]) + _goes_right(test, own ^ (own ^ donated) & -i64(is_swapped))
+            child = i64(nodes[place, 1]) + _goes_right(
+                test, own ^ (own ^ donated) & -i64(is_swapped)
+            )
             forks.places[fork], forks.walking[at(n_kept)] = child, fork
             n_kept += nodes[at(child), 1] < LEAF
         n_walking = n_kept

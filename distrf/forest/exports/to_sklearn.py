@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import sklearn.tree
 from sklearn import ensemble
 from sklearn.tree import _tree
 
@@ -39,10 +40,10 @@ class SklearnTrees(Sequence[Any]):
 
     def __init__(self, forest: Forest, random_cuts: bool, parameters: Mapping[str, Any]) -> None:
         schema, targets = forest.schema, forest.schema.targets
-        model = _unfitted(forest, random_cuts, parameters)
+        unfitted = unfitted_tree(random_cuts, isinstance(targets, Labels))
         self._forest = Forest(schema, forest.trees, forest.origin)
-        self._kind, self._made = type(model.estimator), dict[int, Any]()
-        self._parameters = {name: getattr(model, name) for name in model.estimator_params}
+        self._kind, self._made = type(unfitted), dict[int, Any]()
+        self._parameters = _accepted(unfitted.get_params().keys() - {"class_weight"}, parameters)
         self._thresholds = _with_finite_extremes(inputs.thresholds(schema, np.dtype(np.float32)))
         self._missing_bins = inputs.missing_bins(schema)
         self._attributes = {"n_features_in_": schema.n_features, "n_outputs_": targets.n_outputs}
@@ -63,18 +64,27 @@ class SklearnTrees(Sequence[Any]):
         return self._made[number]
 
 
+def unfitted_tree(random_cuts: bool, classifies: bool) -> Any:
+    role = "Classifier" if classifies else "Regressor"
+    return getattr(sklearn.tree, ("ExtraTree" if random_cuts else "DecisionTree") + role)()
+
+
 def _unfitted(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any]) -> Any:
-    """Keep the parameters that scikit-learn has, where it takes their values."""
     family = "ExtraTrees" if random_cuts else "RandomForest"
     role = "Classifier" if isinstance(forest.schema.targets, Labels) else "Regressor"
     model = getattr(ensemble, family + role)()
-    kept = {name: parameters[name] for name in model.get_params() if name in parameters}
-    kept |= {"n_estimators": forest.n_trees, "verbose": 0}
+    kept = _accepted(model.get_params(), parameters)
+    return model.set_params(**kept | {"n_estimators": forest.n_trees, "verbose": 0})
+
+
+def _accepted(names: Iterable[str], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the parameters that scikit-learn has, where it takes their values."""
+    kept = {name: parameters[name] for name in names if name in parameters}
     if kept["criterion"] in ("gamma", "inverse_gaussian"):
         kept["criterion"] = "squared_error"
     if not (isinstance(kept["random_state"], numbers.Integral) and kept["random_state"] < 2**32):
         kept["random_state"] = None
-    return model.set_params(**copy.deepcopy(kept))
+    return copy.deepcopy(kept)
 
 
 def _class_attributes(classes: list[HostArray]) -> dict[str, Any]:
