@@ -121,6 +121,8 @@ def make_problem(seed, n_rows, criterion):
         parameters["class_weight"] = sometimes(None, "balanced_subsample")
     parameters["forest_version"] = sometimes(2, 1)
     parameters["ccp_alpha"] = sometimes(0.0, 1e-3, 0.02)
+    if n_outputs == 1 and (criterion in VALUE_CRITERIA or len(np.unique(y)) <= 2):
+        parameters["monotonic_cst"] = sometimes(None, rng.integers(-1, 2, n_features).tolist())
     return Problem(X, y[:, 0] if n_outputs == 1 else y, weights, parameters)
 
 

@@ -35,6 +35,7 @@ CASES = {
     "balanced draws, pruned": Case(
         RandomForestClassifier, {"class_weight": "balanced_subsample", "ccp_alpha": 2e-4}, 3, 2
     ),
+    "monotone": Case(RandomForestRegressor, {"monotonic_cst": [1, -1, 0] * 10}, 0),
     "extra trees of many classes": Case(
         ExtraTreesClassifier, {"criterion": "entropy", "class_weight": "balanced"}, 12
     ),

@@ -45,6 +45,13 @@ class ForestFlags:
     class_weight: Annotated[
         list[str] | None, _forest("balanced, balanced_subsample, or CLASS=WEIGHT for each.", "TEXT")
     ] = None
+    monotonic_cst: Annotated[
+        list[str] | None,
+        _forest(
+            "COLUMN=+1 or COLUMN=-1: predictions only rise, or fall, with it. Repeatable.",
+            *("TEXT", "--monotonic", "--monotonic-cst"),
+        ),
+    ] = None
     categorical_features: Annotated[
         list[str] | None,
         _forest(
@@ -84,6 +91,8 @@ class ForestFlags:
             values[name] = number_or_word(values[name])
         if self.class_weight:
             values["class_weight"] = _class_weight(self.class_weight)
+        if self.monotonic_cst:
+            values["monotonic_cst"] = dict(map(_direction, self.monotonic_cst))
         return values
 
 
@@ -92,6 +101,13 @@ def number_or_word(text: str) -> Any:
         with contextlib.suppress(ValueError):
             return kind(text)
     return None if text.lower() in ("all", "none") else text
+
+
+def _direction(text: str) -> tuple[str, int]:
+    column, _, direction = text.rpartition("=")
+    if not column or direction not in ("+1", "1", "0", "-1"):
+        raise ValueError(f"--monotonic takes COLUMN=+1 or COLUMN=-1, not {text!r}.")
+    return column, int(direction)
 
 
 def _class_weight(texts: list[str]) -> str | dict[str, float]:

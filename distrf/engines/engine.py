@@ -206,6 +206,10 @@ class Engine(ABC):
         """Cut back the forest's tree `number`."""
 
     @abstractmethod
+    def clip(self, tree: Tree, rules: Rules) -> Tree:
+        """Bound a tree's leaves, so that it is monotone in the rules' directions."""
+
+    @abstractmethod
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
         """Return (n_rows, n_levels) quantiles of the encoded targets in binned rows' leaves."""
 

@@ -45,7 +45,8 @@ class Criterion(IntEnum):
 class Rules:
     """The settings that decide the trees: one table and one `Rules` give one forest.
 
-    A checkpoint's folder is named by a digest of these fields, so they must not change.
+    A checkpoint's folder is named by a digest of these fields, so they must not change. One
+    that is added stays out of the digest while it has its default.
     """
 
     seed: int
@@ -60,6 +61,7 @@ class Rules:
     min_gain: float = 0.0  # of a split, over its node's weight and its tree's
     random_cuts: bool = False
     balance_draws: bool = False
+    directions: tuple[int, ...] = ()  # of `monotonic_cst`, by feature; empty if all are 0
 
     @property
     def width(self) -> int:

@@ -20,7 +20,13 @@ from distrf.estimators.explanation import explanation_of
 from distrf.estimators.exporting import ExportMixin
 from distrf.estimators.measuring import measure
 from distrf.estimators.members import MembersMixin
-from distrf.estimators.parameters import Parameters, read_cluster, read_resources, read_settings
+from distrf.estimators.parameters import (
+    Parameters,
+    read_cluster,
+    read_resources,
+    read_settings,
+    resources_to_grow,
+)
 from distrf.estimators.scoring import Predictions, flat_if_one
 from distrf.forest.forest import Forest
 from distrf.table.adapters import Features, as_features, as_records, feature_names, is_lazy
@@ -108,6 +114,7 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
         earlier = getattr(self, "forest_", None) if Parameters(values).flag("warm_start") else None
         settings = read_settings(values, source.template, self._random_cuts, earlier)
         self._check_request(settings, source, earlier)
+        resources = resources_to_grow(resources, settings.directions)
 
         with checkpoint.held():
             with placement.open_runner(client, workers, source, resources) as runner:
@@ -154,6 +161,8 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
     def _check_request(self, settings: Settings, source: Source, earlier: Forest | None) -> None:
         if settings.quantiles and source.n_outputs > 1:
             raise ValueError("quantiles=True needs y to have one column.")
+        if settings.quantiles and settings.directions:
+            raise ValueError("quantiles=True cannot follow monotonic_cst, which bounds only means.")
         if earlier is None:
             return
         self._check_columns(source.template)
@@ -162,6 +171,7 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
             "quantiles": (earlier.trees[0].leaf_targets is not None, settings.quantiles),
             "forest_version": (earlier.schema.forest_version, settings.forest_version),
             "category_views": (earlier.schema.views.are_all, settings.all_views),
+            "monotonic_cst": (earlier.origin.directions or None, settings.directions or None),
             "number of outputs": (earlier.schema.targets.n_outputs, source.n_outputs),
         }
         for name, (before, now) in kept.items():

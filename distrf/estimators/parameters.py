@@ -6,7 +6,9 @@ import math
 import numbers
 import os
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -113,7 +115,8 @@ def read_settings(
     values: Mapping[str, Any], template: Features, random_cuts: bool, earlier: Forest | None
 ) -> Settings:
     given = Parameters(values)
-    _refuse_unsupported(values)
+    if isinstance(values["criterion"], str) and values["criterion"] == "absolute_error":
+        raise ValueError('criterion="absolute_error" is unsupported.')
     criteria = CLASS_CRITERIA if "class_weight" in values else VALUE_CRITERIA
     n_trees, bootstrap = given.whole("n_estimators", 1), given.flag("bootstrap")
     out_of_bag = callable(values["oob_score"]) or given.flag("oob_score")
@@ -161,6 +164,7 @@ def read_settings(
         verbose=bool(values["verbose"]),
         forest_version=_forest_version(given, earlier),
         all_views=given.flag("category_views"),
+        directions=read_directions(given, template),
         importance=given.flag("oob_importance"),
         ccp_alpha=given.real("ccp_alpha", lambda value: value >= 0, "a number of at least 0"),
     )
@@ -170,14 +174,6 @@ def read_max_time(given: Parameters) -> float | None:
     if given.values["max_time"] is None:
         return None
     return given.real("max_time", lambda value: value > 0, "None or seconds above 0")
-
-
-def _refuse_unsupported(values: Mapping[str, Any]) -> None:
-    criterion = values["criterion"]
-    if isinstance(criterion, str) and criterion == "absolute_error":
-        raise ValueError('criterion="absolute_error" is unsupported.')
-    if values["monotonic_cst"] is not None:
-        raise ValueError("monotonic_cst is unsupported.")
 
 
 def read_seed(given: Parameters, earlier: Forest | None) -> tuple[int, bool]:
@@ -233,6 +229,38 @@ def _categorical(given: Parameters, template: Features) -> frozenset[int]:
     if unknown := [item for item in chosen if item not in places]:
         raise ValueError(f"categorical_features names {unknown}, which X does not have.")
     return frozenset(places[item] for item in chosen)
+
+
+def directions_by_name(value: Any) -> dict[str, Any] | None:
+    """Return a `monotonic_cst` that is a dict, or a Series of names, as a dict."""
+    is_named = hasattr(value, "items") and all(isinstance(name, str) for name, _ in value.items())
+    return dict(value.items()) if is_named else None
+
+
+def read_directions(given: Parameters, template: Features) -> tuple[int, ...]:
+    value, n_features = given.values["monotonic_cst"], template.shape[1]
+    expected = f"None, a list of -1, 0 or 1 for X's {n_features} columns, or a dict by their names"
+    if value is None:
+        return ()
+    if (by_name := directions_by_name(value)) is not None:
+        names = feature_names(template) or ()
+        if unknown := sorted(by_name.keys() - set(names)):
+            raise ValueError(f"monotonic_cst names {unknown}, which X does not have.")
+        value = [by_name.get(name, 0) for name in names]
+    elif isinstance(value, Mapping) or np.array(value, object).shape != (n_features,):
+        given.refuse("monotonic_cst", expected)
+    if not all(_is_real(own) and own in (-1, 0, 1) for own in value):
+        given.refuse("monotonic_cst", expected)
+    return tuple(map(int, value)) if any(value) else ()
+
+
+def resources_to_grow(resources: Resources, directions: tuple[int, ...]) -> Resources:
+    """The CUDA kernels do not check a cut's direction, so constrained trees need the CPU."""
+    if not directions:
+        return resources
+    if resources.device == "cuda":
+        warnings.warn('Trees with monotonic_cst grow on the CPU, even with "cuda".', stacklevel=4)
+    return replace(resources, device="cpu")
 
 
 def _class_weight(given: Parameters) -> ClassWeight | None:

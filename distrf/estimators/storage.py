@@ -11,7 +11,7 @@ import numpy as np
 
 from distrf._version import __version__
 from distrf.errors import ModelFileError
-from distrf.estimators.parameters import VALUE_CRITERIA
+from distrf.estimators.parameters import VALUE_CRITERIA, directions_by_name
 from distrf.forest import file
 from distrf.forest.forest import Forest
 from distrf.forest.labels import classes_as_json, decode_label, encode_label
@@ -112,6 +112,8 @@ def _encode_parameters(estimator: Any, cls: Any) -> dict[str, Any]:
         values["oob_score"] = True
     if values["categorical_features"] is not None:
         values["categorical_features"] = list(values["categorical_features"])
+    if (directions := values["monotonic_cst"]) is not None:
+        values["monotonic_cst"] = directions_by_name(directions) or list(directions) or {}
     if isinstance(weights := values.get("class_weight"), Mapping):  # JSON's keys are only text
         values["class_weight"] = {"pairs": _encode_weights(weights)}
     elif isinstance(weights, list | tuple):

@@ -28,6 +28,7 @@ class Origin:
     criterion: str
     bootstrap: bool
     checksum: str  # of the binned table; empty once its trees differ in origin
+    directions: tuple[int, ...] = ()  # of `monotonic_cst`, by column; empty if all are 0
 
 
 class Forest:
@@ -117,14 +118,16 @@ class Forest:
     def encode(self) -> tuple[dict[str, Any], dict[str, HostArray]]:
         """Return the document and the arrays of the current format. Labels are not yet JSON."""
         document, arrays = encoding.encode_schema(self.schema)
-        document |= {"format_version": encoding.FORMAT_VERSION, "origin": vars(self.origin)}
+        origin = {name: own for name, own in vars(self.origin).items() if own != ()}
+        document |= {"format_version": encoding.FORMAT_VERSION, "origin": origin}
         return document, arrays | vars(self.packed)
 
     @classmethod
     def decode(cls, document: dict[str, Any], arrays: dict[str, HostArray]) -> Forest:
         packed = encoding.decode_trees(arrays)
         schema = encoding.decode_schema(document, arrays)
-        forest = cls(schema, packed.trees(), Origin(**document["origin"]))
+        origin = Origin(**document["origin"])
+        forest = cls(schema, packed.trees(), replace(origin, directions=tuple(origin.directions)))
         forest.packed = packed
         return forest
 

@@ -87,7 +87,10 @@ class Checkpoint:
         self._files, root = locations.resolve(location)
         rules = plan.rules if seed_is_given else replace(plan.rules, seed=-1)
         version = plan.schema.forest_version  # twice, since the first release put its format first
-        shaping = [version, version, checksum, asdict(rules), plan.sampling.bootstrap]
+        fields = asdict(rules)
+        if not rules.directions:
+            del fields["directions"]
+        shaping = [version, version, checksum, fields, plan.sampling.bootstrap]
         shaping += [plan.n_trees, plan.n_groups, plan.pruning.max_leaves, plan.quantiles]
         shaping += [plan.pruning.leaf_cost] if plan.pruning.leaf_cost else []
         digest = hashlib.sha256(json.dumps(shaping).encode())

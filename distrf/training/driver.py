@@ -223,7 +223,8 @@ class Fit:
 
     def _origin(self, plan: Plan) -> Origin:
         criterion = plan.rules.criterion.name.lower()
-        origin = Origin(plan.rules.seed, criterion, plan.sampling.bootstrap, self._checksum(plan))
+        drawn = plan.sampling.bootstrap, self._checksum(plan)
+        origin = Origin(plan.rules.seed, criterion, *drawn, self.settings.directions)
         mixed = self.earlier is not None and self.earlier.origin != origin
         return replace(origin, checksum="") if mixed else origin
 

@@ -15,6 +15,7 @@ from distrf.table.finishing import Finished
 from distrf.table.schema import Schema
 from distrf.table.survey import Survey
 from distrf.table.targets import Labels, Scale, TargetCodec
+from distrf.table.views.choosing import unordered_levels
 from distrf.table.views.view import RowBins
 from distrf.table.weights import (
     MAX_TOTAL,
@@ -148,8 +149,25 @@ def _rules(settings: Settings, schema: Schema, n_rows: int) -> Rules:
         min_gain=min_gain,
         random_cuts=settings.random_cuts,
         balance_draws=settings.class_weight == "balanced_subsample" and settings.bootstrap,
+        directions=_directions(settings.directions, schema) if settings.directions else (),
     )
     return replace(rules, min_gain=min_gain / 2) if rules.two_class_gini else rules
+
+
+def _directions(by_column: tuple[int, ...], schema: Schema) -> tuple[int, ...]:
+    """Only unordered categories have added views, so none of those reads a constrained column."""
+    layout, targets = schema.layout, schema.targets
+    if targets.n_outputs > 1:
+        raise ValueError(f"monotonic_cst needs y to have one column, not {targets.n_outputs}.")
+    if sum(targets.n_classes) > 2:
+        raise ValueError(f"monotonic_cst needs two classes, and y has {targets.n_classes[0]}.")
+    for at in unordered_levels(layout):
+        if by_column[at]:
+            raise ValueError(
+                f"monotonic_cst constrains column {layout.label(at)}, whose levels have no order. "
+                "Make it an ordered categorical, or numbers."
+            )
+    return by_column + (0,) * len(schema.views.added)
 
 
 def _in_gain_units(decrease: float, criterion: Criterion, targets: TargetCodec) -> float:

@@ -77,6 +77,7 @@ class Settings:
     all_views: bool = False
     ccp_alpha: float = 0.0
     importance: bool = False
+    directions: tuple[int, ...] = ()  # of `monotonic_cst`, by column; empty if all are 0
     max_forest_bytes: int | None = None  # only a search sets it
 
     @property

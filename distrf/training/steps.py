@@ -27,6 +27,8 @@ def grow(
                     stop.check()
                     exact = sum_leaves(tree, number, engine, table, plan, None)
                     tree = engine.prune(tree, number, plan.pruning, plan.rules, exact)
+                if plan.rules.directions:
+                    tree = engine.clip(tree, plan.rules)
                 if plan.quantiles:
                     stop.check()
                     keys, counts = count_leaf_targets(tree, number, engine, table, plan)

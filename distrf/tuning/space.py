@@ -99,6 +99,8 @@ class Space:
                 close = difflib.get_close_matches(str(name), set(self._known) - FIXED, 1)
                 hint = f" Did you mean {close[0]}?" if close else ""
                 raise ValueError(f"space names {name!r}, which the estimator does not have.{hint}")
+            if name == "monotonic_cst":
+                raise ValueError(f"{name} holds for every trial, so it cannot be searched.")
             if name in FIXED:
                 raise ValueError(f"{name} does not change a score, so it cannot be searched.")
 

@@ -120,12 +120,13 @@ def _parameters(problem: Problem, data: Dataset, rows: LabelledRows) -> dict[str
         values["class_weight"] = _by_label(weights, types[0])
     elif isinstance(weights, list) and len(weights) == len(types):
         values["class_weight"] = [*map(_by_label, weights, types)]
+    spelt = data.find_each(request.name for request in rows.roles.features)
+    in_model = {in_files: name for name, in_files in spelt.items()}
     if categorical := values.get("categorical_features"):
-        spelt = data.find_each(request.name for request in rows.roles.features)
-        features = {in_files: in_model for in_model, in_files in spelt.items()}
-        values["categorical_features"] = [
-            features[name] for name in categorical if name in features
-        ]
+        values["categorical_features"] = [in_model[own] for own in categorical if own in in_model]
+    if isinstance(directions := values.get("monotonic_cst"), dict):
+        names = [in_model.get(name, name) for name in data.find(list(directions))]
+        values["monotonic_cst"] = dict(zip(names, directions.values(), strict=True))
     return values
 
 

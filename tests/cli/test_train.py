@@ -68,7 +68,7 @@ def test_every_parameter_that_a_command_can_give_has_a_flag(run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
     said = run("train --help")
     names = {*distrf.RandomForestClassifier().get_params(), "quantiles"}
-    names -= {"monotonic_cst", "client", "verbose"}
+    names -= {"client", "verbose"}
     assert [name for name in names if f"--{name.replace('_', '-')}" not in said] == []
 
 

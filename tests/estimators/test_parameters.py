@@ -23,6 +23,7 @@ BAD_PARAMETERS = {
     "max_leaf_nodes": [1],
     "min_impurity_decrease": [-1, math.nan],
     "ccp_alpha": [-0.1, math.nan, None],
+    "monotonic_cst": [[1], [2] * 6, [True] * 6, [[1] * 6], {0: 1}, {"a": 1}, "up", 1, [1] * 6],
     "bootstrap": ["yes", None],
     "oob_score": ["accuracy"],
     "oob_importance": ["yes"],
@@ -56,12 +57,9 @@ def test_a_bad_parameter_is_named(name, value):
         model.predict([[0] * 6])
 
 
-@pytest.mark.parametrize(
-    "asked", [{"criterion": "absolute_error"}, {"monotonic_cst": [1]}], ids=str
-)
-def test_what_is_unsupported_says_so(asked):
+def test_what_is_unsupported_says_so():
     with pytest.raises(ValueError, match="unsupported"):
-        RandomForestRegressor(**asked).fit([[0], [1]], [0, 1])
+        RandomForestRegressor(criterion="absolute_error").fit([[0], [1]], [0, 1])
 
 
 @pytest.mark.parametrize("asked", [{"max_samples": 0.5}, {"oob_score": True}], ids=str)

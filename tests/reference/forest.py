@@ -8,7 +8,7 @@ import numpy as np
 from tests.reference import gains, hashing
 from tests.reference.binning import MISSING, Bins, with_missed_values
 from tests.reference.categories import Categories
-from tests.reference.tree import LEAF, MIXED, ONE, Grower, as_arrays, prune
+from tests.reference.tree import LEAF, MIXED, ONE, Grower, as_arrays, clip, prune
 
 MAX_TOTAL = 2**31 - 1
 DEFAULTS = {
@@ -19,6 +19,7 @@ DEFAULTS = {
     "max_leaf_nodes": None,
     "min_impurity_decrease": 0.0,
     "ccp_alpha": 0.0,
+    "monotonic_cst": None,
     "bootstrap": True,
     "max_samples": None,
     "class_weight": None,
@@ -118,11 +119,14 @@ def fit(X, y, weights=None, **parameters):
         rules = _rules(
             p, len(X) // p["row_groups"], int(counts.sum()), y.shape[1], step, two_classes
         )
+        rules["directions"] = [*(p["monotonic_cst"] or ()), *[0] * X.shape[1]]
         gain = gains.two_class_gini if two_classes else plain_gain
         grower = Grower(table, targets, counts, bins, n_classes, gain, rules)
         root = grower.grow(np.flatnonzero(counts), hashing.mix(key, 0))
         leaf_cost = _in_units(p["ccp_alpha"] * y.shape[1], p["criterion"], step)
         prune(root, p["max_leaf_nodes"], leaf_cost, plain_gain, classify, p["forest_version"])
+        if any(rules["directions"]):
+            clip(root, rules["directions"], classify)
         forest.trees.append(as_arrays(root, classify))
         forest.counts.append(counts)
     return forest

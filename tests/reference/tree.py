@@ -9,6 +9,7 @@ from tests.reference import hashing
 from tests.reference.binning import MISSING
 
 LEAF, MIXED, ONE = 2**31, 2**30, 2**30
+CONTRARY = -1e300  # in place of the gain of a split against a constraint
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Node:
     sums: list  # for each output: its classes' weights, or a list of its one weighted sum
     test: tuple = None  # feature, cut, whether missing values go left
     children: tuple = ()
+    clipped: int = None  # a leaf's value under a constraint
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Grower:
         else:
             return node
         gain, test, goes_left = max(splits, key=lambda split: split[0])  # the first of equals
+        if gain == CONTRARY:
+            return node
         if self.rules["min_gain"] and gain < self.rules["min_gain"] * node.weight:
             return node
         node.test = test
@@ -80,6 +84,9 @@ class Grower:
                 if min(left[0], right[0]) < self.rules["min_leaf_weight"] or gain == -math.inf:
                     continue
                 first_right = int(column[~goes_left].min())
+                fall = float(left[1][0][-1]) * right[0] - float(right[1][0][-1]) * left[0]
+                if self.rules["directions"][feature] * fall > 0 and first_right != MISSING:
+                    gain = CONTRARY
                 keeps_cut = self.rules["random_cuts"] and first_right != MISSING
                 centred = (
                     cut if keeps_cut else self.feature_bins[feature].centred_cut(cut, first_right)
@@ -99,24 +106,31 @@ def mean(total, weight):
     return (total + weight // 2) // weight
 
 
+def value(node, classify):
+    """A node's mean target, or its share of the second class."""
+    return mean(node.sums[0][-1] * (ONE if classify else 1), node.weight)
+
+
+def rebuild(node, classify):
+    """Give each node the sums that the leaves' stored values imply."""
+    if node.children:
+        left, right = (rebuild(child, classify) for child in node.children)
+        node.sums = [np.add(*pair).tolist() for pair in zip(left.sums, right.sums, strict=True)]
+    elif not classify:
+        node.sums = [[mean(own[0], node.weight) * node.weight] for own in node.sums]
+    else:
+        shares = [[mean(n * ONE, node.weight) for n in own] for own in node.sums]
+        if len(shares) == 1 and len(shares[0]) == 2:
+            shares[0][0] = ONE - shares[0][1]
+        node.sums = [[mean(share * node.weight, ONE) for share in own] for own in shares]
+    return node
+
+
 def prune(root, max_leaves, leaf_cost, gain, classify, forest_version):
     """Keep splits best first, and of those the subtrees that gain more than their leaves cost.
 
     Version 1 rebuilds the nodes' sums from the leaves as those are stored.
     """
-
-    def rebuild(node):
-        if node.children:
-            left, right = map(rebuild, node.children)
-            node.sums = [np.add(*pair).tolist() for pair in zip(left.sums, right.sums, strict=True)]
-        elif not classify:
-            node.sums = [[mean(own[0], node.weight) * node.weight] for own in node.sums]
-        else:
-            shares = [[mean(n * ONE, node.weight) for n in own] for own in node.sums]
-            if len(shares) == 1 and len(shares[0]) == 2:
-                shares[0][0] = ONE - shares[0][1]
-            node.sums = [[mean(share * node.weight, ONE) for share in own] for own in shares]
-        return node
 
     def decrease(node):
         left, right = ((child.weight, child.sums) for child in node.children)
@@ -132,7 +146,7 @@ def prune(root, max_leaves, leaf_cost, gain, classify, forest_version):
 
     is_too_large = sum(not node.children for node in in_order(root)) > (max_leaves or math.inf)
     if forest_version == 1 and (is_too_large or leaf_cost):
-        rebuild(root)
+        rebuild(root, classify)
     if is_too_large:
         frontier = [root]
         for _ in range(max_leaves - 1):
@@ -143,6 +157,24 @@ def prune(root, max_leaves, leaf_cost, gain, classify, forest_version):
             node.children = ()
     if leaf_cost:
         profit(root)
+
+
+def clip(root, directions, classify):
+    """A constrained split's sides may not cross the point midway between their means."""
+
+    def bound(node, low, high):
+        if not node.children:
+            node.clipped = min(max(stored[id(node)], low), high)
+            return
+        feature, cut, _ = node.test
+        direction = directions[feature] * (cut != MISSING - 1)
+        middle = min(max(sum(value(child, classify) for child in node.children) // 2, low), high)
+        sides = [(low, middle), (middle, high)][::direction] if direction else [(low, high)] * 2
+        for child, own in zip(node.children, sides, strict=True):
+            bound(child, *own)
+
+    stored = {id(node): value(node, classify) for node in in_order(root)}
+    bound(rebuild(root, classify), 0, LEAF - 1)
 
 
 def in_order(node):
@@ -167,7 +199,7 @@ def as_arrays(root, classify):
             for total in own
         ]
         if len(node.sums) == 1 and len(row) <= 2:
-            payload = row[-1]
+            payload = row[-1] if node.clipped is None else node.clipped
         elif len(node.sums) == 1 and np.count_nonzero(node.sums[0]) == 1:
             payload = int(np.argmax(row))
         else:

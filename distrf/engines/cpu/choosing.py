@@ -93,7 +93,8 @@ def _choose(
     best, chosen = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0), -1
     for member in range(len(features)):
         feature = i64(features[member])
-        tried = Candidate(data.cells, data.cells, feature, data.bin_counts[at(feature)], key)
+        n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
+        tried = Candidate(data.cells, data.cells, feature, n_bins, direction, key)
         gain, cuts, first = NO_GAIN, Cuts(0, 0, 0, False, 0, 0), 0
         for output in range(limits.n_outputs):
             n_classes = data.n_classes[output]

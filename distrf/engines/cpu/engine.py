@@ -13,6 +13,7 @@ from distrf.engines.counting import Bench, Chooser, Histograms, NodeRows, Route,
 from distrf.engines.cpu import (
     binning,
     choosing,
+    clipping,
     counting,
     explaining,
     gathering,
@@ -237,6 +238,10 @@ class CpuEngine(Engine):
     ) -> Tree:
         statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
         return prune(tree, pruning, rules.root_keys(number)[0], statistic, exact)
+
+    def clip(self, tree: Tree, rules: Rules) -> Tree:
+        statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
+        return clipping.clip(tree, np.array(rules.directions, np.int8), statistic)
 
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
         return self.quantiles_of_leaves(self.leaves(bins, forest), forest, levels)

@@ -16,6 +16,7 @@ from distrf.engines.rules import ENTROPY_UNIT, LN2, LOG_TERMS, ROOT_HALF, Criter
 
 GINI, ENTROPY, SQUARED_ERROR, POISSON, GAMMA, INVERSE_GAUSSIAN = map(int, Criterion)
 NO_GAIN = -math.inf
+CONTRARY = -1e300  # of a valid cut against `monotonic_cst`: any other beats it, and it is not made
 
 Real: TypeAlias = float  # or lanes of them
 

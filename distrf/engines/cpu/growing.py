@@ -135,7 +135,8 @@ def as_data(cells: HostArray, targets: HostArray, bins: Bins, rules: Rules) -> D
     as_values = rules.two_class_gini or not rules.n_classes
     planes = np.array([0] * rules.n_outputs if as_values else rules.n_classes)
     bounds = bins.counts, bins.lows, bins.highs, bins.edges
-    return Data(*frozen(cells.T.reshape(-1), targets, planes, *bounds))
+    directions = np.array(rules.directions or np.zeros(len(bins.counts)), np.int8)
+    return Data(*frozen(cells.T.reshape(-1), targets, planes, *bounds, directions))
 
 
 def as_limits(rules: Rules, shape: Shape, root: Root) -> Limits:

@@ -38,6 +38,7 @@ class Data(NamedTuple):
     lows: HostArray
     highs: HostArray
     edges: HostArray
+    directions: HostArray
 
 
 class Limits(NamedTuple):
@@ -150,6 +151,7 @@ DATA = types.NamedTuple(
         reads(types.int64),
         reads(types.int32),
         *[reads(types.float64, 2)] * 3,
+        reads(types.int8),
     ],
     Data,
 )

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distrf.engines.cpu.compiling import at, i64, inline
+from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import below, mix
 from distrf.engines.cpu.gains import (
+    CONTRARY,
     GINI,
     NO_GAIN,
     SQUARED_ERROR,
@@ -67,6 +68,7 @@ class Candidate(NamedTuple):
     next_column: HostArray  # of the candidate after it, to prefetch
     feature: int
     n_bins: int
+    direction: int  # in which its cuts must move the mean; 0 for either
     key: int  # of its node
 
 
@@ -88,6 +90,7 @@ def scan_cuts(
     """Return the best gain. `add` keeps the gains of earlier outputs."""
     bin_steps = len(scan.class_totals) // LANES + (limits.criterion != GINI) * node.n_present
     dense = len(node.rows) * DENSE_STEPS_PER_ROW > candidate.n_bins * bin_steps
+    dense |= candidate.direction != 0  # `_mark_contrary` reads the histogram
     if not n_classes:
         add_values(candidate.column, candidate.next_column, node, scan)
     elif dense:
@@ -126,6 +129,8 @@ def score_cuts(
             gain = _score_in_lanes(first, stop, node, n_classes, scan, side, add)
         else:
             gain = _score_in_turn(first, stop, node, limits.criterion, n_classes, scan, side, add)
+        if candidate.direction:
+            gain = _mark_contrary(first, stop, node, candidate.direction, n_classes, scan, side)
         best = max(best, gain)
 
     if not n_classes:
@@ -254,6 +259,33 @@ def _score_in_turn(
             gain = gains[at(cut)] + gain
         gains[at(cut)] = gain
         best = gain if gain > best else best
+    return best
+
+
+@helper
+def _mark_contrary(
+    first: int, stop: int, node: Node, direction: int, n_classes: int, scan: ScanSpace, side: int
+) -> float:
+    """Lower to CONTRARY the gains of cuts whose means are out of order, and return the best.
+
+    The cut between all the values and the missing ones is free.
+    """
+    tallies, gains, best, bits = scan.left_tallies[side], scan.gains[side], NO_GAIN, node.field_bits
+    total = scan.class_totals[1] if n_classes else node.total
+    left = (scan.class_tallies[MISSING_BIN, 1] >> 32) * (side == MISSING_GO_LEFT)
+    for cut in range(1, stop):
+        if n_classes:
+            left += scan.class_tallies[scan.occupied[cut - 1], 1] >> 32
+        else:
+            left = scan.lefts[cut] if bits == UNPACKED else tallies[cut] >> 2 * bits
+        if cut < first:
+            continue
+        left_weight = unpack(tallies[cut], bits)[1]
+        right, right_weight = total - left, node.weight - left_weight
+        fall = float(left) * float(right_weight) - float(right) * float(left_weight)
+        if direction * fall > 0 and scan.occupied[cut] != MISSING_BIN:
+            gains[cut] = min(gains[cut], CONTRARY)
+        best = max(best, gains[cut])
     return best
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import candidate
-from distrf.engines.cpu.gains import ENTROPY, NO_GAIN
+from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
 from distrf.engines.cpu.intrinsics import choose
 from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Work
 from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, locate, scan_cuts, unpack
@@ -101,7 +101,8 @@ def find_split(
             continue
         column = location.cells[at(feature * location.height) :]
         next_column = location.cells[at(following * location.height) :]
-        tried = Candidate(column, next_column, feature, data.bin_counts[at(feature)], location.key)
+        n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
+        tried = Candidate(column, next_column, feature, n_bins, direction, location.key)
         gain, cuts = _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
         if cuts.n_occupied == 1:
             work.constant_until[at(feature)] = location.end
@@ -116,7 +117,7 @@ def find_split(
 def _unbeatable_gain(node: Node, data: Data, limits: Limits) -> float:
     """Return a gain at which `find_split` may stop, as no later candidate could do better."""
     if len(node.rows) == 2:
-        return NO_GAIN
+        return CONTRARY / 2  # all other cuts have one gain
     if node.weight < EXACT_WEIGHT and limits.n_outputs == 1 and limits.criterion != ENTROPY:
         if data.n_classes[0]:
             return float(node.weight * node.weight - node.total)
@@ -173,7 +174,7 @@ def may_split(n_rows: int, weight: int, depth: int, limits: Limits) -> bool:
 @inline
 def is_worth_making(split: Split, weight: int, limits: Limits) -> bool:
     enough = limits.min_gain == 0 or split.gain >= limits.min_gain * float(weight)
-    return split.gain > NO_GAIN and enough
+    return split.gain > CONTRARY and enough
 
 
 @inline

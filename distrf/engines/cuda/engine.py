@@ -237,6 +237,9 @@ class CudaEngine(Engine):
     ) -> Tree:
         return self._on_host().prune(tree, number, pruning, rules, exact)
 
+    def clip(self, tree: Tree, rules: Rules) -> Tree:
+        return self._on_host().clip(tree, rules)
+
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:
         leaves = self.export(self.leaves(bins, forest))
         return self._on_host().quantiles_of_leaves(leaves, forest, levels)

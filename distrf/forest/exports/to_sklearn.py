@@ -84,7 +84,7 @@ def _accepted(names: Iterable[str], parameters: Mapping[str, Any]) -> dict[str, 
         kept["criterion"] = "squared_error"
     if not (isinstance(kept["random_state"], numbers.Integral) and kept["random_state"] < 2**32):
         kept["random_state"] = None
-    return copy.deepcopy(kept)
+    return copy.deepcopy(kept | {"monotonic_cst": None})  # the leaves are clipped already
 
 
 def _class_attributes(classes: list[HostArray]) -> dict[str, Any]:

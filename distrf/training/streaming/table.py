@@ -113,7 +113,7 @@ class StreamedTable:
             crown.make_leaf(node, totals)
 
     def _complete(self, group: Group, crowns: Sequence[Crown]) -> Shard:
-        """Prune whole trees, and give their leaves their targets."""
+        """Prune and clip whole trees, and give their leaves their targets."""
         plan, engine = self._plan, self._engine
         trees = {crown.number: crown.tree() for crown in crowns}
         if plan.pruning:
@@ -122,6 +122,8 @@ class StreamedTable:
                 self._stop.check()
                 how = plan.pruning, plan.rules, exact.get(number)
                 trees[number] = engine.prune(tree, number, *how)
+        if plan.rules.directions:
+            trees = {number: engine.clip(tree, plan.rules) for number, tree in trees.items()}
         if plan.quantiles:
             found = self._holders.ask(actions.count_leaf_targets, group, large=dict(trees))
             for number, tree in trees.items():
