@@ -12,6 +12,7 @@ import numpy as np
 
 from distrf import locations
 from distrf.forest.labels import classes_as_json
+from distrf.table.arrays import HostArray
 from distrf.table.bins import MAX_BINS
 from distrf.table.schema import Schema
 from distrf.table.views.view import View
@@ -75,8 +76,7 @@ def model_digest(model: Any) -> str:
 def top_features(model: Any, most: int) -> dict[str, float]:
     """Return the importances of the `most` most important features, by name, largest first."""
     shares = model.feature_importances_
-    names = getattr(model, "feature_names_in_", range(len(shares)))
-    return {str(names[at]): float(shares[at]) for at in np.argsort(-shares, kind="stable")[:most]}
+    return {name: float(shares[at]) for name, at in _largest(model, shares, most).items()}
 
 
 def top_swapped(model: Any, most: int) -> dict[str, dict[str, float]] | None:
@@ -84,8 +84,13 @@ def top_swapped(model: Any, most: int) -> dict[str, dict[str, float]] | None:
     means = getattr(model, "oob_importances_", None)
     if means is None or np.isnan(means).any():
         return None
-    names = getattr(model, "feature_names_in_", range(len(means)))
     return {
-        str(names[at]): {"mean": float(means[at]), "std": float(model.oob_importances_std_[at])}
-        for at in np.argsort(-means, kind="stable")[:most]
+        name: {"mean": float(means[at]), "std": float(model.oob_importances_std_[at])}
+        for name, at in _largest(model, means, most).items()
     }
+
+
+def _largest(model: Any, amounts: HostArray, most: int) -> dict[str, int]:
+    """Return the places of the columns with the largest amounts, by name, largest first."""
+    names = getattr(model, "feature_names_in_", range(len(amounts)))
+    return {str(names[at]): at for at in np.argsort(-amounts, kind="stable")[:most]}

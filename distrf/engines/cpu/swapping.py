@@ -15,6 +15,7 @@ from numba import types
 from distrf.engines.cpu.compiling import at, frozen, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import below, mix, poisson_count, rate_of
 from distrf.engines.cpu.predicting import BINS
+from distrf.engines.cpu.walking import side_of
 from distrf.engines.engine import OutOfBag
 from distrf.engines.swaps import HALF_BITS, Swaps, SwapTotals
 from distrf.forest.forest import Forest
@@ -131,8 +132,8 @@ def _walk(
     while nodes[at(place), 1] < LEAF:
         test, left = i64(nodes[at(place), 0]), i64(nodes[at(place), 1])
         feature = at(test >> FEATURE_SHIFT)
-        place = left + _goes_right(test, bins[at(row), feature])
-        other = left + _goes_right(test, rows.donors[at(donor), feature])
+        place = left + side_of(test, bins[at(row), feature])
+        other = left + side_of(test, rows.donors[at(donor), feature])
         for side in range(1 + (rows.readers[feature, 0] != rows.readers[feature, 1])):
             column = rows.readers[feature, side]
             last = forks.forked_for[at(column)]
@@ -161,18 +162,10 @@ def _walk_forks(
             feature = at(test >> FEATURE_SHIFT)
             own, donated = i64(bins[at(row), feature]), i64(rows.donors[at(donor), feature])
             is_swapped = (rows.readers[feature, 0] == column) | (rows.readers[feature, 1] == column)
-            child = i64(nodes[place, 1]) + _goes_right(
-                test, own ^ (own ^ donated) & -i64(is_swapped)
-            )
+            child = i64(nodes[place, 1]) + side_of(test, own ^ (own ^ donated) & -i64(is_swapped))
             forks.places[fork], forks.walking[at(n_kept)] = child, fork
             n_kept += nodes[at(child), 1] < LEAF
         n_walking = n_kept
-
-
-@inline
-def _goes_right(test: int, bin_: int) -> int:
-    turn = test >> 8 & 1  # see walking.py
-    return i64((i64(bin_) + turn) & 0xFF > (test & 0xFF) + turn)
 
 
 @inline

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from distrf.engines.cpu.compiling import at, helper, inline
+from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.records import LOW_HALF
 from distrf.engines.cpu.vectors import LANES, lane, load, store, where
 from distrf.forest.trees import FEATURE_SHIFT
@@ -98,11 +98,17 @@ def descend_trees(bins: HostArray, nodes: HostArray, roots: HostArray, walk: Wal
             tree = walking[index]
             node = nodes[at(places[at(tree)])]
             if node >= 0:
-                turn, bin_ = node >> 8 & 1, bins[at((node & LOW_HALF) >> FEATURE_SHIFT)]
-                child = (node >> 32) + ((bin_ + turn) & 0xFF > (node & 0xFF) + turn)
+                child = (node >> 32) + side_of(node, bins[at((node & LOW_HALF) >> FEATURE_SHIFT)])
                 places[at(tree)], walking[at(kept)] = roots[at(tree)] + child, tree
                 kept += 1
         n_walking = kept
+
+
+@inline
+def side_of(node: int, bin_: int) -> int:
+    """Return 1 if the bin goes right at a split, and 0 if left. Only its first word is read."""
+    turn = node >> 8 & 1
+    return i64((i64(bin_) + turn) & 0xFF > (node & 0xFF) + turn)
 
 
 @inline
