@@ -100,6 +100,7 @@ def test_a_constant_target_makes_no_column_important():
 
 
 def test_a_search_gives_its_best_forest_importances():
+    pytest.importorskip("optuna")
     model = RandomForestClassifier(20, oob_importance=True, random_state=0)
     best, _ = distrf.tune(model, *table(), {"ccp_alpha": [0.003, 0.5]}, n_trials=2)
     expected = model.set_params(ccp_alpha=0.003).fit(*table())

@@ -119,14 +119,21 @@ def test_a_saved_model_grows_on_only_under_its_own_constraint(tmp_path):
         model.set_params(n_estimators=6, monotonic_cst=None).fit(X, y)
 
 
-def test_a_checkpoint_is_not_taken_up_under_another_constraint(tmp_path):
+@pytest.mark.parametrize(
+    "other", [{}, {"monotonic_cst": [1, 0, 0, 0]}, {"monotonic_cst": DIRECTIONS, "ccp_alpha": 0.01}]
+)
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+def test_a_checkpoint_is_not_taken_up_under_another_constraint_or_pruning(other, tmp_path):
     X, y = wavy()
-    for directions in (None, DIRECTIONS, [1, 0, 0, 0]):
-        kept, plain = (
-            fit(RandomForestRegressor, X, y, monotonic_cst=directions, checkpoint=own).forest_
-            for own in (tmp_path, None)
-        )
-        assert kept.fingerprint() == plain.fingerprint()
+    failing = {"oob_score": lambda *_: 1 / 0, "checkpoint": tmp_path}  # which leaves the trees
+    with pytest.raises(ZeroDivisionError):
+        fit(RandomForestRegressor, X, y, monotonic_cst=DIRECTIONS, **failing)
+    assert list(tmp_path.glob("*/*.shard"))
+    kept, plain = (
+        fit(RandomForestRegressor, X, y, **other, checkpoint=own).forest_
+        for own in (tmp_path, None)
+    )
+    assert kept.fingerprint() == plain.fingerprint()
 
 
 def test_a_search_keeps_the_constraint_and_cannot_change_it():
