@@ -115,12 +115,18 @@ def test_a_cluster_leaks_nothing(processes, device, n_rows, n_first, n_rounds):
     def only_the_rows_are_left():
         return set(processes.scheduler.tasks.copy()) == {future.key for future in futures_of(rows)}
 
-    play(n_first, rows, y, device, kept)
-    wait_until(only_the_rows_are_left)
-    before, n_threads = processes.client.run(usage), threading.active_count()
-    play(n_rounds, rows, y, device, kept)
-    wait_until(only_the_rows_are_left)
-    after = processes.client.run(usage)
+    def no_worker_has_a_table():  # they let go after the scheduler does
+        found = processes.client.run(usage).values()
+        return not any(own["Table"] or own["LoadedTable"] for own in found)
+
+    def usage_after(n_played):
+        play(n_played, rows, y, device, kept)
+        wait_until(only_the_rows_are_left)
+        wait_until(no_worker_has_a_table)
+        return processes.client.run(usage)
+
+    before, n_threads = usage_after(n_first), threading.active_count()
+    after = usage_after(n_rounds)
     for address in before:
         assert_flat(before[address], after[address])
     assert threading.active_count() <= n_threads + 2
