@@ -19,6 +19,7 @@ PASSED_STRUCTS = {
     "predict": "Bag Walk",
     "count": "Counting",
     "explain": "Edge Explaining",
+    "swap": "Swapping",
     "grow": "Batch Chunk Item LargeNode MixedLeaf Output Step Subtrees TreeState",
 }
 
@@ -43,6 +44,6 @@ def compile_variant(variant, architecture):
 
 if __name__ == "__main__":
     jobs = [(variant, CURRENT) for variant in sources.VARIANTS]
-    jobs += [(variant, OLDEST) for variant in sources.VARIANTS[:6]]
+    jobs += [(variant, OLDEST) for variant in sources.VARIANTS[:7]]
     with ThreadPoolExecutor(2) as pool:
         sys.exit(not all(list(pool.map(lambda job: compile_variant(*job), jobs))))

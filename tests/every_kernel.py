@@ -26,8 +26,9 @@ def allocate_apart(self, sizes):
 def cases():
     X, y = table(1_500, 5, 0, missing=0.1)
     classes, weights = np.digitize(y, [-1, 0, 1]), np.exp(np.nan_to_num(X[:, 1]))
+    out_of_bag = {"oob_score": True, "oob_importance": True}
     yield RandomForestClassifier(n_bins=64), X, y > 0, None
-    yield RandomForestClassifier(min_samples_leaf=2, oob_score=True), X, classes, None
+    yield RandomForestClassifier(min_samples_leaf=2, **out_of_bag), X, classes, None
     yield RandomForestRegressor(max_features=2, quantiles=True, max_depth=9), X, y, None
     yield RandomForestRegressor(criterion="poisson", max_depth=8), X, np.exp(np.c_[y, -y]), weights
     yield ExtraTreesClassifier(criterion="entropy", max_depth=8), X, np.c_[classes, y > 0], weights
@@ -37,6 +38,7 @@ def cases():
     yield RandomForestClassifier(max_depth=3, max_features=9), *table(700, 260), None
     yield ExtraTreesClassifier(max_depth=4), X, np.arange(len(X)) % 40, None
     yield RandomForestClassifier(max_depth=6), X > 0, classes, None
+    yield RandomForestRegressor(monotonic_cst=[1, -1, 0, 0, 1], **out_of_bag), X, y, None
 
 
 def main():

@@ -25,7 +25,6 @@ from distrf.estimators.parameters import (
     read_cluster,
     read_resources,
     read_settings,
-    resources_to_grow,
 )
 from distrf.estimators.scoring import Predictions, flat_if_one
 from distrf.forest.forest import Forest
@@ -114,7 +113,6 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
         earlier = getattr(self, "forest_", None) if Parameters(values).flag("warm_start") else None
         settings = read_settings(values, source.template, self._random_cuts, earlier)
         self._check_request(settings, source, earlier)
-        resources = resources_to_grow(resources, settings.directions)
 
         with checkpoint.held():
             with placement.open_runner(client, workers, source, resources) as runner:

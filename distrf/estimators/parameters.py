@@ -6,9 +6,7 @@ import math
 import numbers
 import os
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -252,15 +250,6 @@ def read_directions(given: Parameters, template: Features) -> tuple[int, ...]:
     if not all(_is_real(own) and own in (-1, 0, 1) for own in value):
         given.refuse("monotonic_cst", expected)
     return tuple(map(int, value)) if any(value) else ()
-
-
-def resources_to_grow(resources: Resources, directions: tuple[int, ...]) -> Resources:
-    """The CUDA kernels do not check a cut's direction, so constrained trees need the CPU."""
-    if not directions:
-        return resources
-    if resources.device == "cuda":
-        warnings.warn('Trees with monotonic_cst grow on the CPU, even with "cuda".', stacklevel=4)
-    return replace(resources, device="cpu")
 
 
 def _class_weight(given: Parameters) -> ClassWeight | None:

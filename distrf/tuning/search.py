@@ -21,12 +21,10 @@ from distrf.estimators.base import BaseForest
 from distrf.estimators.parameters import (
     Parameters,
     read_cluster,
-    read_directions,
     read_max_time,
     read_resources,
     read_seed,
     read_settings,
-    resources_to_grow,
 )
 from distrf.training.driver import Findings, Fit, Trained, time_limit
 from distrf.training.predictor import Predictor
@@ -74,8 +72,6 @@ class Search:
         self._base["random_state"], _ = read_seed(Parameters(self._base), None)  # for all trials
         self._space = Space(request.space, self._base.keys())
         self._space.check(self._settings)
-        directions = read_directions(Parameters(self._base), source.template)
-        self._resources = resources_to_grow(self._resources, directions)
         self._objective = Objective(request.scoring, estimator)
         if validation is not None:
             require_alike(validation, source)

@@ -40,6 +40,20 @@ def test_importances_equal_the_reference(n_classes, n_outputs, row_groups, devic
     assert not hasattr(model, "oob_score_")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("n_columns", "n_classes"), [(7, 2), (70, 5), (600, 0)])
+def test_a_gpu_finds_the_same_importances_with_any_number_of_columns(n_columns, n_classes):
+    X, y = table(5_000, n_columns, n_classes, missing=0.05)
+    X, rng = pd.DataFrame(X).add_prefix("x"), np.random.default_rng(0)
+    shops, staff = rng.integers(40, size=(2, len(X)))
+    X, y = X.assign(shop=shops.astype(str), staff=staff.astype(str)), y + (shops + staff) % 2
+    estimator = RandomForestClassifier if n_classes else RandomForestRegressor
+    model = estimator(5, oob_importance=True, category_views=True, max_features=3, random_state=0)
+    expected = found_in(model.set_params(device="cpu").fit(X, y))
+    assert np.count_nonzero(expected[0]) > 0.9 * n_columns
+    np.testing.assert_array_equal(found_in(model.set_params(device="cuda").fit(X, y)), expected)
+
+
 def test_noise_of_many_values_is_worth_nothing_though_impurity_ranks_it_first():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"noise": rng.random(3000), "flag": rng.random(3000) < 0.5, "same": 1})

@@ -11,6 +11,7 @@ import distrf
 from distrf import RandomForestClassifier, RandomForestRegressor
 from tests import exported
 from tests.exported import ESTIMATORS, fit, rows_at_edges, values_of
+from tests.problems import CLASS_CRITERIA, VALUE_CRITERIA, table
 
 DIRECTIONS = [1, -1, 0, 0]
 
@@ -146,10 +147,20 @@ def test_a_search_keeps_the_constraint_and_cannot_change_it():
         distrf.tune(model, X, y, {"monotonic_cst": [None, DIRECTIONS]})
 
 
-def test_the_cpu_grows_the_trees_and_says_so_if_cuda_was_asked_for():
-    with pytest.warns(UserWarning, match="monotonic_cst grow on the CPU"):
-        model = fit(RandomForestRegressor, *wavy(), monotonic_cst=DIRECTIONS, device="cuda")
-    assert [own.device for own in model.fit_report_.workers] == ["cpu"]
+@pytest.mark.gpu
+@pytest.mark.parametrize("random_cuts", [False, True])
+@pytest.mark.parametrize("criterion", CLASS_CRITERIA + VALUE_CRITERIA)
+def test_a_gpu_grows_the_same_constrained_trees_from_nodes_of_every_size(criterion, random_cuts):
+    X, y = table(40_000, 6, 0, missing=0.1)
+    X[:, 5] = X[:, 5] > 0
+    kind = "Classifier" if criterion in CLASS_CRITERIA else "Regressor"
+    estimator = getattr(distrf, ("ExtraTrees" if random_cuts else "RandomForest") + kind)
+    y = y > 0 if criterion in CLASS_CRITERIA else np.exp(y / 4)
+    model = estimator(3, criterion=criterion, max_features=2, random_state=0, device="cuda")
+    free = model.fit(X, y).forest_.fingerprint()
+    found = model.set_params(monotonic_cst=[-1, 1, 0, 1, 0, -1]).fit(X, y).forest_.fingerprint()
+    assert model.fit_report_.workers[0].device.startswith("cuda")
+    assert free != found == model.set_params(device="cpu").fit(X, y).forest_.fingerprint()
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,9 @@ class Grower:
             "bins": table.bins,
             "columns": columns,
             "targets": table.targets,
-            "first_planes": cupy.asarray(np.cumsum([0, *rules.n_classes], dtype=np.uint32)),
+            "first_planes": launching.first_planes(rules.n_classes),
             "bin_counts": cupy.asarray(bins.counts),
+            "directions": cupy.asarray(rules.directions, np.int8) if rules.directions else None,
             "row_bytes": table.bins.strides[0],
             "n_rows": len(table.bins),
             "n_features": table.bins.shape[1],
@@ -85,7 +86,7 @@ class Grower:
 
     @staticmethod
     def own_bytes(shape: Shape) -> int:
-        return 3 * 8 * BIN_SLOTS * shape.n_features + SMALL_ARRAYS_BYTES
+        return (3 * 8 * BIN_SLOTS + 5) * shape.n_features + SMALL_ARRAYS_BYTES
 
     def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
         batch = struct("Batch", **self._fields, **space.batch_fields())

@@ -27,7 +27,7 @@ def count(
     """Return the arrays of `Histograms`."""
     shapes, nodes = Histograms.shapes(len(features), rules), [route.nodes for route in routes]
     cells, reaches = cupy.zeros(shapes[0], np.int64), cupy.zeros(shapes[1], np.uint32)
-    planes = cupy.asarray(np.cumsum([0, *rules.n_classes], dtype=np.uint32))
+    planes = launching.first_planes(rules.n_classes)
     common = {
         "n_outputs": rules.n_outputs,
         "nodes": cupy.asarray(np.concatenate(nodes)),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import cupy
@@ -13,7 +12,15 @@ import numpy as np
 
 from distrf.engines.arena import Arena
 from distrf.engines.counting import Bench, Chooser, Histograms, NodeRows, Route, Subtree
-from distrf.engines.cuda import counting, explaining, finishing, growing, launching, predicting
+from distrf.engines.cuda import (
+    counting,
+    explaining,
+    finishing,
+    growing,
+    launching,
+    predicting,
+    swapping,
+)
 from distrf.engines.cuda import table as tables
 from distrf.engines.cuda.arena import DeviceArena, rmm_allocator
 from distrf.engines.cuda.batch import Grower
@@ -212,12 +219,7 @@ class CudaEngine(Engine):
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[DeviceArray, DeviceArray | int]:
-        runs: Iterable[DeviceTrees]
-        if self.arena is None:
-            runs = [predicting.cached_trees(forest, self._join)]
-        else:
-            runs = predicting.runs_of_trees(forest, self._join, self.arena)
-        return predicting.leaf_sums(bins, runs, forest.width, out_of_bag)
+        return predicting.leaf_sums(bins, self._runs(forest), forest.width, out_of_bag)
 
     def add_swapped(
         self,
@@ -229,8 +231,8 @@ class CudaEngine(Engine):
         totals: SwapTotals,
         stop: Stop,
     ) -> None:
-        bag = replace(bag, rates=replace(bag.rates, values=self.export(bag.rates.values)))
-        self._on_host().add_swapped(self.export(bins), targets, forest, bag, swaps, totals, stop)
+        rows, n_classes = (bins, cupy.asarray(targets)), forest.schema.targets.n_classes
+        swapping.add_swapped(rows, self._runs(forest), n_classes, bag, swaps, totals)
 
     def prune(
         self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
@@ -252,6 +254,11 @@ class CudaEngine(Engine):
 
     def importances(self, forest: Forest) -> HostArray:
         return self._on_host().importances(forest)
+
+    def _runs(self, forest: Forest) -> Iterable[DeviceTrees]:
+        if self.arena is None:
+            return [predicting.cached_trees(forest, self._join)]
+        return predicting.runs_of_trees(forest, self._join, self.arena)
 
     def _on_host(self) -> CpuEngine:
         """An engine for the work that has no kernel here, on this handle's host threads."""

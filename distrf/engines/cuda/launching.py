@@ -14,6 +14,7 @@ from distrf.engines.cuda import gpus, sources
 from distrf.engines.cuda.compiling import binary
 from distrf.engines.cuda.sources import Variant
 from distrf.errors import DeviceError
+from distrf.table.arrays import DeviceArray
 from distrf.table.rates import Rates
 
 STATIC_SHARED_BYTES = 1024  # left to a growth kernel's own variables
@@ -107,6 +108,11 @@ def rates_struct(rates: Rates) -> Any:
         poisson=rates.poisson,
         first_row=rates.first_row,
     )
+
+
+def first_planes(n_classes: tuple[int, ...]) -> DeviceArray:
+    """Return where each output's classes start, and where the last one's end."""
+    return cupy.asarray(np.cumsum([0, *n_classes], dtype=np.uint32))
 
 
 @contextlib.contextmanager

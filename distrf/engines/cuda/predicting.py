@@ -12,13 +12,14 @@ import numpy as np
 
 from distrf.engines.cuda import gpus, launching, sources
 from distrf.engines.cuda.arena import DeviceArena, Spare, rmm_allocator
-from distrf.engines.cuda.launching import blocks_for
+from distrf.engines.cuda.launching import NULL, blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, struct
 from distrf.engines.cuda.staging import Upload
 from distrf.engines.engine import OutOfBag
 from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree, starts_of
-from distrf.table.arrays import DeviceArray
+from distrf.table.arrays import DeviceArray, HostArray
+from distrf.table.rates import Rates
 
 CACHED_FORESTS = 2  # in a process
 BLOCKS_PER_MULTIPROCESSOR = 8  # with fewer rows than fill these, blocks share the trees out
@@ -36,6 +37,31 @@ class DeviceTrees(NamedTuple):
         return cls(
             upload(nodes), upload([starts_of(nodes)]), upload(values), upload([starts_of(values)])
         )
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.node_starts) - 1
+
+    def walk(self, bins: DeviceArray) -> HostArray:
+        """Return the kernels' `Walk` of these rows."""
+        rows = {"bins": bins, "n_rows": len(bins), "row_bytes": bins.strides[0]}
+        trees = {"n_trees": self.n_trees, "width": self.values.shape[1], **self._asdict()}
+        return struct("Walk", **rows, **trees)
+
+
+class DeviceBag(NamedTuple):
+    rates: Rates
+    draw_keys: DeviceArray
+    saw_table: DeviceArray
+
+    @classmethod
+    def of(cls, bag: OutOfBag) -> DeviceBag:
+        return cls(bag.rates, cupy.asarray(bag.draw_keys), cupy.asarray(bag.saw_table))
+
+    def struct(self, first: int) -> HostArray:
+        """Return the kernels' `Bag` for the trees from `first` on."""
+        by_tree = {"draw_keys": self.draw_keys[first:], "saw_table": self.saw_table[first:]}
+        return struct("Bag", rates=launching.rates_struct(self.rates), **by_tree)
 
 
 _cache: collections.OrderedDict[tuple[int, int], DeviceTrees] = collections.OrderedDict()
@@ -80,7 +106,7 @@ def runs_of_trees(forest: Forest, upload: Upload, arena: DeviceArena) -> Iterato
 
 
 def leaves(bins: DeviceArray, trees: DeviceTrees) -> DeviceArray:
-    found = cupy.empty((len(bins), len(trees.node_starts) - 1), np.int32)
+    found = cupy.empty((len(bins), trees.n_trees), np.int32)
     _launch("find_leaves", bins, trees, found)
     return found
 
@@ -89,23 +115,13 @@ def leaf_sums(
     bins: DeviceArray, runs: Iterable[DeviceTrees], width: int, out_of_bag: OutOfBag | None
 ) -> tuple[DeviceArray, DeviceArray | int]:
     """As `Engine.leaf_sums`, for a forest that comes a run of trees at a time."""
-    sums = cupy.zeros((len(bins), max(width, 1)), np.int64)
-    if out_of_bag is not None:
-        votes = cupy.zeros((len(bins), 1), np.int64)
-        rates = launching.rates_struct(out_of_bag.rates)
-        keys, saw_table = cupy.asarray(out_of_bag.draw_keys), cupy.asarray(out_of_bag.saw_table)
-    bag, n_added = np.zeros(1, sources.struct_type("Bag")), 0
+    sums, n_added = cupy.zeros((len(bins), max(width, 1)), np.int64), 0
+    votes = NULL if out_of_bag is None else cupy.zeros((len(bins), 1), np.int64)
+    bag = DeviceBag.of(out_of_bag) if out_of_bag else None
     for trees in runs:
-        if out_of_bag is not None:
-            bag = struct(
-                "Bag",
-                rates=rates,
-                draw_keys=keys[n_added:],
-                saw_table=saw_table[n_added:],
-                votes=votes,
-            )
-        _launch("add_leaves", bins, trees, bag, sums)
-        n_added += len(trees.node_starts) - 1
+        own = bag.struct(n_added) if bag else np.zeros(1, sources.struct_type("Bag"))
+        _launch("add_leaves", bins, trees, own, sums, votes)
+        n_added += trees.n_trees
         del trees  # before the next run is uploaded
     return sums, n_added if out_of_bag is None else votes
 
@@ -113,20 +129,11 @@ def leaf_sums(
 def _launch(name: str, bins: DeviceArray, trees: DeviceTrees, *arguments: Any) -> None:
     if len(bins) == 0:
         return
-    row_bytes, n_trees = bins.strides[0], len(trees.node_starts) - 1
-    walk = struct(
-        "Walk",
-        bins=bins,
-        n_rows=len(bins),
-        row_bytes=row_bytes,
-        n_trees=n_trees,
-        width=trees.values.shape[1],
-        **trees._asdict(),
-    )
+    row_bytes, n_trees = bins.strides[0], trees.n_trees
     row_blocks = blocks_for(len(bins))
     filling = BLOCKS_PER_MULTIPROCESSOR * launching.multiprocessors()
     grid = row_blocks, min(n_trees, blocks_for(filling, row_blocks))
     shared = BLOCK_THREADS * (row_bytes | 4) * (row_bytes <= sources.SHARED_ROW_BYTES)
     launching.kernels(sources.PREDICT).launch(
-        name, grid, BLOCK_THREADS, walk, *arguments, shared=shared
+        name, grid, BLOCK_THREADS, trees.walk(bins), *arguments, shared=shared
     )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distrf.engines import cache, counting, rules
+from distrf.engines import cache, counting, rules, swaps
 from distrf.engines.rules import Criterion, Rules
 from distrf.forest import trees
 from distrf.table import bins, rows, targets, weights
@@ -35,6 +35,7 @@ SORT_TILE = 4096  # keys that a block sorts in 32 KB of shared memory
 BIN_COLUMNS = 16  # whose edges fill 32 KB of shared memory
 TURNED_CELLS = 128  # the side of a tile that a block transposes
 SHARED_ROW_BYTES = 128  # longer rows would leave too few blocks on a multiprocessor
+SWAPPED_ROWS = 2048  # that a block takes through a tree; about a third are out of its bag
 EXPLAIN_THREADS = 128
 EXPLAINED_POINTS = 8  # that a thread keeps in registers
 STACK_PLANES = 2 * EXPLAINED_POINTS + 1  # products, totals, and whether the row follows
@@ -44,6 +45,7 @@ _SHARED_NAMES = (
     (counting, "NO_SLOT MOST_TARGET"),
     (rows, "MIX_STEP MIX_FIRST MIX_SECOND"),
     (rules, "SHUFFLE_ROUNDS ENTROPY_UNIT LOG_TERMS LN2 ROOT_HALF"),
+    (swaps, "HALF_BITS"),
     (targets, "SHARE_ONE"),
     (trees, "LEAF MIXED FEATURE_SHIFT MISSING_LEFT"),
     (weights, "UNIT_DRAW_LIMITS"),
@@ -58,13 +60,14 @@ class Variant(NamedTuple):
     criterion: Criterion = Criterion.GINI
     two_class_gini: bool = False
     several_outputs: bool = False
+    monotone: bool = False
 
     @property
     def name(self) -> str:
         if self.file != "grow":
             return self.file
         outputs = "-two" * self.two_class_gini + "-several" * self.several_outputs
-        return f"grow-{self.criterion.name.lower()}{outputs}"
+        return f"grow-{self.criterion.name.lower()}{outputs}{'-monotone' * self.monotone}"
 
     def source(self) -> str:
         constants = {
@@ -76,6 +79,7 @@ class Variant(NamedTuple):
             "CRITERION": self.criterion.value,
             "TWO_CLASS_GINI": int(self.two_class_gini),
             "SEVERAL_OUTPUTS": int(self.several_outputs),
+            "MONOTONE": int(self.monotone),
         }
         lines = [f"#define {name} {_literal(value)}" for name, value in constants.items()]
         # The cache is keyed by this text, so it must change when an included file does.
@@ -87,22 +91,29 @@ TABLE = Variant("table")
 PREDICT = Variant("predict")
 COUNT = Variant("count")
 EXPLAIN = Variant("explain")
+SWAP = Variant("swap")
 VARIANTS = (
     TABLE,
     PREDICT,
     COUNT,
     EXPLAIN,
+    SWAP,
     Variant("grow", two_class_gini=True),
     *(
         Variant("grow", criterion, False, several)
         for criterion in Criterion
         for several in (False, True)
     ),
+    *(
+        Variant("grow", criterion, criterion == Criterion.GINI, False, True)
+        for criterion in Criterion
+    ),
 )
 
 
 def growth_variant(rules: Rules) -> Variant:
-    return Variant("grow", rules.criterion, rules.two_class_gini, rules.n_outputs > 1)
+    several, monotone = rules.n_outputs > 1, bool(rules.directions)
+    return Variant("grow", rules.criterion, rules.two_class_gini, several, monotone)
 
 
 @functools.cache

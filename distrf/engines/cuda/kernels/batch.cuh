@@ -86,6 +86,7 @@ struct Batch {
   const u32* targets;       // [row][output]
   const u32* first_planes;  // where each output's classes start, and the last one's end
   const u32* bin_counts;
+  const i8* directions;  // by feature, if MONOTONE
   u32 row_bytes;
   u32 n_rows;
   u32 n_features;

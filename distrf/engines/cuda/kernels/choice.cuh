@@ -47,6 +47,14 @@ INLINE bool is_allowed(const Batch& batch, const Cut& cut, u32 min_leaf_weight) 
          min(cut.left_weight, cut.weight - cut.left_weight) >= min_leaf_weight;
 }
 
+// Lowers the gain of a cut whose means are against `direction`. `left` and `total` are sums of
+// count times target, where a target of two classes is 0 or 1.
+INLINE double directed_gain(double gain, int direction, const Cut& cut, u64 left, u64 total) {
+  double right_weight = cut.weight - cut.left_weight;
+  double fall = double(left) * right_weight - double(total - left) * double(cut.left_weight);
+  return direction * fall > 0 ? fmin(gain, CONTRARY) : gain;
+}
+
 // A node that saw no missing value sends them to its heavier child.
 INLINE void consider(Choice& best, const Cut& cut, double gain) {
   bool missing_left = cut.has_missing ? !(cut.order & 1) : 2 * cut.left_weight >= cut.weight;
@@ -56,7 +64,7 @@ INLINE void consider(Choice& best, const Cut& cut, double gain) {
 
 INLINE bool is_worth_making(const Choice& choice, const TreeState& tree) {
   double weight = choice.weight & ~SENDS_MISSING_LEFT;
-  return is_valid(choice) && (tree.min_gain == 0 || choice.gain >= tree.min_gain * weight);
+  return choice.gain > CONTRARY && (tree.min_gain == 0 || choice.gain >= tree.min_gain * weight);
 }
 
 INLINE Choice from_lane(const Choice& choice, u32 source) {

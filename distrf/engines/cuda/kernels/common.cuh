@@ -5,6 +5,7 @@
 #pragma once
 
 using u8 = unsigned char;
+using i8 = signed char;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 using i64 = long long;

@@ -1,6 +1,6 @@
 // Adding a piece's in-bag rows to the histograms of unfinished trees' open nodes.
 // engines/counting.py describes routes, slots and histograms.
-#include "drawing.cuh"
+#include "walk.cuh"
 
 struct Counting {
   // The piece.
@@ -26,15 +26,6 @@ struct Counting {
   u32 n_columns;
 };
 
-INLINE u32 slot_of(const uint2* nodes, const u8* bins) {
-  uint2 node = __ldg(nodes);
-  while (node.y < LEAF) {
-    u32 bin = bins[node.x >> FEATURE_SHIFT];
-    node = __ldg(nodes + node.y + !goes_left(bin, node.x & 0xFF, node.x >> 8 & 1));
-  }
-  return node.y - LEAF;
-}
-
 // Reads first, since few rows raise it.
 INLINE void raise_to(u32* reach, u32 value) {
   if (*reach < value) atomicMax(reach, value);
@@ -49,7 +40,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void count_rows(Counting 
   u64 count = job.given ? job.given[row] : draw_count(rates, job.draw_keys[route], row);
   if (count == 0) return;
   const u8* bins = job.bins + u64(row) * job.row_bytes;
-  u32 own_slot = slot_of(job.nodes + job.node_starts[route], bins);
+  u32 own_slot = descend(job.nodes + job.node_starts[route], bins).y;
   if (own_slot == NO_SLOT) return;
 
   u64 slot = job.slot_starts[route] + own_slot;

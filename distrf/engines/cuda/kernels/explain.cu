@@ -30,6 +30,11 @@ struct Explaining {
   double* credits;  // [player][row]
 };
 
+// A warp's rows all take one edge, and differ only in whether they follow it and its player's last
+// one. So each lane divides for one of those cases at one point, and the others read its result.
+enum Case : u32 { STRAYS_HERE, FOLLOWS, HAS_STRAYED };
+static_assert((HAS_STRAYED + 1) * EXPLAINED_POINTS <= WARP);
+
 // One thread's part of a level of the stack.
 struct Frame {
   double* first;
@@ -40,8 +45,8 @@ struct Frame {
   INLINE double& total(u32 point) const {
     return product(EXPLAINED_POINTS + point);
   }
-  INLINE double& follows() const {
-    return product(2 * EXPLAINED_POINTS);
+  INLINE Case& taken() const {
+    return ((Case*)(&product(2 * EXPLAINED_POINTS) - threadIdx.x))[threadIdx.x];
   }
 };
 
@@ -54,24 +59,42 @@ INLINE double factor(double share, double follows, double t) {
   return share + t * (follows - share);
 }
 
+struct LaneTerm {
+  double t;
+  double weight;
+  double follows;
+  double old_follows;
+};
+
+INLINE LaneTerm lane_term(const double* points) {
+  u32 point = lane() % EXPLAINED_POINTS;
+  u32 own = lane() / EXPLAINED_POINTS;
+  return {points[point], points[EXPLAINED_POINTS + point], double(own == FOLLOWS),
+          double(own < HAS_STRAYED)};
+}
+
+INLINE double for_case(double by_lane, Case own, u32 point) {
+  return from_lane(by_lane, own * EXPLAINED_POINTS + point);
+}
+
 // Credits a leaf's edge and those above it that it completes. `sums` is its value times its
-// product.
-INLINE void come_up(const Explaining& job, const Edge* edges, Edge edge, const double* points,
-                    double* sums, u32 row) {
+// product. Lanes past the last row have no `credits`.
+INLINE void come_up(const Explaining& job, const Edge* edges, Edge edge, const LaneTerm& term,
+                    double* sums, double* credits) {
   while (true) {
-    const Edge& old = edges[edge.previous];
     Frame own = frame_at(job, edge.level);
-    double old_follows = frame_at(job, old.level).follows(), follows = own.follows();
-    if (old_follows != 0) {
-      double integral = 0;
+    Case taken = own.taken();
+    if (any_lane(taken != HAS_STRAYED)) {
+      double old_share = edges[edge.previous].share;
+      double both = factor(edge.share, term.follows, term.t) * factor(old_share, 1, term.t);
+      double scale = term.weight * (term.follows * old_share - edge.share) / both;
+      double credit = 0;
 #pragma unroll
       for (u32 point = 0; point < EXPLAINED_POINTS; point++) {
-        double both =
-            factor(edge.share, follows, points[point]) * factor(old.share, 1, points[point]);
-        integral += sums[point] * points[EXPLAINED_POINTS + point] / both;
+        credit = fma(sums[point], for_case(scale, taken, point), credit);
       }
-      double credit = integral * (follows * old.share - edge.share);
-      atomicAdd(job.credits + u64(edge.player) * job.n_rows + row, credit);
+      if (credits && taken != HAS_STRAYED)
+        atomicAdd(credits + u64(edge.player) * job.n_rows, credit);
     }
 #pragma unroll
     for (u32 point = 0; point < EXPLAINED_POINTS; point++) {
@@ -86,28 +109,36 @@ INLINE void come_up(const Explaining& job, const Edge* edges, Edge edge, const d
   }
 }
 
-INLINE void walk_tree(const Explaining& job, u32 tree, const double* points, u32 row) {
+// A left edge comes straight after its parent, whose product is then still in registers.
+INLINE void walk_tree(const Explaining& job, u32 tree, const LaneTerm& term, u32 row) {
   const Edge* edges = job.edges + job.starts[tree];
-  const u8* bins = job.bins + u64(row) * job.row_bytes;
+  const u8* bins = job.bins + u64(min(row, job.n_rows - 1)) * job.row_bytes;
+  double* credits = row < job.n_rows ? job.credits + row : nullptr;
   u32 n_edges = job.starts[tree + 1] - job.starts[tree];
+  double products[EXPLAINED_POINTS];
   for (u32 index = 1; index < n_edges; index++) {
     Edge edge = edges[index];
     const Edge& old = edges[edge.previous];
-    Frame own = frame_at(job, edge.level), above = frame_at(job, edge.level - 1);
-    bool is_left =
-        goes_left(bins[edge.test >> FEATURE_SHIFT], edge.test & 0xFF, edge.test >> 8 & 1);
-    double old_follows = frame_at(job, old.level).follows();
-    double follows = own.follows() = is_left == bool(edge.is_right) ? 0 : old_follows;
-    double value = job.values[job.starts[tree] + index], sums[EXPLAINED_POINTS];
+    Frame own = frame_at(job, edge.level);
+    u32 bin = bins[edge.test >> FEATURE_SHIFT];
+    bool strays = goes_left(bin, edge.test & 0xFF, edge.test >> 8 & 1) == bool(edge.is_right);
+    bool has_strayed = frame_at(job, old.level).taken() != FOLLOWS;
+    Case taken = own.taken() = has_strayed ? HAS_STRAYED : strays ? STRAYS_HERE : FOLLOWS;
+    double step =
+        factor(edge.share, term.follows, term.t) / factor(old.share, term.old_follows, term.t);
+    double value = job.values[job.starts[tree] + index];
 #pragma unroll
     for (u32 point = 0; point < EXPLAINED_POINTS; point++) {
-      double t = points[point];
-      double step = factor(edge.share, follows, t) / factor(old.share, old_follows, t);
-      double product = above.product(point) * step;
-      if (!edge.is_leaf) own.product(point) = product;
-      sums[point] = value * product;
+      if (edge.is_right || index == 1)
+        products[point] = frame_at(job, edge.level - 1).product(point);
+      products[point] *= for_case(step, taken, point);
+      if (edge.is_leaf) {
+        products[point] *= value;
+      } else {
+        own.product(point) = products[point];
+      }
     }
-    if (edge.is_leaf) come_up(job, edges, edge, points, sums, row);
+    if (edge.is_leaf) come_up(job, edges, edge, term, products, credits);
   }
 }
 
@@ -115,7 +146,7 @@ INLINE void walk_tree(const Explaining& job, u32 tree, const double* points, u32
 // one chunk of the points. Threads share only `credits`, which they add to.
 extern "C" __global__ __launch_bounds__(EXPLAIN_THREADS) void explain_rows(Explaining job) {
   Frame root = frame_at(job, 0);
-  root.follows() = 1;
+  root.taken() = FOLLOWS;
   for (u32 point = 0; point < EXPLAINED_POINTS; point++)
     root.product(point) = 1;
 
@@ -123,6 +154,7 @@ extern "C" __global__ __launch_bounds__(EXPLAIN_THREADS) void explain_rows(Expla
   for (u64 task = blockIdx.x; task < n_runs * job.n_chunks * job.n_trees; task += gridDim.x) {
     u32 row = task % n_runs * EXPLAIN_THREADS + threadIdx.x;
     u32 chunk = task / n_runs % job.n_chunks, tree = task / n_runs / job.n_chunks;
-    if (row < job.n_rows) walk_tree(job, tree, job.points + chunk * 2 * EXPLAINED_POINTS, row);
+    if (row - lane() >= job.n_rows) continue;
+    walk_tree(job, tree, lane_term(job.points + chunk * 2 * EXPLAINED_POINTS), row);
   }
 }

@@ -3,7 +3,10 @@
 #include "common.cuh"
 
 constexpr bool CLASSIFY = CRITERION == GINI || CRITERION == ENTROPY;
-constexpr bool ONE_SET_OF_CLASSES = CLASSIFY && !TWO_CLASS_GINI && !SEVERAL_OUTPUTS;
+// Scans that suit any number of classes may be used. They do not check a cut's direction.
+constexpr bool ONE_SET_OF_CLASSES = CLASSIFY && !TWO_CLASS_GINI && !SEVERAL_OUTPUTS && !MONOTONE;
+// The gain of a valid cut against `monotonic_cst`: any other beats it, and it is not made.
+constexpr double CONTRARY = -1e300;
 
 INLINE double no_gain() {
   return -infinity();

@@ -1,4 +1,4 @@
-// Growing a batch of trees. Compiled once for each CRITERION, TWO_CLASS_GINI and SEVERAL_OUTPUTS.
+// Growing a batch of trees. Compiled once for each variant in sources.py.
 //
 // Nodes are tiered by their rows. Each step takes every node that needs a block, or several, one
 // level down. Warps then finish the subtrees that are left. batch.cuh explains positions and slots.

@@ -1,25 +1,5 @@
 // Routing binned rows through trees: a thread for each row, and the trees shared out along y.
-#include "drawing.cuh"
-
-struct Walk {
-  const u8* bins;  // row-major; `row_bytes` is a multiple of 4
-  const uint2* nodes;
-  const i64* node_starts;
-  const u32* values;
-  const i64* value_starts;
-  u64 n_rows;
-  u32 row_bytes;
-  u32 n_trees;
-  u32 width;
-};
-
-// Leaves out the trees that drew a row. With no `draw_keys`, every tree counts.
-struct Bag {
-  Rates rates;
-  const u64* draw_keys;
-  const u8* saw_table;
-  u64* votes;
-};
+#include "walk.cuh"
 
 // Short rows are copied to shared memory, an odd number of words apart to spread them over banks.
 extern __shared__ u32 shared_rows[];
@@ -39,24 +19,12 @@ INLINE const u8* stage_row(const Walk& walk) {
   return (const u8*)staged;
 }
 
-// Returns the leaf's index and its second word.
-INLINE uint2 descend(const Walk& walk, u32 tree, const u8* bins) {
-  const uint2* nodes = walk.nodes + walk.node_starts[tree];
-  u32 index = 0;
-  uint2 node = __ldg(nodes);
-  while (node.y < LEAF) {
-    index = node.y + !goes_left(bins[node.x >> FEATURE_SHIFT], node.x & 0xFF, node.x >> 8 & 1);
-    node = __ldg(nodes + index);
-  }
-  return {index, node.y};
-}
-
 // A grid of (blocks of rows, any number). Writes `leaves`, which is [row][tree].
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void find_leaves(Walk walk, u32* leaves) {
   const u8* bins = stage_row(walk);
   if (own_row() >= walk.n_rows) return;
   for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
-    leaves[own_row() * walk.n_trees + tree] = descend(walk, tree, bins).x;
+    leaves[own_row() * walk.n_trees + tree] = descend(walk.nodes + walk.node_starts[tree], bins).x;
   }
 }
 
@@ -76,18 +44,15 @@ INLINE void add_mixed(const Walk& walk, u32 tree, u32 payload, bool is_mixed, u6
 // The same grid. Adds each row's leaves to `sums`, which is [row][max(width, 1)], and out of bag
 // counts them in `votes`.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void add_leaves(Walk walk, Bag bag,
-                                                                       u64* sums) {
+                                                                       u64* sums, u64* votes) {
   const u8* bins = stage_row(walk);
   u64 row = own_row();
   u64 total = 0;
   u32 n_votes = 0;
   for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
-    bool counts = row < walk.n_rows;
-    if (counts && bag.draw_keys && bag.saw_table[tree]) {
-      counts = draw_count(bag.rates, bag.draw_keys[tree], row) == 0;
-    }
+    bool counts = row < walk.n_rows && is_left_out(bag, tree, row);
     __syncthreads();  // warps that are in one tree share its nodes in the L1 cache
-    u32 payload = counts ? descend(walk, tree, bins).y - LEAF : 0;
+    u32 payload = counts ? descend(walk.nodes + walk.node_starts[tree], bins).y : 0;
     n_votes += counts;
     total += payload;
     if (walk.width == 0) continue;
@@ -96,5 +61,5 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void add_leaves(Walk walk
   }
   if (n_votes == 0) return;
   if (walk.width == 0) atomicAdd(sums + row, total);
-  if (bag.draw_keys) atomicAdd(bag.votes + row, u64(n_votes));
+  if (votes) atomicAdd(votes + row, u64(n_votes));
 }

@@ -9,6 +9,7 @@ struct Pass {
   u32 segment;
   bool two_segments;
   bool missing_left;
+  int direction;  // in which a cut must move the mean; 0 for either
 };
 
 // A lane's share of one plane.

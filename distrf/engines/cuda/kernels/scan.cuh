@@ -47,6 +47,7 @@ INLINE void scan_pass(const Batch& batch, const Pass& pass, u32 index, u32 drawn
   const Running<u32>& weights = scores.weights;
   Running<u32> rows = weights;  // unless rows are counted, any side with weight will do
   if (batch.counts_rows) rows = run_up(load_plane<u32>(batch, pass, batch.n_planes - 1), pass);
+  Running<u64> values = MONOTONE ? run_up_values(batch, pass) : Running<u64>{};
   u32 first_bin = pass.segment * SEGMENT_BINS + lane() * LANE_BINS;
   float bounds[LANE_BINS];
 #pragma unroll
@@ -71,8 +72,15 @@ INLINE void scan_pass(const Batch& batch, const Pass& pass, u32 index, u32 drawn
             weights.total,
             missing != 0};
     bool only_missing_left = pass.missing_left && cut.left_weight == missing;
-    if (top >= search.floor && !only_missing_left && is_allowed(batch, cut, search.min_leaf_weight))
-      consider(search.best, cut, scores.gain(own));
+    bool only_missing_right = !pass.missing_left && cut.weight - cut.left_weight == missing;
+    if (top >= search.floor && !only_missing_left &&
+        is_allowed(batch, cut, search.min_leaf_weight)) {
+      double gain = scores.gain(own);
+      if (MONOTONE && !only_missing_right) {
+        gain = directed_gain(gain, pass.direction, cut, pick(values.left, own), values.total);
+      }
+      consider(search.best, cut, gain);
+    }
     raise_floor(search);
   }
 }
@@ -115,10 +123,12 @@ INLINE void scan_candidate(const Batch& batch, const Item& item, const Candidate
   if (batch.random_cuts) {
     drawn = draw_cut(batch, tried.histogram, item.key, candidate(batch, item.key, tried.index));
   }
+  int direction = MONOTONE ? batch.directions[candidate(batch, item.key, tried.index)] : 0;
   bool two_segments = tried.bin_count > SEGMENT_BINS;
 #pragma unroll 1
   for (u32 turn = 0; turn < (missing ? 2 : 1) << two_segments; turn++) {
-    Pass pass{tried.histogram, turn & two_segments, two_segments, turn >> two_segments != 0};
+    Pass pass{tried.histogram, turn & two_segments, two_segments, turn >> two_segments != 0,
+              direction};
     scan_pass(batch, pass, tried.index, drawn, missing, search);
   }
 }

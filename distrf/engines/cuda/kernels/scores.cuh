@@ -102,6 +102,11 @@ INLINE Running<u64> run_up_targets(const Batch& batch, const Pass& pass, u32 out
   return run_up(add_scaled(low, high, 32), pass);
 }
 
+// Of the one output, where a target of two classes is 0 or 1.
+INLINE Running<u64> run_up_values(const Batch& batch, const Pass& pass) {
+  return CLASSIFY ? run_up(load_plane<u64>(batch, pass, 1), pass) : run_up_targets(batch, pass, 0);
+}
+
 template <class Scores>
 INLINE void add_scores(SummedScores& sum, const Scores& scores) {
   sum.weights = scores.weights;

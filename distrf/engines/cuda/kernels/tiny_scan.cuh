@@ -78,6 +78,12 @@ INLINE double ranked_gain(const Batch& batch, const Row& row, const Lanes& node,
   return gain;
 }
 
+// Of the one output, where a target of two classes is 0 or 1.
+INLINE RankedSums ranked_values(const Row& row, const Lanes& node, const Ranking& ranking) {
+  if (CLASSIFY) return {row.weigh(row.ones & ranking.through()), row.weigh(row.ones & node.mask)};
+  return sum_ranked(u64(row.weigh.count) * row.target, node, ranking, row.sorted);
+}
+
 INLINE void try_candidate(const Batch& batch, const Row& row, const LaneNode& place, u32 index,
                           u32 feature, NodeSearch& search) {
   u32 mask = place.lanes.mask;
@@ -106,16 +112,21 @@ INLINE void try_candidate(const Batch& batch, const Row& row, const LaneNode& pl
             search.weight,
             missing != 0};
     bool allowed = proposes && is_allowed(batch, cut, search.min_leaf_weight);
+    RankedSums values = MONOTONE ? ranked_values(row, place.lanes, ranking) : RankedSums{};
+    auto propose = [&](double gain) {
+      if (MONOTONE && (mask & ~left) != missing) {
+        gain = directed_gain(gain, batch.directions[feature], cut, values.through, values.total);
+      }
+      consider(search.best, cut, gain);
+    };
     if (TWO_CLASS_GINI) {
       u32 ones = row.weigh(row.ones & left);
       u32 right_weight = cut.weight - cut.left_weight;
-      if (allowed) {
-        double gain = value_gain(ones, search.ones_weight - ones, cut.left_weight, right_weight);
-        consider(search.best, cut, gain);
-      }
+      if (allowed)
+        propose(value_gain(ones, search.ones_weight - ones, cut.left_weight, right_weight));
     } else {
       double gain = ranked_gain(batch, row, place.lanes, ranking, cut, allowed);
-      if (allowed) consider(search.best, cut, gain);
+      if (allowed) propose(gain);
     }
     if (missing_left || !any_lane(missing)) return;
     ranking.less = bin == MISSING_BIN ? 0 : ranking.less | missing;

@@ -1,0 +1,46 @@
+// Taking a binned row down a tree, whose nodes are those of forest/trees.py.
+#pragma once
+#include "drawing.cuh"
+
+struct Walk {
+  const u8* bins;  // row-major; `row_bytes` is a multiple of 4
+  const uint2* nodes;
+  const i64* node_starts;
+  const u32* values;
+  const i64* value_starts;
+  u64 n_rows;
+  u32 row_bytes;
+  u32 n_trees;
+  u32 width;
+};
+
+// Leaves out the trees that drew a row. With no `draw_keys`, every tree counts.
+struct Bag {
+  Rates rates;
+  const u64* draw_keys;
+  const u8* saw_table;
+};
+
+INLINE bool is_left_out(const Bag& bag, u32 tree, u32 row) {
+  if (!bag.draw_keys || !bag.saw_table[tree]) return true;
+  return draw_count(bag.rates, bag.draw_keys[tree], row) == 0;
+}
+
+INLINE u32 feature_of(uint2 split) {
+  return split.x >> FEATURE_SHIFT;
+}
+
+INLINE u32 child_for(uint2 split, const u8* bins) {
+  return split.y + !goes_left(bins[feature_of(split)], split.x & 0xFF, split.x >> 8 & 1);
+}
+
+// Returns the leaf's index and its payload.
+INLINE uint2 descend(const uint2* nodes, const u8* bins) {
+  u32 index = 0;
+  uint2 node = __ldg(nodes);
+  while (node.y < LEAF) {
+    index = child_for(node, bins);
+    node = __ldg(nodes + index);
+  }
+  return {index, node.y - LEAF};
+}
