@@ -17,7 +17,7 @@ OLDEST = "sm_75"  # has no warp reductions in hardware, and so takes other code
 PASSED_STRUCTS = {
     "table": "Matrix Placing Rates Rows",
     "predict": "Bag Walk",
-    "count": "Counting",
+    "pieces": "Counting Gathering Routing",
     "explain": "Edge Explaining",
     "swap": "Swapping",
     "grow": "Batch Chunk Item LargeNode MixedLeaf Output Step Subtrees TreeState",

@@ -6,12 +6,13 @@ pieces. A node whose rows fit a device is gathered there, and the usual builder 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from distrf.engines.rules import Rules, Shape
+from distrf.engines.rules import LoadedTable, Rules, Shape
+from distrf.engines.stop import Stop
 from distrf.forest.trees import LEAF
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, Bins
@@ -19,6 +20,7 @@ from distrf.table.rates import Balance
 
 NO_SLOT = LEAF - 1
 MOST_TARGET = 2**31 - 1
+GATHERED_SLOTS = 1024  # the most that a `Gatherer` takes in one pass
 ROW_MASK = 2**32 - 1  # of a tally, which is weight << 32 | distinct rows
 
 
@@ -117,7 +119,7 @@ class Chooser(Protocol):
 class NodeRows(NamedTuple):
     """The in-bag rows of one node, or some of them, on the host and in any order."""
 
-    bins: HostArray  # (n_rows, n_features) uint8, column-major
+    bins: HostArray  # (n_rows, n_features) uint8: column-major, unless a `Gatherer` laid it out
     targets: HostArray  # (n_rows, n_outputs) int32
     counts: HostArray  # (n_rows,) uint32
 
@@ -143,6 +145,27 @@ class NodeRows(NamedTuple):
         assert whole is not None
         assert start == n_rows
         return whole
+
+
+@runtime_checkable
+class Gatherer(Protocol):
+    """An engine that reaches the host's memory by itself, once that is pinned."""
+
+    def pin(self, array: HostArray) -> HostArray:
+        """Return a pinned copy of a contiguous array, or the array if the system refuses."""
+
+    def new_room(self, n_rows: int, n_features: int, n_outputs: int) -> NodeRows | None:
+        """Return pinned room for gathered rows, or None if the system refuses."""
+
+    def gather_into(
+        self,
+        room: NodeRows,
+        pieces: Iterable[LoadedTable],
+        routes: Sequence[Route],
+        sizes: Sequence[int],
+        stop: Stop,
+    ) -> list[NodeRows]:
+        """Return each slot's in-bag rows, whose numbers are `sizes`, as parts of `room`."""
 
 
 class Subtree(NamedTuple):

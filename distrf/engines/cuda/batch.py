@@ -168,7 +168,9 @@ class Grower:
         shape = self.config.geometry
         occupied = [root_rows > shape.block_rows, root_rows > shape.warp_rows]
         gathers = space.sizes.n_positions * self.rules.max_features
-        n_steps = min(ROUND_STEPS, self.rules.max_depth + 2, ROUND_GATHERS // gathers + 2) // 2 * 2
+        n_steps = (
+            min(ROUND_STEPS, int(batch["max_depth"][0]) + 2, ROUND_GATHERS // gathers + 2) // 2 * 2
+        )
         while any(occupied):
             stop.check()
             launches = [launch for launch in self._launches if launch.tier >= occupied.index(True)]

@@ -13,11 +13,11 @@ import numpy as np
 from distrf.engines.arena import Arena
 from distrf.engines.counting import Bench, Chooser, Histograms, NodeRows, Route, Subtree
 from distrf.engines.cuda import (
-    counting,
     explaining,
     finishing,
     growing,
     launching,
+    pinning,
     predicting,
     swapping,
 )
@@ -25,6 +25,7 @@ from distrf.engines.cuda import table as tables
 from distrf.engines.cuda.arena import DeviceArena, rmm_allocator
 from distrf.engines.cuda.batch import Grower
 from distrf.engines.cuda.geometry import padded_row_bytes
+from distrf.engines.cuda.pieces import Pass
 from distrf.engines.cuda.predicting import DeviceTrees
 from distrf.engines.cuda.staging import Staging
 from distrf.engines.engine import Engine, OutOfBag, Shard
@@ -151,10 +152,14 @@ class CudaEngine(Engine):
         return 1  # one task's streams already fill the GPU, and its batches the budget
 
     def load(self, pieces: Sequence[Table], bins: Bins, drawing: Sampling | Scaling) -> LoadedTable:
-        self._trim_if_limited()
+        if isinstance(drawing, Sampling):  # the pieces of a pass use one another's blocks
+            self._trim_if_limited()
         cells, n_features = pieces[0].bins, len(bins.counts)
         laid_out = on_device(cells) and cells.strides == (padded_row_bytes(n_features), 1)
-        if len(pieces) > 1 or not laid_out:
+        if len(pieces) == 1 and pinning.is_pinned(cells) and cells.flags.f_contiguous:
+            cells, columns = tables.new_bins(*cells.shape), self._join([cells.T])
+            cells[...] = columns.T
+        elif len(pieces) > 1 or not laid_out:
             starts = starts_of([piece.bins for piece in pieces])
             cells = tables.new_bins(int(starts[-1]), n_features)
             self._by_block(
@@ -190,7 +195,8 @@ class CudaEngine(Engine):
         stop: Stop,
     ) -> Histograms:
         self._trim_if_limited()
-        return Histograms(*map(self.export, counting.count(pieces, routes, features, rules, stop)))
+        found = Pass(pieces, routes, self.handle.streams, stop).count(features, rules)
+        return Histograms(*map(self.export, found))
 
     def chooser(self, bins: Bins, rules: Rules) -> Chooser:
         return self._on_host().chooser(bins, rules)
@@ -200,6 +206,23 @@ class CudaEngine(Engine):
     ) -> list[NodeRows]:
         """On the host, so that only the gathered rows cross the bus."""
         return self._on_host().gather(pieces, scaling, route, stop)
+
+    def pin(self, array: HostArray) -> HostArray:
+        return pinning.copy(array, self.each)
+
+    def new_room(self, n_rows: int, n_features: int, n_outputs: int) -> NodeRows | None:
+        return finishing.new_room(n_rows, n_features, n_outputs, self.each)
+
+    def gather_into(
+        self,
+        room: NodeRows,
+        pieces: Iterable[LoadedTable],
+        routes: Sequence[Route],
+        sizes: Sequence[int],
+        stop: Stop,
+    ) -> list[NodeRows]:
+        self._trim_if_limited()
+        return Pass(pieces, routes, self.handle.streams, stop).gather(sizes, room)
 
     def grow_from(
         self, subtrees: Sequence[Subtree], bench: Bench, rules: Rules, stop: Stop
@@ -312,6 +335,8 @@ class CudaEngine(Engine):
         starts = starts_of(parts).tolist()
         joined = cupy.empty((starts[-1], *parts[0].shape[1:]), parts[0].dtype)
 
+        if len(parts) == 1 and pinning.is_pinned(parts[0]) and parts[0].flags.c_contiguous:
+            return pinning.upload(parts[0], joined)
         if not any(map(on_device, parts)):
             self._on_streams(lambda staging, _: staging.upload(parts, joined), [None])
             return joined

@@ -35,6 +35,7 @@ SORT_TILE = 4096  # keys that a block sorts in 32 KB of shared memory
 BIN_COLUMNS = 16  # whose edges fill 32 KB of shared memory
 TURNED_CELLS = 128  # the side of a tile that a block transposes
 SHARED_ROW_BYTES = 128  # longer rows would leave too few blocks on a multiprocessor
+GATHERED_ROWS = 4096  # that a block sorts by slot, so that each slot's cross the bus together
 SWAPPED_ROWS = 2048  # that a block takes through a tree; about a third are out of its bag
 EXPLAIN_THREADS = 128
 EXPLAINED_POINTS = 8  # that a thread keeps in registers
@@ -42,7 +43,7 @@ STACK_PLANES = 2 * EXPLAINED_POINTS + 1  # products, totals, and whether the row
 
 _SHARED_NAMES = (
     (bins, "BIN_SLOTS MISSING_BIN WIDTH_UNITS CAP_UNITS MOST_CAPS"),
-    (counting, "NO_SLOT MOST_TARGET"),
+    (counting, "NO_SLOT MOST_TARGET GATHERED_SLOTS"),
     (rows, "MIX_STEP MIX_FIRST MIX_SECOND"),
     (rules, "SHUFFLE_ROUNDS ENTROPY_UNIT LOG_TERMS LN2 ROOT_HALF"),
     (swaps, "HALF_BITS"),
@@ -89,13 +90,13 @@ class Variant(NamedTuple):
 
 TABLE = Variant("table")
 PREDICT = Variant("predict")
-COUNT = Variant("count")
+PIECES = Variant("pieces")
 EXPLAIN = Variant("explain")
 SWAP = Variant("swap")
 VARIANTS = (
     TABLE,
     PREDICT,
-    COUNT,
+    PIECES,
     EXPLAIN,
     SWAP,
     Variant("grow", two_class_gini=True),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distrf.engines.arena import Arena
+from distrf.engines.counting import Gatherer
 from distrf.engines.engine import Engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import Stop
@@ -27,7 +28,7 @@ from distrf.training.streaming.sizes import (
     Sizes,
     gathering_row_bytes,
 )
-from distrf.training.streaming.store import Fetch, Shelf, Store
+from distrf.training.streaming.store import Fetch, Hold, Shelf, Store
 from distrf.training.threads import Threads
 
 
@@ -59,6 +60,7 @@ class Share:
         self.lots: dict[int, list[Piece]] = {}
         self.is_prepared = False
         self._shelf = Shelf(self.store)
+        self._pin: Hold | None = None
 
     @property
     def placement(self) -> str:
@@ -67,6 +69,7 @@ class Share:
     def prepare(self, engine: Engine, plan: Plan) -> Sizes:
         """Begin a fit. Raises MemoryLimitError if there is too little memory for any."""
         self.sizes, self.is_prepared = Sizes.of(engine, plan, self._rooms, self._on_worker), True
+        self._pin = engine.pin if isinstance(engine, Gatherer) else None
         return self.sizes
 
     def require_disk(self, n_bytes: int, n_alike: int = 1) -> None:
@@ -94,7 +97,7 @@ class Share:
     def keep(self, group: int, table: Table) -> Piece:
         others = [own for own in (table.targets, table.weights) if own is not None]
         record = np.asfortranarray(table.bins), *map(np.ascontiguousarray, others)
-        fetch = self._shelf.put([record])
+        fetch = self._shelf.put([record], self._pin)
         return Piece(group, range(table.start, table.start + table.n_rows), fetch)
 
     def pieces(

@@ -25,6 +25,8 @@ MOST_PIECE_ROWS = 1 << 21
 MOST_PIECE_CELLS = 1 << 26
 MOST_RESULT_BYTES = 256 << 20  # of one pass, from all holders together
 MOST_MOVED_BYTES = 512 << 20  # in one round, which then takes a few seconds
+GATHERED_TREES = 4  # by a GPU in one pass; with more, pinning costs what fewer uploads save
+MOST_GATHERED_ROWS = 1 << 31
 THREAD_ROWS = 4096  # a smaller subtree costs more to hand to a thread than to grow
 ROW_SCRATCH_BYTES = 80  # for a row's weight, rate, count, slot and their temporaries
 
@@ -80,6 +82,11 @@ class Sizes:
             at_once=at_once,
             moved_bytes=rooms.moved,
         )
+
+    def room_rows(self, plan: Plan) -> int:
+        """How many rows a GPU may gather in a pass. Each takes under half of what a run's does."""
+        tree_rows = plan.shape(plan.n_groups).most_rows
+        return min(2 * self.run_rows, GATHERED_TREES * tree_rows, MOST_GATHERED_ROWS)
 
 
 def subtree_shape(plan: Plan, n_rows: int) -> Shape:

@@ -20,6 +20,7 @@ from distrf.training.streaming import scratch
 
 Record: TypeAlias = Sequence[HostArray]  # each of them contiguous, by rows or by columns
 Fetch: TypeAlias = Callable[[int], Record]  # by its index among those that were put together
+Hold: TypeAlias = Callable[[HostArray], HostArray]  # gives what stays in memory in an array's place
 
 
 class _Layout(NamedTuple):
@@ -69,13 +70,13 @@ class Shelf:
         self._held: list[Sequence[Record]] = []
         self._n_bytes = 0  # in memory
 
-    def put(self, records: Sequence[Record]) -> Fetch:
+    def put(self, records: Sequence[Record], hold: Hold | None = None) -> Fetch:
         """Keep records that differ only in their rows, and may be views of one array."""
         n_bytes = sum(array.nbytes for record in records for array in record)
         with self._lock:
             if self._store.admit(n_bytes):
                 held, place = self._held, len(self._held)
-                held.append(records)
+                held.append([[*map(hold, own)] for own in records] if hold else records)
                 self._n_bytes += n_bytes
                 return lambda index: held[place][index]
             with scratch.writing_under(self._store.root):
