@@ -41,6 +41,22 @@ def test_random_problems_give_one_forest(criterion):
         assert forests[0].origin == forests[1].origin
 
 
+@pytest.mark.filterwarnings("ignore:y runs from")
+@pytest.mark.parametrize("criterion", CLASS_CRITERIA + VALUE_CRITERIA)
+def test_subtracting_a_siblings_histograms_gives_one_forest(criterion, monkeypatch):
+    from distrf.engines.cuda import geometry, launching
+
+    monkeypatch.setattr(geometry, "_subtracting_pays", lambda *_: True)
+    sizes = {"BLOCK_ROWS": 500, "ORDERED_CHUNK_ROWS": 200, "LARGE_BYTES_PER_ROW": 1000}
+    for name, size in sizes.items():
+        monkeypatch.setattr(geometry, name, size)
+    for seed in range(40 if criterion in ("gini", "squared_error") else 12):
+        monkeypatch.setattr(launching, "l2_bytes", lambda seed=seed: 1 << 30 * (seed % 2))
+        problem = make_problem(seed, 8_000, criterion)
+        forests = [problem.fit(device=device).forest_ for device in ("cpu", "cuda")]
+        assert forests[0].fingerprint() == forests[1].fingerprint(), (seed, problem.parameters)
+
+
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "n_classes", "parameters"),
     [

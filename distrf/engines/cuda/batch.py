@@ -13,7 +13,14 @@ import numpy as np
 from distrf.engines.counting import Root
 from distrf.engines.cuda import geometry, launching, sources
 from distrf.engines.cuda.launching import NULL, blocks_for
-from distrf.engines.cuda.sources import BLOCK_THREADS, TINY_THREADS, WIDE_THREADS, struct
+from distrf.engines.cuda.sources import (
+    BLOCK_THREADS,
+    PARTING,
+    SUMMING,
+    TINY_THREADS,
+    WIDE_THREADS,
+    struct,
+)
 from distrf.engines.cuda.staging import Staging, Upload
 from distrf.engines.cuda.table import draw_counts
 from distrf.engines.cuda.workspace import ROUND_STEPS, SPILLED_BLOCKS, Workspace
@@ -38,10 +45,13 @@ class Launch(NamedTuple):
     blocks: int
     threads: int
     shared: int
+    arguments: tuple[int, ...] = ()  # after the batch and the step
 
 
-def config_here(shape: Shape, rules: Rules) -> geometry.KernelConfig:
-    return geometry.configure(shape, rules, launching.shared_limit(), launching.l2_bytes())
+def config_here(shape: Shape, rules: Rules, has_columns: bool) -> geometry.KernelConfig:
+    return geometry.configure(
+        shape, rules, has_columns, launching.shared_limit(), launching.l2_bytes()
+    )
 
 
 class Grower:
@@ -50,13 +60,13 @@ class Grower:
     def __init__(
         self, table: LoadedTable, rules: Rules, columns: DeviceArray | None, upload: Upload
     ) -> None:
-        self.table, self.rules = table, rules
+        self.table, self.rules, self.has_columns = table, rules, columns is not None
         self.kernels = launching.kernels(sources.growth_variant(rules))
         if rules.criterion == Criterion.ENTROPY:
             self.kernels.launch(
                 "tabulate_counts", blocks_for(sources.TABULATED_COUNTS), BLOCK_THREADS
             )
-        self.config = config_here(table.shape, rules)
+        self.config = config_here(table.shape, rules, self.has_columns)
         bins = table.feature_bins
         bounds = upload([bins.lows[None], bins.highs[None], bins.edges[None]])
         self._bounds = dict(zip(("lows", "highs", "edges"), bounds, strict=True))
@@ -118,6 +128,8 @@ class Grower:
     ) -> tuple[list[HostArray], list[HostArray]]:
         """Grow the roots whose rows have been drawn, and return each tree's nodes and values."""
         space.zero("steps", "windows", "subtrees", "marks")
+        if self.config.geometry.subtracts:  # the roots', as later nodes' are cleared when queued
+            space.zero("large_histograms", n_bytes=len(root_rows) * self.config.large_bytes)
         self.kernels.launch("queue_roots", len(root_rows), 1, batch)
         self._take_steps(batch, space, int(root_rows.max()), stop)
         self._finish_subtrees(batch)
@@ -175,10 +187,10 @@ class Grower:
             stop.check()
             launches = [launch for launch in self._launches if launch.tier >= occupied.index(True)]
             with self._launching:
-                for step, (_, name, blocks, threads, shared) in itertools.product(
+                for step, (_, name, blocks, threads, shared, more) in itertools.product(
                     range(n_steps), launches
                 ):
-                    self.kernels.launch(name, blocks, threads, batch, step, shared=shared)
+                    self.kernels.launch(name, blocks, threads, batch, step, *more, shared=shared)
             left = space.read("steps", sources.struct_type("Step"))[n_steps : n_steps + 1]
             occupied = [bool(left[name][0]) for name in ("n_large", "n_block")]
             space.zero("steps", "windows")
@@ -204,11 +216,16 @@ class Grower:
                 tier, name, self.kernels.resident_blocks(name, threads, shared), threads, shared
             )
 
-        ordering = ("count_windows", "order_chunks") if shape.order_chunks else ()
+        def ordering(stage: int) -> list[Launch]:
+            how = launching.multiprocessors(), BLOCK_THREADS, 0, (stage,)
+            return [Launch(0, name, *how) for name in ("count_windows", "order_chunks")]
+
+        parts_by_column = shape.order_chunks and shape.subtracts and self.has_columns
         return [
-            *(Launch(0, name, launching.multiprocessors(), BLOCK_THREADS, 0) for name in ordering),
-            filling(0, "sum_chunks", BLOCK_THREADS, shape.block_group),
+            *(ordering(SUMMING) if shape.order_chunks else ()),
+            filling(0, "sum_chunks", BLOCK_THREADS, shape.chunk_group),
             filling(0, "choose_splits", BLOCK_THREADS),
+            *(ordering(PARTING) if parts_by_column else ()),
             filling(0, "part_chunks", BLOCK_THREADS),
             filling(1, "grow_blocks", BLOCK_THREADS, shape.block_group),
         ]

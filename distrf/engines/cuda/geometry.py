@@ -13,6 +13,7 @@ WARP_ROWS = 384  # above this, one warp's histogram is slower than a block's
 BLOCK_ROWS = 8192  # above this, a node is shared among blocks
 WARP_SHARED_BYTES = 10_500  # leaves room for 20 warps on a multiprocessor
 BLOCK_SHARED_BYTES = 56_000  # leaves room for 4 blocks
+CHUNK_SHARED_BYTES = 74_000  # or for 3, where that spares a large node a second pass
 WARP_HISTOGRAM_BYTES = 28_000  # with a larger histogram, too few warps run at once
 SWEPT_BYTES = 10_500
 SWEPT_ROW_BYTES = 64  # of a histogram, that cost as much to scan as a row does to sweep
@@ -25,6 +26,9 @@ LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
 SPILLED_GROUP = 4
 ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
 SECTOR_BYTES = 32
+CACHED_SECTOR_COST = 5  # of gathering one, in additions to shared memory
+UNCACHED_SECTOR_COST = 28
+SMALLER_SHARE = 0.4  # of a node's rows that its smaller child has, with a margin for subtracting
 NO_LIMIT = 2**31
 
 
@@ -41,6 +45,8 @@ class Geometry:
     counts_rows: bool
     block_group: int
     warp_group: int
+    chunk_group: int
+    subtracts: bool
     scans_together: bool
     sweeps: bool
     warp_rows: int
@@ -60,9 +66,13 @@ class KernelConfig:
     warp_bytes: int  # of shared memory
     spilled: bool  # histograms do not fit shared memory
     stash_bytes: int  # for each position
+    large_bytes: int  # of histograms, for each large node
+    reads_columns: bool  # if the table has a column-major copy
 
 
-def configure(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> KernelConfig:
+def configure(
+    shape: Shape, rules: Rules, has_columns: bool, shared_limit: int, l2_bytes: int
+) -> KernelConfig:
     """Choose the layout for a GPU with this much shared memory to a block, and this L2 cache."""
     n_rows, row_bytes = shape.n_rows, padded_row_bytes(shape.n_features)
     row_bits = n_rows.bit_length()
@@ -79,7 +89,13 @@ def configure(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> K
 
     k, wide = rules.max_features, row_bytes > WIDE_ROW_BYTES
     block_group = min(BLOCK_SHARED_BYTES, shared_limit) // histogram_bytes
-    block_rows = max(BLOCK_ROWS, k * histogram_bytes // LARGE_BYTES_PER_ROW)
+    order_chunks = n_rows * row_bytes > l2_bytes and not wide
+    subtracts = _subtracting_pays(shape, rules, order_chunks, has_columns)
+    large_width = shape.n_features if subtracts else k
+    block_rows = max(BLOCK_ROWS, large_width * histogram_bytes // LARGE_BYTES_PER_ROW)
+    chunk_group = (
+        min(CHUNK_SHARED_BYTES, shared_limit) // histogram_bytes if subtracts else block_group
+    )
     warp_group = _even_groups(k, WARP_SHARED_BYTES // histogram_bytes)
     warp_rows, warp_bytes = WARP_ROWS, warp_group * histogram_bytes
     n_classes = rules.n_classes[0] if len(rules.n_classes) == 1 else 0
@@ -88,7 +104,6 @@ def configure(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> K
         warp_bytes = 4 * (BIN_SLOTS + 2 * n_classes + 2 * warp_rows)
     elif wide or spilled or histogram_bytes > WARP_HISTOGRAM_BYTES:
         warp_rows = TINY_ROWS
-    order_chunks = n_rows * row_bytes > l2_bytes and not wide
     geometry = Geometry(
         row_bits=row_bits,
         count_bits=count_bits,
@@ -101,6 +116,8 @@ def configure(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> K
             k, SPILLED_GROUP if spilled else min(block_group, sources.BLOCK_THREADS)
         ),
         warp_group=warp_group,
+        chunk_group=_even_groups(large_width, min(chunk_group, sources.BLOCK_THREADS)),
+        subtracts=subtracts,
         scans_together=block_group <= TOGETHER_GROUP,
         sweeps=sweeps,
         warp_rows=warp_rows,
@@ -111,7 +128,28 @@ def configure(shape: Shape, rules: Rules, shared_limit: int, l2_bytes: int) -> K
         span=-(-shape.most_rows // 32) * 32,
     )
     stashed = k <= STASHED_CANDIDATES and n_rows * row_bytes > 0.4 * l2_bytes
-    return KernelConfig(geometry, histogram_bytes, warp_bytes, spilled, k * stashed)
+    return KernelConfig(
+        geometry=geometry,
+        histogram_bytes=histogram_bytes,
+        warp_bytes=warp_bytes,
+        spilled=spilled,
+        stash_bytes=k * stashed,
+        large_bytes=(1 + subtracts) * large_width * histogram_bytes,
+        reads_columns=geometry.column_rows <= shape.most_rows or (subtracts and order_chunks),
+    )
+
+
+def _subtracting_pays(shape: Shape, rules: Rules, is_uncached: bool, has_columns: bool) -> bool:
+    """Compare what a large node's row costs either way, in additions to shared memory."""
+    additions = rules.n_outputs if rules.n_classes else 1 + 2 * rules.n_outputs
+    sector_cost = UNCACHED_SECTOR_COST if is_uncached else CACHED_SECTOR_COST
+    n_sectors = -(-shape.n_features // SECTOR_BYTES)
+
+    def summing(n_features: int) -> int:
+        return sector_cost * min(n_features, n_sectors) + additions * n_features
+
+    parting = CACHED_SECTOR_COST if has_columns else sector_cost
+    return SMALLER_SHARE * summing(shape.n_features) + parting < summing(rules.max_features)
 
 
 def padded_row_bytes(n_features: int) -> int:

@@ -50,13 +50,14 @@ def grow(
             if batch_size == at_once == 1:
                 raise
             forget_frames(error)
-            room = at_once * batch_bytes(grower.table.shape, grower.rules, batch_size) // 2
+            room = at_once * _bytes_for(grower, batch_size) // 2
 
 
 def columns(table: LoadedTable, rules: Rules, arena: DeviceArena) -> DeviceArray | None:
-    """Return a column-major copy of a wide table, or None if it is unneeded or room is short."""
-    is_read = config_here(table.shape, rules).geometry.column_rows <= table.shape.most_rows
-    if is_read and arena.room() >= 2 * (table.bins.size + batch_bytes(table.shape, rules, 1)):
+    """Return a column-major copy of the table, or None if it is unneeded or room is short."""
+    if not config_here(table.shape, rules, True).reads_columns:
+        return None
+    if arena.room() >= 2 * (table.bins.size + batch_bytes(table.shape, rules, 1, True)):
         return transposed(table)
     return None
 
@@ -89,18 +90,22 @@ def _deal(
         arena.trim()
 
 
-def batch_bytes(shape: Shape, rules: Rules, n_trees: int) -> int:
-    sizes = Sizes(config_here(shape, rules), rules, n_trees)
+def batch_bytes(shape: Shape, rules: Rules, n_trees: int, has_columns: bool = False) -> int:
+    sizes = Sizes(config_here(shape, rules, has_columns), rules, n_trees)
     n_mixed = sizes.n_leaves * (1 if rules.n_outputs > 1 else MIXED_SHARE)
     balancing = (4 * n_trees + BALANCING_BYTES) * shape.n_rows * rules.balance_draws
     return int((sizes.total + n_mixed * 4 * rules.width + balancing) / MEMORY_SHARE)
+
+
+def _bytes_for(grower: Grower, n_trees: int) -> int:
+    return batch_bytes(grower.table.shape, grower.rules, n_trees, grower.has_columns)
 
 
 def _fit_batches(
     grower: Grower, n_trees: int, n_streams: int, arena: DeviceArena, most_bytes: float
 ) -> tuple[int, int]:
     """Return the trees in a batch, and how many batches may be in memory at once."""
-    need = functools.partial(batch_bytes, grower.table.shape, grower.rules)
+    need = functools.partial(_bytes_for, grower)
     arena.trim()
     arena.require(need(1), "one tree's workspace", TREE_ADVICE)
     room = int(min(arena.room(), most_bytes))

@@ -27,6 +27,7 @@ WIDE_THREADS = 1024  # for kernels that do better with few blocks
 TINY_THREADS = 128
 TINY_ROWS = 32  # a row to a lane
 ROW_WINDOWS = BLOCK_THREADS  # into which chunks are sorted by their rows
+SUMMING, PARTING = range(2)  # the stages of a step that chunks are sorted for
 DRAWN_ROWS = 2048  # that a block draws
 SEGMENT_BINS = 128  # that a warp scans at once, 16 bytes to a lane
 PLANE_PADDING = 4  # the missing cell, and three that keep planes 16-byte aligned

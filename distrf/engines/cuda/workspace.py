@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import cupy
@@ -52,8 +53,8 @@ class Sizes:
             "tiny_items": self.n_leaves * item,
             "queued_chunks": 2 * n_chunks * chunk,
             "ordered_chunks": n_chunks * chunk,
-            "windows": ROUND_STEPS * 2 * ROW_WINDOWS * 4,
-            "large_histograms": large * rules.max_features * config.histogram_bytes,
+            "windows": ROUND_STEPS * 4 * ROW_WINDOWS * 4,
+            "large_histograms": large * config.large_bytes,
             "spilled_histograms": SPILLED_BLOCKS * group_bytes * config.spilled,
             "slots": 2 * positions * 8,
             "marks": self.n_marks,
@@ -88,9 +89,9 @@ class Workspace:
         }
         return arrays | self.sizes.capacities | {"n_positions": self.sizes.n_positions}
 
-    def zero(self, *names: str) -> None:
+    def zero(self, *names: str, n_bytes: int = sys.maxsize) -> None:
         for name in names:
-            self.arrays[name].data.memset_async(0, self.arrays[name].nbytes)
+            self.arrays[name].data.memset_async(0, min(n_bytes, self.arrays[name].nbytes))
 
     def read(self, name: str, dtype: DTypeLike) -> Any:
         """Wait for the stream, and return an array on the host."""

@@ -37,6 +37,20 @@ struct Parting {
   u32 first_right;  // the lowest bin on the right
 };
 
+struct Range {
+  u32 begin;
+  u32 end;
+};
+
+// How the larger of two children comes by its histograms, if the batch `subtracts`.
+struct Heir {
+  u32 parent;     // among the last step's large nodes; NO_PARENT for a node that sums its own rows
+  u32 summed;     // the node whose histograms get the sibling's rows: the sibling if it is large
+  Range sibling;  // its positions
+};
+
+constexpr u32 NO_PARENT = ~0u;
+
 // A node that several blocks share.
 struct LargeNode {
   Item item;
@@ -45,6 +59,7 @@ struct LargeNode {
   u32 n_tried;  // candidates that had no valid cut
   u32 is_mixed;
   u32 n_chunks_done;
+  Heir heir;
 };
 
 struct Chunk {
@@ -113,6 +128,8 @@ struct Batch {
   u32 counts_rows;  // the last plane counts distinct rows
   u32 block_group;  // the candidates that fit a block's shared memory
   u32 warp_group;
+  u32 chunk_group;
+  u32 subtracts;       // large nodes have every feature's histogram, so that a child can inherit
   u32 scans_together;  // a block's group is too small to give its warps a candidate each
   u32 sweeps;          // warps sort their rows, and need no histogram
 
@@ -140,8 +157,8 @@ struct Batch {
   Item* tiny_items;
   Chunk* queued_chunks;
   Chunk* ordered_chunks;
-  u32* windows;             // [step][counted, placed][ROW_WINDOWS] chunks
-  u32* large_histograms;    // zero between steps
+  u32* windows;             // [step][to sum, to part][counted, placed][ROW_WINDOWS] chunks
+  u32* large_histograms;    // zero until they are summed
   u32* spilled_histograms;  // a block's, where shared memory is too small
   uint2* slots;             // a split is {test with its last left bin, position of its cut}
   u8* marks;  // by position: a split's first right bin; then again, 1 where a mixed leaf starts
@@ -212,8 +229,12 @@ INLINE bool reads_columns(const Batch& batch, const Item& item) {
   return batch.columns && item.n_rows >= batch.column_rows;
 }
 
+INLINE Column in_columns(const Batch& batch, u32 feature) {
+  return {batch.columns + u64(feature) * batch.n_rows, 1};
+}
+
 INLINE Column column_of(const Batch& batch, const Item& item, u32 feature) {
-  if (reads_columns(batch, item)) return {batch.columns + u64(feature) * batch.n_rows, 1};
+  if (reads_columns(batch, item)) return in_columns(batch, feature);
   return {batch.bins + feature, batch.row_bytes};
 }
 
@@ -245,18 +266,25 @@ INLINE Chunk* queued_chunks(const Batch& batch, u32 step) {
   return batch.queued_chunks + (step & 1) * batch.chunk_capacity;
 }
 
-INLINE void queue_large(const Batch& batch, u32 step, const Item& item, u32 n_tried) {
+// Returns its index.
+INLINE u32 queue_large(const Batch& batch, u32 step, const Item& item, u32 n_tried) {
   u32 index = atomicAdd(&batch.steps[step].n_large, 1);
-  large_node(batch, step, index) = {item, {}, {0, 0, MISSING_BIN}, n_tried, 0, 0};
+  large_node(batch, step, index) = {item, {}, {0, 0, MISSING_BIN}, n_tried,
+                                    0,    0,  {NO_PARENT, index}};
   u32 n_chunks = count_chunks(batch, item);
   Chunk* chunks = queued_chunks(batch, step) + atomicAdd(&batch.steps[step].n_chunks, n_chunks);
   for (u32 chunk = 0; chunk < n_chunks; chunk++) {
     chunks[chunk] = {index, item.start + chunk * batch.chunk_rows};
   }
+  return index;
 }
 
 INLINE void queue_tiny(const Batch& batch, const Item& item) {
   batch.tiny_items[atomicAdd(&batch.subtrees->n_tiny, 1)] = item;
+}
+
+INLINE bool is_large(const Batch& batch, const Item& item) {
+  return item.n_rows > batch.block_rows && may_split(batch, item.n_rows, item.depth);
 }
 
 // Puts a node on the list of its tier.
@@ -266,7 +294,7 @@ INLINE void queue(const Batch& batch, u32 step, const Item& item) {
     queue_tiny(batch, item);
   } else if (item.n_rows <= batch.warp_rows) {
     batch.warp_items[atomicAdd(&batch.subtrees->n_warp, 1)] = item;
-  } else if (item.n_rows <= batch.block_rows || !may_split(batch, item.n_rows, item.depth)) {
+  } else if (!is_large(batch, item)) {
     batch.block_items[(step & 1) * batch.block_capacity + atomicAdd(&lengths.n_block, 1)] = item;
   } else {
     queue_large(batch, step, item, 0);

@@ -33,6 +33,10 @@ INLINE u32 low_plane(u32 output) {
   return 1 + 2 * output;
 }
 
+INLINE bool is_low_plane(const Batch& batch, u32 plane) {
+  return !CLASSIFY && plane % 2 == 1 && plane < low_plane(n_outputs(batch));
+}
+
 INLINE void add_with_carry(const Batch& batch, u32* low_cell, u64 amount) {
   u32 low = amount;
   u32 high = upper_half(amount) + (atomicAdd(low_cell, low) > ~low);
@@ -60,11 +64,6 @@ INLINE u8* stash_of(const Batch& batch, u32 candidate_index) {
   if (THREADS == WARP || !batch.stash) return nullptr;
   return batch.stash + u64(candidate_index % batch.max_features) * batch.n_positions;
 }
-
-struct Range {
-  u32 begin;
-  u32 end;
-};
 
 template <u32 THREADS>
 INLINE void clear_cells(u32* cells, u32 n_cells) {
@@ -136,16 +135,17 @@ INLINE void gather_rows(const Batch& batch, const Stored* source, const Gather& 
 
 // The candidates of one pass over a node's rows. Along columns, each has at least a warp.
 template <u32 THREADS>
-INLINE u32 group_size(const Batch& batch, const Item& item) {
+INLINE u32 group_size(const Batch& batch, const Item& item, u32 block_group) {
   if (THREADS == WARP) return batch.warp_group;
-  return reads_columns(batch, item) ? min(batch.block_group, THREADS / WARP) : batch.block_group;
+  return reads_columns(batch, item) ? min(block_group, THREADS / WARP) : block_group;
 }
 
 // Builds the histograms of a group of `candidates` over some of a node's `positions`. Neighbouring
 // lanes share sectors of memory: they take the candidates of one row, or the rows of one column.
+// With `in_order`, candidate k is feature k, and no bins are stashed.
 template <u32 THREADS>
 INLINE void fill_histograms(const Batch& batch, const Item& item, Range positions, Range candidates,
-                            u32* histograms) {
+                            u32* histograms, bool in_order = false) {
   u32 n_candidates = candidates.end - candidates.begin;
   synchronize<THREADS>();
   clear_cells<THREADS>(histograms, n_candidates * histogram_cells(batch));
@@ -159,14 +159,14 @@ INLINE void fill_histograms(const Batch& batch, const Item& item, Range position
   u32 first_run = by_column ? threadIdx.x - major * minor : major;
   if (threadIdx.x < stride * n_candidates) {
     u32 index = candidates.begin + member;
-    u32 feature = candidate(batch, item.key, index);
+    u32 feature = in_order ? index : candidate(batch, item.key, index);
     u32 bin_count = batch.bin_counts[feature];
     Gather gather{positions,
                   first_run,
                   stride,
                   column_of(batch, item, feature),
                   histograms + member * histogram_cells(batch),
-                  stash_of<THREADS>(batch, index)};
+                  in_order ? nullptr : stash_of<THREADS>(batch, index)};
     if (has_wide_entries(batch)) {
       gather_rows(batch, entries_at<u64>(batch, item.depth), gather);
     } else {
@@ -182,7 +182,7 @@ template <u32 THREADS>
 INLINE void flush_histograms(const Batch& batch, const u32* own, u32 n_candidates, u32* totals) {
   for (u32 index = warp_index(); index < n_candidates * batch.n_planes; index += THREADS / WARP) {
     u32 plane = index % batch.n_planes;
-    bool is_low = !CLASSIFY && plane % 2 == 1 && plane < low_plane(n_outputs(batch));
+    bool is_low = is_low_plane(batch, plane);
     for (u32 bin = lane(); bin <= batch.n_bins; bin += WARP) {
       u32 cell = index * plane_cells(batch) + bin;
       if (own[cell] == 0) continue;

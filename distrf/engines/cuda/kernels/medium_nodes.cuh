@@ -10,7 +10,7 @@ template <u32 THREADS>
 INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& tree,
                          u32* histograms) {
   Range positions{item.start, item.start + item.n_rows};
-  u32 group = group_size<THREADS>(batch, item);
+  u32 group = group_size<THREADS>(batch, item, batch.block_group);
   WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
   for (u32 tried = 0; tried < batch.n_features && !is_valid(search.best);
        tried += batch.max_features) {
@@ -55,7 +55,9 @@ INLINE Parting grow_node(const Batch& batch, const Item& item, const TreeState& 
   if (threadIdx.x == 0) parting = {0, 0, MISSING_BIN};
   synchronize<THREADS>();
   u32 feature = candidate(batch, item.key, chosen_candidate(choice));
-  partition<THREADS, 4>(batch, item, positions, feature, choice, &parting);
+  SplitBins bins{stash_of<THREADS>(batch, chosen_candidate(choice)),
+                 column_of(batch, item, feature)};
+  partition<THREADS, 4>(batch, item, positions, bins, choice, &parting);
   synchronize<THREADS>();
   if (threadIdx.x == 0) {
     u32 position = item.start + parting.n_left;

@@ -3,15 +3,20 @@
 #include "choice.cuh"
 #include "histogram.cuh"
 
+// Where a split's bins are read: by position if they were stashed, and otherwise by row.
+struct SplitBins {
+  const u8* stash;
+  Column column;
+};
+
 // Moves some of a node's `positions` to the other buffer. Left rows fill the node's range from its
 // start and right rows from its end. Their order cannot affect the tree, so each warp reserves room
 // with one atomic, and no scan across warps is needed.
 template <u32 THREADS, u32 LANE_ROWS, class Stored>
-INLINE void move_entries(const Batch& batch, const Item& item, Range positions, u32 feature,
-                         const Choice& choice, Parting* parting) {
+INLINE void move_entries(const Batch& batch, const Item& item, Range positions,
+                         const SplitBins& split, const Choice& choice, Parting* parting) {
   constexpr u32 TILE = WARP * LANE_ROWS;
-  const u8* stash = stash_of<THREADS>(batch, chosen_candidate(choice));
-  Column column = column_of(batch, item, feature);
+  auto [stash, column] = split;
   const Stored* source = entries_at<Stored>(batch, item.depth);
   Stored* target = entries_at<Stored>(batch, item.depth + 1);
   u32 first_right = MISSING_BIN;
@@ -60,11 +65,11 @@ INLINE void move_entries(const Batch& batch, const Item& item, Range positions, 
 }
 
 template <u32 THREADS, u32 LANE_ROWS>
-INLINE void partition(const Batch& batch, const Item& item, Range positions, u32 feature,
+INLINE void partition(const Batch& batch, const Item& item, Range positions, const SplitBins& split,
                       const Choice& choice, Parting* parting) {
   if (has_wide_entries(batch)) {
-    move_entries<THREADS, LANE_ROWS, u64>(batch, item, positions, feature, choice, parting);
+    move_entries<THREADS, LANE_ROWS, u64>(batch, item, positions, split, choice, parting);
   } else {
-    move_entries<THREADS, LANE_ROWS, u32>(batch, item, positions, feature, choice, parting);
+    move_entries<THREADS, LANE_ROWS, u32>(batch, item, positions, split, choice, parting);
   }
 }
