@@ -15,6 +15,10 @@ from distrf.engines.cuda import gpus
 from distrf.engines.engine import TREE_ADVICE
 
 DRIVER_MARGIN = 256 << 20  # left free for modules and local memory, which the driver allocates
+# Each call to the driver takes about as long as a kernel of the survey. So where memory is ample, a
+# fit's small arrays are cut from one block.
+FIRST_BLOCK_BYTES = 192 << 20
+AMPLE_BYTES = 32 * FIRST_BLOCK_BYTES
 
 
 @dataclass(eq=False)
@@ -53,17 +57,22 @@ class DeviceArena(Arena):
         self._pool = cupy.cuda.MemoryPool(functools.partial(_obtain, rmm_allocator(), self._blocks))
         if limit is not None:
             self._pool.set_limit(min(limit, sys.maxsize))
+        is_ample = limit is None and not self._rmm_bytes and self._free_bytes() >= AMPLE_BYTES
+        self._first_bytes = FIRST_BLOCK_BYTES * is_ample
 
     def allocate(self, n_bytes: int) -> Any:
         """A CuPy allocator."""
         try:
+            if n_bytes < self._first_bytes and not self._pool.total_bytes():
+                self._pool.malloc(self._first_bytes)  # which goes back to the pool at once
             pointer = self._pool.malloc(n_bytes)
         except MemoryError:
             if self.spare is not None:
                 self.spare = None
                 return self.allocate(n_bytes)
             raise self.refusal(n_bytes, "its next array", TREE_ADVICE) from None
-        self.peak = max(self.peak, self._pool.total_bytes())
+        idle = min(self._first_bytes, self._pool.free_bytes())
+        self.peak = max(self.peak, self._pool.total_bytes() - idle)
         return pointer
 
     def trim(self) -> None:

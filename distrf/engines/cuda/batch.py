@@ -223,7 +223,7 @@ class Grower:
         parts_by_column = shape.order_chunks and shape.subtracts and self.has_columns
         return [
             *(ordering(SUMMING) if shape.order_chunks else ()),
-            filling(0, "sum_chunks", BLOCK_THREADS, shape.chunk_group),
+            filling(0, "sum_chunks", BLOCK_THREADS, shape.chunk_lanes or shape.chunk_group),
             filling(0, "choose_splits", BLOCK_THREADS),
             *(ordering(PARTING) if parts_by_column else ()),
             filling(0, "part_chunks", BLOCK_THREADS),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import cupy
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
 # A host matrix goes up in blocks. Large ones keep the copying threads busy, if there is room.
 LEAST_UPLOAD_BYTES = 16 << 20
 MOST_UPLOAD_BYTES = 256 << 20
+DIRECT_BYTES = 512 << 10  # up to which the driver's own copy is quicker than taking a stream
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -92,6 +94,8 @@ class CudaEngine(Engine):
         if not on_device(array):
             return array
         contiguous = cupy.ascontiguousarray(self.adopt(array))
+        if array.nbytes <= DIRECT_BYTES:
+            return contiguous.get()
         return self._on_streams(lambda staging, _: staging.download(contiguous), [None])[0]
 
     def extremes(self, values: Array) -> HostArray:
@@ -254,6 +258,12 @@ class CudaEngine(Engine):
         totals: SwapTotals,
         stop: Stop,
     ) -> None:
+        if self.arena and 4 * (swaps.donors.nbytes + totals.errors.nbytes) > self.arena.room():
+            bag = replace(bag, rates=replace(bag.rates, values=self.export(bag.rates.values)))
+            self._on_host().add_swapped(
+                self.export(bins), targets, forest, bag, swaps, totals, stop
+            )
+            return
         rows, n_classes = (bins, cupy.asarray(targets)), forest.schema.targets.n_classes
         swapping.add_swapped(rows, self._runs(forest), n_classes, bag, swaps, totals)
 
@@ -309,7 +319,8 @@ class CudaEngine(Engine):
         """Pass each matrix's rows to its use on the device, a host matrix's a block at a time."""
         on_host = []
         for values, use in matrices:
-            if on_device(values):
+            is_small = isinstance(values, np.ndarray) and values.nbytes <= DIRECT_BYTES // 64
+            if on_device(values) or is_small:
                 use(slice(None), cupy.asarray(values))
             else:
                 on_host.append((values, use))
@@ -337,6 +348,10 @@ class CudaEngine(Engine):
 
         if len(parts) == 1 and pinning.is_pinned(parts[0]) and parts[0].flags.c_contiguous:
             return pinning.upload(parts[0], joined)
+        if not any(map(on_device, parts)) and joined.nbytes <= DIRECT_BYTES:
+            joined.set(np.ascontiguousarray(np.concatenate(parts), joined.dtype))
+            launching.wait()
+            return joined
         if not any(map(on_device, parts)):
             self._on_streams(lambda staging, _: staging.upload(parts, joined), [None])
             return joined

@@ -23,6 +23,8 @@ WIDE_ROW_BYTES = 256  # candidates in longer rows share few sectors, and need a 
 COLUMN_SPARSITY = 32  # in such rows, a node with more than one row of this many reads columns
 STASHED_CANDIDATES = 8  # keeping more bins than this costs more than gathering one again
 LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
+INTERLEAVED_LANES = (32, 16)  # with fewer, as many lanes meet in a bank as by chance
+BUSY_SHARE = 0.75
 SPILLED_GROUP = 4
 ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
 SECTOR_BYTES = 32
@@ -46,6 +48,7 @@ class Geometry:
     block_group: int
     warp_group: int
     chunk_group: int
+    chunk_lanes: int
     subtracts: bool
     scans_together: bool
     sweeps: bool
@@ -96,6 +99,7 @@ def configure(
     chunk_group = (
         min(CHUNK_SHARED_BYTES, shared_limit) // histogram_bytes if subtracts else block_group
     )
+    chunk_lanes = 0 if wide else _interleaved_lanes(large_width, chunk_group)
     warp_group = _even_groups(k, WARP_SHARED_BYTES // histogram_bytes)
     warp_rows, warp_bytes = WARP_ROWS, warp_group * histogram_bytes
     n_classes = rules.n_classes[0] if len(rules.n_classes) == 1 else 0
@@ -116,13 +120,16 @@ def configure(
             k, SPILLED_GROUP if spilled else min(block_group, sources.BLOCK_THREADS)
         ),
         warp_group=warp_group,
-        chunk_group=_even_groups(large_width, min(chunk_group, sources.BLOCK_THREADS)),
+        chunk_group=_even_groups(
+            large_width, chunk_lanes or min(chunk_group, sources.BLOCK_THREADS)
+        ),
+        chunk_lanes=chunk_lanes,
         subtracts=subtracts,
         scans_together=block_group <= TOGETHER_GROUP,
         sweeps=sweeps,
         warp_rows=warp_rows,
         block_rows=NO_LIMIT if spilled else min(block_rows, NO_LIMIT),
-        chunk_rows=ORDERED_CHUNK_ROWS if order_chunks else BLOCK_ROWS,
+        chunk_rows=ORDERED_CHUNK_ROWS if order_chunks and not subtracts else BLOCK_ROWS,
         order_chunks=order_chunks,
         column_rows=max(WARP_ROWS, n_rows // COLUMN_SPARSITY) + 1 if wide else NO_LIMIT,
         span=-(-shape.most_rows // 32) * 32,
@@ -150,6 +157,14 @@ def _subtracting_pays(shape: Shape, rules: Rules, is_uncached: bool, has_columns
 
     parting = CACHED_SECTOR_COST if has_columns else sector_cost
     return SMALLER_SHARE * summing(shape.n_features) + parting < summing(rules.max_features)
+
+
+def _interleaved_lanes(n_candidates: int, most: int) -> int:
+    """Return how many histograms to interleave, or 0 if too few fit or lanes would idle."""
+    for lanes in INTERLEAVED_LANES:
+        if lanes <= most and _even_groups(n_candidates, lanes) >= BUSY_SHARE * lanes:
+            return lanes
+    return 0
 
 
 def padded_row_bytes(n_features: int) -> int:

@@ -105,7 +105,7 @@ def _fit_batches(
     grower: Grower, n_trees: int, n_streams: int, arena: DeviceArena, most_bytes: float
 ) -> tuple[int, int]:
     """Return the trees in a batch, and how many batches may be in memory at once."""
-    need = functools.partial(_bytes_for, grower)
+    need = functools.cache(functools.partial(_bytes_for, grower))
     arena.trim()
     arena.require(need(1), "one tree's workspace", TREE_ADVICE)
     room = int(min(arena.room(), most_bytes))
@@ -115,7 +115,8 @@ def _fit_batches(
 
     positions = ORDERED_POSITIONS if geometry.order_chunks else BATCH_POSITIONS
     positions = min(positions, BATCH_GATHERS // grower.rules.max_features)
-    sizes = range(1, min(BATCH_TREES, positions // geometry.span) + 1)
-    most = max(1, bisect.bisect(sizes, room // at_once, key=need))
+    most = max(1, min(BATCH_TREES, positions // geometry.span, -(-n_trees // at_once)))
+    if need(most) > room // at_once:
+        most = max(1, bisect.bisect(range(1, most), room // at_once, key=need))
     n_rounds = -(-n_trees // (most * at_once))
     return -(-n_trees // (n_rounds * at_once)), at_once
