@@ -6,7 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from distrf.table.arrays import Array, Each, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.rates import Rates, Scaling
+from distrf.table.sparse import SparseBins
 from distrf.table.tiles import ColumnList, Tile
 from distrf.table.weights import Sampling
 
@@ -51,6 +52,10 @@ class Engine(ABC):
 
     handle: Handle
     arena: Arena | None
+    # An engine that says so has `sparse_bins`. It then takes `SparseBins` in `load`, and in every
+    # method that walks binned rows through trees, and sizes a `Shape` that has `n_stored`. The
+    # pieces and subtrees of a streamed table are always dense.
+    keeps_sparse: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -110,6 +115,10 @@ class Engine(ABC):
 
         Tiles that come in a list may be binned together, and others are held one at a time.
         """
+
+    def sparse_bins(self, matrix: Any, bins: Bins) -> SparseBins:
+        """Bin a canonical SciPy CSR array, into arrays on the host or of the engine's own."""
+        raise NotImplementedError(f"The engine on {self.name} keeps no table sparse.")
 
     @abstractmethod
     def least_bytes(self, shape: Shape, rules: Rules) -> int:

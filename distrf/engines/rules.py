@@ -15,6 +15,7 @@ from distrf.table.arrays import Array, HostArray
 from distrf.table.bins import Bins
 from distrf.table.rates import Rates
 from distrf.table.rows import mix
+from distrf.table.sparse import SparseBins, SparseColumns
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
 
 # Raised by any change that gives a table, parameters and a seed another forest.
@@ -106,16 +107,18 @@ class Shape:
     most_rows: int  # in one tree
     most_count: int  # of one row
     weighted: bool
+    n_stored: int | None = None  # cells, if the table is sparse
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedTable:
     """A table, or a run of its rows, where an engine grows on it, in that engine's layout."""
 
-    bins: Array  # (n_rows, n_features) uint8
+    bins: Array | SparseBins  # (n_rows, n_features) uint8
     targets: Array  # (n_rows, n_outputs) int32, row-major
     rates: Rates
     feature_bins: Bins
+    columns: SparseColumns | None = None  # sparse bins again, if the engine reads them by feature
 
     @cached_property
     def shape(self) -> Shape:
@@ -123,13 +126,14 @@ class LoadedTable:
         units = -(-int(rates.values.max()) // RATE_ONE)
         most_count = units * len(UNIT_DRAW_LIMITS) if rates.poisson else units
         n_rows, n_features = self.bins.shape
-        return Shape(
-            n_rows, n_features, most_bins, rates.most_rows, most_count, len(rates.values) > 1
-        )
+        n_stored = self.bins.n_stored if isinstance(self.bins, SparseBins) else None
+        weighted = len(rates.values) > 1
+        return Shape(n_rows, n_features, most_bins, rates.most_rows, most_count, weighted, n_stored)
 
     @property
     def nbytes(self) -> int:
-        return int(self.bins.nbytes + self.targets.nbytes + self.rates.values.nbytes)
+        parts = self.bins, self.targets, self.rates.values, *(self.columns or ())
+        return sum(int(own.nbytes) for own in parts)
 
 
 def shuffle_bits(n_features: int) -> int:

@@ -13,9 +13,10 @@ import pyarrow as pa
 import scipy.sparse
 
 from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
+from distrf.table.sparse import in_canonical_form
 
-# A pandas frame, an Arrow table, or a numeric matrix: NumPy, CuPy or SciPy's CSR. Once they are
-# converted, a `Frame` stands for either of the first two.
+# A pandas frame, an Arrow table, or a numeric matrix: NumPy, CuPy or SciPy's canonical CSR. Once
+# they are converted, a `Frame` stands for either of the first two.
 Features: TypeAlias = Any
 
 
@@ -39,7 +40,7 @@ def as_features(X: object) -> Features:
     if features.dtype.kind == "c":
         raise ValueError("Complex data not supported in X.")
     if scipy.sparse.issparse(features):
-        return scipy.sparse.csr_array(features)
+        return in_canonical_form(features)
     if features.dtype.kind in "SU":
         with contextlib.suppress(ValueError):  # numbers spelt as text, as scikit-learn reads them
             return features.astype(np.float64)

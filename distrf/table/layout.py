@@ -82,9 +82,10 @@ def merge(parts: Sequence[Layout], categorical: Collection[int]) -> Layout:
 
 def with_booleans(layout: Layout, bins: Bins) -> Layout:
     """Mark the columns that hold only 0 and 1, which may be given as "False" and "True"."""
-    bounds = np.hstack([bins.least[:, :2], bins.greatest[:, :2]])
-    is_padding = np.tile(np.arange(bounds.shape[1] // 2) >= bins.counts[:, None], 2)
-    is_binary = (bins.counts <= 2) & ((bounds == 0) | (bounds == 1) | is_padding).all(axis=1)
+    is_binary = bins.counts <= 2
+    few = bins.of(np.flatnonzero(is_binary))
+    is_other = ((few.lows != 0) & (few.lows != 1)) | ((few.highs != 0) & (few.highs != 1))
+    is_binary[is_binary] = few.count(is_other) == 0
     marked = (
         columns.with_values_known(column, own, layout.label(at))
         for at, (column, own) in enumerate(zip(layout.columns, is_binary.tolist(), strict=True))
