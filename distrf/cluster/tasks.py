@@ -63,9 +63,7 @@ class Outcome:
 
 
 sizeof.register(Table)(lambda table: table.nbytes)
-sizeof.register(Plan)(
-    lambda plan: sizeof([plan.schema.bins.lows, plan.schema.bins.highs, *plan.row_bins.values()])
-)
+sizeof.register(Plan)(lambda plan: plan.schema.bins.nbytes + sizeof([*plan.row_bins.values()]))
 sizeof.register(BlockWork)(lambda work: sizeof([*vars(work).values()]))
 sizeof.register(Losses)(lambda losses: losses.totals.errors.nbytes)
 sizeof.register(Outcome)(lambda outcome: outcome.n_bytes)

@@ -15,7 +15,7 @@ from distrf.table.arrays import Array, HostArray
 from distrf.table.bins import Bins
 from distrf.table.rates import Rates
 from distrf.table.rows import mix
-from distrf.table.sparse import SparseBins, SparseColumns
+from distrf.table.sparse import SparseBins, SparseColumns, sparse_bytes
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
 
 # Raised by any change that gives a table, parameters and a seed another forest.
@@ -108,6 +108,13 @@ class Shape:
     most_count: int  # of one row
     weighted: bool
     n_stored: int | None = None  # cells, if the table is sparse
+
+    def host_bytes(self, n_outputs: int) -> int:
+        """Of its bins, targets and weights, with no padding."""
+        cells = self.n_rows * self.n_features
+        if self.n_stored is not None:
+            cells = sparse_bytes(self.n_rows, self.n_stored) + self.n_features
+        return cells + self.n_rows * (4 * n_outputs + 8 * self.weighted)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,12 @@ import scipy.sparse
 
 from distrf.table.adapters import Features
 from distrf.table.arrays import Array, Each, HostArray, in_turn, namespace, on_device, to_host
-from distrf.table.bins import MAX_BINS, Bins
+from distrf.table.bins import MAX_BINS, BinList, Bins
 from distrf.table.frame import LONG_ROWS, Frame
 from distrf.table.pile import Pile
 from distrf.table.rows import VALUE_KEY, mix
+from distrf.table.sparse import even_runs, places_of, starts_from
+from distrf.table.stored import STORED_AT_ONCE, column_values
 from distrf.table.tiles import runs
 
 GLANCES = (320, 4096)  # rows; the first settles a column of floats, at a few sorted cells
@@ -24,12 +26,12 @@ HOST_CELLS = 1 << 20  # that are compared or sorted at once
 DEVICE_CELLS = 1 << 23  # that a GPU compares at once
 JOBS_AT_ONCE = 64
 
-_none = functools.partial(np.empty, 0, np.int64)
+_none = functools.partial(np.empty, 0, np.int32)
 
 
 @dataclass(frozen=True, eq=False)
 class Distinct:
-    """For each column, the MAX_BINS values of least hash, in that order. It merges exactly."""
+    """For each column, the MAX_BINS values of least hash, ascending. It merges exactly."""
 
     columns: HostArray = field(default_factory=_none)
     values: HostArray = field(default_factory=lambda: np.empty(0))
@@ -42,23 +44,37 @@ class Distinct:
     def of(cls, columns: HostArray, values: HostArray) -> Distinct:
         """Take a column's number for each value. Values may repeat, and NaN is left out."""
         values = values.astype(np.float64) + 0.0  # adding 0 drops a zero's sign
-        columns, values = columns[known := ~np.isnan(values)], values[known]
-        order = np.lexsort([mix(VALUE_KEY, values.view(np.uint64)), columns])
-        columns, values = columns[order], values[order]
-        is_new = np.ones(len(values), bool)
-        is_new[1:] = (columns[1:] != columns[:-1]) | (values[1:] != values[:-1])
-        columns, values = columns[is_new], values[is_new]
-        kept = np.arange(len(columns)) - np.searchsorted(columns, columns) < MAX_BINS
-        return cls(columns[kept].astype(np.int64), values[kept])
+        known = ~np.isnan(values)
+        keys = _as_keys(columns[known], values[known])
+        keys.sort(kind="stable")  # which only has to merge parts that are in order
+        is_new = np.ones(len(keys), bool)
+        is_new[1:] = keys[1:] != keys[:-1]
+        return cls.of_sorted(keys.real[is_new].astype(np.int32), keys.imag[is_new])
+
+    @classmethod
+    def of_sorted(cls, columns: HostArray, values: HostArray) -> Distinct:
+        """Take distinct values, in order of column and then of value."""
+        crowded = np.unique(columns[MAX_BINS:][columns[MAX_BINS:] == columns[:-MAX_BINS]])
+        if not len(crowded):
+            return cls(columns, values)
+        kept = _of_least_hash(columns, values, crowded, np.full(len(crowded), MAX_BINS))
+        return cls(columns[kept], values[kept])
+
+    @classmethod
+    def join(cls, parts: Sequence[Distinct]) -> Distinct:
+        """Lay parts end to end. The result is in order if their columns are."""
+        by_field = zip(*(vars(part).values() for part in (cls(), *parts)), strict=True)
+        return cls(*map(np.concatenate, by_field))
 
     @classmethod
     def merge(cls, parts: Sequence[Distinct]) -> Distinct:
-        by_field = zip(*(vars(part).values() for part in (cls(), *parts)), strict=True)
-        columns, values, skipped = map(np.concatenate, by_field)
-        return replace(cls.of(columns, values), skipped=np.unique(skipped))
+        if len(parts) == 1:
+            return parts[0]
+        whole = cls.join(parts)
+        return replace(cls.of(whole.columns, whole.values), skipped=np.unique(whole.skipped))
 
     def without(self, columns: HostArray) -> Distinct:
-        kept = ~np.isin(self.columns, columns)
+        kept = ~np.isin(self.columns, columns) if len(columns) else slice(None)
         return Distinct(self.columns[kept], self.values[kept])
 
 
@@ -87,37 +103,71 @@ def find_distinct(features: Features, columns: HostArray, each: Each, may_skip: 
 def has_room(bins: Bins, n_bins: int) -> HostArray:
     """Return the features in which each sampled value has a bin, and some bins are left."""
     short = np.flatnonzero(bins.counts < n_bins)
-    return short[(bins.least[short] == bins.greatest[short]).all(axis=1)]
+    listed = bins.of(short)
+    return short[listed.count(listed.lows != listed.highs) == 0]
 
 
 def with_missed_values(bins: Bins, distinct: Distinct, n_bins: int) -> Bins:
     """Give the bins that are left to the values that have none, in the order of their hashes."""
     features = has_room(bins, n_bins)
-    starts, stops = (np.searchsorted(distinct.columns, features, own) for own in ("left", "right"))
-    if not (has_more := stops - starts > bins.counts[features]).any():
+    firsts, stops = _bounds_in(distinct.columns, features)
+    if not (has_more := stops - firsts > bins.counts[features]).any():
         return bins
-    bins = Bins(bins.lows.copy(), bins.highs.copy(), bins.counts.copy())
-    for at, start, stop in np.column_stack([features, starts, stops])[has_more].tolist():
-        sampled, listed = bins.least[at, : bins.counts[at]], distinct.values[start:stop]
-        missed = listed[~np.isin(listed, sampled)][: n_bins - len(sampled)]
-        values = np.sort(np.concatenate([sampled, missed]))
-        bins.counts[at] = len(values)
-        bins.least[at, : len(values)] = bins.greatest[at, : len(values)] = values
-    return bins
+    features, firsts, lengths = features[has_more], firsts[has_more], (stops - firsts)[has_more]
+    parts = [
+        _filled(bins.of(features[own]), distinct.values, firsts[own], lengths[own], n_bins)
+        for own in even_runs(starts_from(lengths), STORED_AT_ONCE)
+    ]
+    filled = BinList.join(parts)
+    parts.clear()
+    return bins.replaced(features, filled)
+
+
+def _filled(
+    sampled: BinList, values: HostArray, firsts: HostArray, lengths: HostArray, n_bins: int
+) -> BinList:
+    """Add to each feature's bins what there is room for, of its run of `values`."""
+    features = np.arange(len(lengths))
+    listed = _as_keys(np.repeat(features, lengths), values[places_of(firsts, lengths)])
+    binned = _as_keys(np.repeat(features, sampled.counts), sampled.lows)
+    places = np.searchsorted(listed, binned).clip(max=len(listed) - 1)
+    missed = np.delete(listed, places[listed[places] == binned])
+    columns, room = missed.real.astype(np.int32), n_bins - sampled.counts
+    n_missed = np.bincount(columns, minlength=len(features))
+    if len(crowded := np.flatnonzero(n_missed > room)):
+        missed = missed[_of_least_hash(columns, missed.imag, crowded, room[crowded])]
+    bounds = np.sort(np.concatenate([binned, missed]), kind="stable").imag.copy()
+    return BinList(bounds, bounds, (sampled.counts + np.minimum(n_missed, room)).astype(np.int32))
+
+
+def _as_keys(columns: HostArray, values: HostArray) -> HostArray:
+    """Return complex numbers, which NumPy sorts and searches by column and then by value."""
+    keys = np.empty(len(values), np.complex128)
+    keys.real, keys.imag = columns, values
+    return keys
+
+
+def _bounds_in(columns: HostArray, wanted: HostArray) -> tuple[HostArray, HostArray]:
+    """Return where the run of each wanted column starts in ascending `columns`, and stops."""
+    wanted = wanted.astype(columns.dtype)
+    return np.searchsorted(columns, wanted, "left"), np.searchsorted(columns, wanted, "right")
+
+
+def _of_least_hash(
+    columns: HostArray, values: HostArray, crowded: HostArray, rooms: HostArray
+) -> HostArray:
+    """Flag the values to keep, when each crowded column has room for fewer than it has."""
+    hashes, kept = mix(VALUE_KEY, values.view(np.uint64)), np.ones(len(values), bool)
+    for first, stop, room in np.column_stack([*_bounds_in(columns, crowded), rooms]).tolist():
+        own = hashes[first:stop]  # no two are equal, as the hash is a bijection
+        kept[first:stop] = own < np.partition(own, room)[room]
+    return kept
 
 
 def _of_sparse(matrix: Any, columns: HostArray) -> Distinct:
-    n_rows, n_columns = matrix.shape
-    is_wanted, pile = np.isin(np.arange(n_columns), columns), Pile(Distinct.merge)
-    n_stored = np.zeros(n_columns, np.int64)
-    for rows in runs(n_rows, HOST_CELLS * n_rows // max(matrix.nnz, 1)):
-        block = matrix[rows].copy()
-        block.sum_duplicates()
-        n_stored += np.bincount(block.indices, minlength=n_columns)
-        kept = is_wanted[block.indices]
-        pile.add([Distinct.of(block.indices[kept], block.data[kept])])
-    with_zeros = np.flatnonzero(is_wanted & (n_stored < n_rows))
-    return pile.add([Distinct.of(with_zeros, np.zeros(len(with_zeros)))]).merged()
+    found = column_values(matrix.tocsc())
+    distinct = Distinct.join([Distinct.of_sorted(own.columns, own.values) for own in found])
+    return distinct.without(np.setdiff1d(np.arange(matrix.shape[1]), columns, assume_unique=True))
 
 
 def _of_matrix(matrix: Array, columns: HostArray, each: Each, may_skip: bool) -> Distinct:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse
@@ -15,20 +15,25 @@ from distrf.table import levels as first_release
 from distrf.table.adapters import Features
 from distrf.table.arrays import Each, HostArray
 from distrf.table.binner import Binner
-from distrf.table.bins import MAX_BINS, Bins
+from distrf.table.bins import MAX_BINS, BinList, Bins, UnpaddedBins
+from distrf.table.columns import NUMBERS
 from distrf.table.distinct import Distinct, has_room, with_missed_values
+from distrf.table.drift import count_missing
 from distrf.table.layout import Layout
 from distrf.table.level_limits import require_few_enough
 from distrf.table.schema import Schema
+from distrf.table.stored import column_values
 from distrf.table.survey import Survey
 from distrf.table.targets import TargetCodec
-from distrf.table.tiles import Tile, tiles_of
+from distrf.table.tiles import Tile, runs, tiles_of
 from distrf.table.views import choosing
 from distrf.table.views.sums import Sums
 from distrf.table.views.tally import Tallying
 from distrf.table.views.view import Views
 
 SAMPLED_ROWS = 100  # to a level, or as many as the levels, from which the sample orders a category
+
+Kept = TypeVar("Kept")
 
 
 class Binning(NamedTuple):
@@ -128,18 +133,53 @@ def _bin_sample(
     """Also return each column's share of missing values."""
     extremes = _extremes(layout, surveys)
     samples = [survey.sample.features for survey in surveys if survey.sample.n_rows]
-    samples = [sample.tocsc() if scipy.sparse.issparse(sample) else sample for sample in samples]
-    n_sampled, n_features = sum(sample.shape[0] for sample in samples), len(layout.columns)
-    step = binner.features_at_once(n_sampled + len(extremes))
-    bins, n_missing = [], -np.isnan(extremes).sum(axis=0)
-    for start in range(0, n_features, step):
-        chosen = slice(start, min(start + step, n_features))
+    n_sampled = sum(sample.shape[0] for sample in samples)
+    if layout.is_plain and all(map(scipy.sparse.issparse, samples)):
+        bins, n_missing = _bin_stored(binner, samples, extremes, n_bins)
+    else:
+        samples = [own.tocsc() if scipy.sparse.issparse(own) else own for own in samples]
+        parts, n_missing = _bin_cells(binner, layout, samples, extremes, n_bins, lambda own: own)
+        bins = Bins.stack(parts)
+    return bins, tuple((n_missing / n_sampled).tolist())
+
+
+def _bin_cells(
+    binner: Binner,
+    layout: Layout,
+    samples: list[Features],
+    extremes: HostArray,
+    n_bins: int,
+    keep: Callable[[Bins], Kept],
+) -> tuple[list[Kept], HostArray]:
+    """Return what `keep` makes of each run of features' bins, and the counts of missing values."""
+    n_values = sum(sample.shape[0] for sample in samples) + len(extremes)
+    parts, n_missing = [], -np.isnan(extremes).sum(axis=0)
+    for chosen in runs(len(layout.columns), binner.features_at_once(n_values)):
         tiles = _sample_tiles(layout, samples, extremes, chosen, binner.each)
-        block, missing = binner.lay_out(tiles, (chosen.stop - start, n_sampled + len(extremes)))
+        block, missing = binner.lay_out(tiles, (chosen.stop - chosen.start, n_values))
         n_missing[chosen] += missing
-        bins.append(binner.find_bins(block, n_bins))
+        parts.append(keep(binner.find_bins(block, n_bins)))
         del block
-    return Bins.stack(bins), tuple((n_missing / n_sampled).tolist())
+    return parts, n_missing
+
+
+def _bin_stored(
+    binner: Binner, samples: list[Features], extremes: HostArray, n_bins: int
+) -> tuple[Bins, HostArray]:
+    """Give a bin to each value of sparse samples. Only columns with too many are made dense."""
+    rows = scipy.sparse.vstack([own.astype(np.float64, copy=False) for own in samples], "csr")
+    sample, parts = rows.tocsc(), []
+    for run, columns, values in column_values(sample, extremes):
+        counts = np.bincount(columns - run.start, minlength=run.stop - run.start)
+        parts.append(BinList(values, values, counts.astype(np.int32)))
+    bins: Bins = UnpaddedBins(BinList.join(parts))
+    if len(crowded := np.flatnonzero(bins.counts > n_bins)):
+        narrowed = Layout(None, (NUMBERS,) * len(crowded)), [sample[:, crowded]]
+        placed, _ = _bin_cells(
+            binner, *narrowed, extremes[:, crowded], n_bins, lambda own: own.listed
+        )
+        bins = bins.replaced(crowded, BinList.join(placed))
+    return bins, count_missing(rows)
 
 
 def _extremes(layout: Layout, surveys: Sequence[Survey]) -> HostArray:

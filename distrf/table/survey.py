@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from distrf.table import layout as layouts
+from distrf.table import stored
 from distrf.table.adapters import Features
 from distrf.table.arrays import Array, Each, HostArray, in_turn, to_host
 from distrf.table.cells import Cells
@@ -77,6 +79,7 @@ class Survey:
     greatest_weight: float
     distinct: Distinct | None  # of numbers, if the sample may have missed some
     checksum: int | None = None  # of input that may be read again
+    n_stored: int | None = None  # values, if its features are a sparse matrix
 
 
 def survey(
@@ -124,6 +127,7 @@ def survey(
         outside=_count_outside(sample.features, questions.earlier) if questions.earlier else None,
         greatest_weight=1.0 if partition.weights is None else partition.weights.max(initial=0),
         distinct=distinct,
+        n_stored=partition.features.nnz if scipy.sparse.issparse(partition.features) else None,
     )
 
 
@@ -138,6 +142,8 @@ def _feature_range(partition: Partition, layout: Layout, surveyor: Surveyor) -> 
     if isinstance(features, Frame) and isinstance(features.data, tuple):
         each = surveyor.each if partition.n_rows >= LONG_ROWS else in_turn
         return np.array(each(Cells.extremes, features.data), np.float64).T
+    if scipy.sparse.issparse(features):
+        return stored.extremes(features)
     found = np.full((2, len(layout.columns)), np.nan)
     for tile in tiles_of(Layout(None, (NUMBERS,) * len(layout.columns)), features):
         lows, highs = surveyor.extremes(tile.values)
@@ -148,13 +154,18 @@ def _feature_range(partition: Partition, layout: Layout, surveyor: Surveyor) -> 
 
 def _count_outside(sample: Features, schema: Schema) -> HostArray:
     """Return (2, n_features): the values that a schema has no bin or level for, and all values."""
-    bins, inside = schema.bins, np.zeros(len(schema.layout.columns), np.int64)
-    lows, highs = bins.lows[:, 0], bins.highs[np.arange(len(bins.counts)), bins.counts - 1]
+    bins, inside = schema.bins.listed, np.zeros(len(schema.layout.columns), np.int64)
+    (lows, highs), has_bins = np.full((2, len(bins.counts)), np.inf), bins.counts > 0
+    lows[has_bins] = bins.lows[bins.starts[:-1][has_bins]]
+    highs[has_bins] = bins.highs[bins.starts[1:][has_bins] - 1]
     for view in schema.views.own:  # whose tiles hold codes
         highs[view.group[0]] = np.inf
-    for tile in tiles_of(schema.layout, sample):
-        values, own = to_host(tile.values), tile.columns
-        inside[own] += ((values >= lows[own]) & (values <= highs[own])).sum(axis=0)
+    if scipy.sparse.issparse(sample) and schema.layout.is_plain:
+        inside = stored.count_within(sample, lows, highs)
+    else:
+        for tile in tiles_of(schema.layout, sample):
+            values, own = to_host(tile.values), tile.columns
+            inside[own] += ((values >= lows[own]) & (values <= highs[own])).sum(axis=0)
     present = sample.shape[0] - count_missing(sample)
     return np.stack([present - inside, present])
 

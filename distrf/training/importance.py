@@ -21,6 +21,7 @@ from distrf.engines.swaps import HALF_BITS, Swaps, SwapTotals
 from distrf.forest.forest import Forest
 from distrf.table.arrays import HostArray, namespace
 from distrf.table.rows import group_size, mix, rows_by_strata
+from distrf.table.sparse import SparseBins
 from distrf.table.tiles import runs
 from distrf.training.blocks import Block, BlockWork, Work
 from distrf.training.out_of_bag import ForestWork
@@ -78,7 +79,10 @@ class Donors(BlockWork[HostArray]):
         rows = rows_by_strata(range(block.start, block.stop), n_rows, size)
         if not len(rows):
             return np.empty((0, self.n_features), np.uint8)
-        return engine.export(table.bins[block.rows_in(table)][namespace(table.bins).asarray(rows)])
+        bins = table.bins[block.rows_in(table)]
+        if isinstance(bins, SparseBins):
+            return bins[rows].dense()
+        return engine.export(bins[namespace(bins).asarray(rows)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +127,10 @@ class Swapping(ForestWork[Losses]):
         swaps = Swaps(self.donors, keys, schema.views.readers(len(schema.layout.columns)))
         totals = SwapTotals.zeros(self.forest)
         moments = np.zeros((2, 0 if self.rules.n_classes else self.rules.n_outputs), object)
-        for run in runs(len(table.targets[own]), WALKED_CELLS // schema.n_features):
+        step = (
+            BLOCK_ROWS if isinstance(table.bins, SparseBins) else WALKED_CELLS // schema.n_features
+        )
+        for run in runs(len(table.targets[own]), step):
             rows = slice(own.start + run.start, own.start + run.stop)
             targets, bag = engine.export(table.targets[rows]), self.bag(table, block.group, rows)
             engine.add_swapped(table.bins[rows], targets, self.forest, bag, swaps, totals, stop)

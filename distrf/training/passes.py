@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from distrf.engines.engine import Engine
 from distrf.engines.extremes import host_extremes
@@ -20,11 +21,12 @@ from distrf.table.level_pool import LevelPool
 from distrf.table.partition import Partition
 from distrf.table.rows import group_of_rows
 from distrf.table.schema import Schema
+from distrf.table.sparse import SparseBins
 from distrf.table.survey import Questions, Survey, Surveyor, survey
 from distrf.table.tiles import Tile, runs
 from distrf.table.views.reading import Place, encoded_features, feature_tiles
 from distrf.training.bundle import Bundle
-from distrf.training.plan import Plan
+from distrf.training.plan import Plan, stays_sparse
 from distrf.training.source import spans_of
 from distrf.training.threads import Threads
 
@@ -129,8 +131,22 @@ def bin_bundle(
 ) -> list[list[Table]]:
     """Return each row group's pieces, on the host."""
     by_group: list[list[Table]] = [[] for _ in range(plan.n_groups)]
-    cutting = Cutting(max(1, BIN_CELLS // len(plan.schema.bins.counts)), by_column=False)
-    bin_pieces(engine, bundle, threads, plan, expected, cutting, lambda g, t: by_group[g].append(t))
+
+    def keep(group: int, piece: Table) -> None:
+        by_group[group].append(piece)
+
+    def keep_sparse(ready: list[_Prepared]) -> None:
+        for own in ready:
+            bins = engine.sparse_bins(own.features, plan.schema.bins).on_host()
+            piece = Table(bins, to_host(own.targets), own.weights, own.span.start)
+            for group, part in _by_group(piece, plan.n_groups):
+                keep(group, part)
+
+    if plan.is_sparse_on(engine):
+        _prepare_all(engine, bundle, threads, plan, expected, keep_sparse)
+    else:
+        cutting = Cutting(max(1, BIN_CELLS // len(plan.schema.bins.counts)), by_column=False)
+        bin_pieces(engine, bundle, threads, plan, expected, cutting, keep)
     return by_group
 
 
@@ -284,8 +300,15 @@ def _assign_parts(
     engine.assign_bins(list(tiles) if len(parts) > 1 else tiles, plan.schema.bins.edges, bins)
 
 
-def assign_bins(engine: Engine, features: Features, schema: Schema) -> Array:
-    """Return (n_rows, n_features) bins in the engine's memory, for new rows of any form."""
+def is_kept_sparse(engine: Engine, features: Features, schema: Schema) -> bool:
+    is_possible = engine.keeps_sparse and scipy.sparse.issparse(features)
+    return is_possible and stays_sparse(schema, features.nnz, features.shape[0])
+
+
+def assign_bins(engine: Engine, features: Features, schema: Schema) -> Array | SparseBins:
+    """Return (n_rows, n_features) bins for the engine to walk, for new rows of any form."""
+    if is_kept_sparse(engine, features, schema):
+        return engine.sparse_bins(features, schema.bins)
     tiles = feature_tiles(schema, features, engine.each)
     bins = engine.new_bins(features.shape[0], schema.n_features)
     engine.assign_bins(tiles, schema.bins.edges, bins)

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from distrf.engines.engine import Engine
 from distrf.engines.rules import ENTROPY_UNIT, LN2, MAX_DEPTH, Criterion, Pruning, Rules, Shape
+from distrf.table import sparse
 from distrf.table.arrays import HostArray
 from distrf.table.binned import MAX_ROWS
 from distrf.table.finishing import Finished
@@ -41,6 +43,12 @@ class Plan:
     pruning: Pruning
     quantiles: bool
     row_bins: RowBins  # that the table's rows take in the schema's views
+    n_stored: int | None = (
+        None  # values, if the table is to stay sparse where an engine can keep it
+    )
+
+    def is_sparse_on(self, engine: Engine) -> bool:
+        return engine.keeps_sparse and self.n_stored is not None
 
     def by_group(self, trees: Sequence[int]) -> dict[int, list[int]]:
         groups: dict[int, list[int]] = {}
@@ -70,7 +78,7 @@ class Plan:
         )
 
     def shape(self, n_groups: int) -> Shape:
-        """The largest that a group's table can be, if there were `n_groups`."""
+        """The largest that a group's table can be, if there were `n_groups`, with every cell."""
         n_rows, sampling = -(-self.n_rows // n_groups), self.sampling
         most_rows = n_rows
         if sampling.bootstrap and not (self.weighted and isinstance(sampling.max_samples, float)):
@@ -102,7 +110,19 @@ def make_plan(settings: Settings, finished: Finished, surveys: Sequence[Survey])
         pruning=Pruning(settings.max_leaves, leaf_cost),
         quantiles=settings.quantiles,
         row_bins=finished.growing,
+        n_stored=_stored_values(schema, surveys, n_rows),
     )
+
+
+def _stored_values(schema: Schema, surveys: Sequence[Survey], n_rows: int) -> int | None:
+    counts = [survey.n_stored for survey in surveys if survey.n_stored is not None]
+    is_sparse = len(counts) == len(surveys) and stays_sparse(schema, sum(counts), n_rows)
+    return sum(counts) if is_sparse else None
+
+
+def stays_sparse(schema: Schema, n_stored: int, n_rows: int) -> bool:
+    """Whether to bin rows of a sparse matrix as `SparseBins`. Categories are read as dense cells."""
+    return schema.layout.is_plain and sparse.is_worth_keeping(n_stored, n_rows, schema.n_features)
 
 
 def check_size(n_rows: int, n_features: int, n_groups: int) -> None:

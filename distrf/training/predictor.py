@@ -17,9 +17,10 @@ from distrf.table.adapters import Features, row_blocks
 from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
 from distrf.table.binned import Table
 from distrf.table.schema import Schema
+from distrf.table.sparse import SparseBins, sparse_bytes
 from distrf.table.targets import SHARE_ONE, Labels, Scale
 from distrf.table.weights import Sampling
-from distrf.training.passes import assign_bins
+from distrf.training.passes import assign_bins, is_kept_sparse
 from distrf.training.settings import Resources
 
 GPU_VISITS = 1 << 20  # rows times trees from which host rows are worth sending to a GPU
@@ -75,7 +76,7 @@ class Predictor:
 
         def join(engine: Engine, bins: Array) -> Array:
             likeliest, shares = self._classify(engine, bins)
-            return namespace(bins).concatenate([likeliest.astype(np.float64), *shares], axis=1)
+            return namespace(likeliest).concatenate([likeliest.astype(np.float64), *shares], axis=1)
 
         return self._by_block(features, join)
 
@@ -83,7 +84,7 @@ class Predictor:
         labels = self.forest.schema.targets
         assert isinstance(labels, Labels)
         shares = labels.decode(*engine.leaf_sums(bins, self.forest))
-        return namespace(bins).stack([own.argmax(axis=1) for own in shares], axis=1), shares
+        return namespace(shares[0]).stack([own.argmax(axis=1) for own in shares], axis=1), shares
 
     def leaves(self, features: Features) -> Array:
         return self._by_block(
@@ -94,10 +95,14 @@ class Predictor:
         """Add up the leaves that each row meets, for the schema's targets to decode."""
         return self._by_block(features, self._add_leaves)
 
-    def sums_of_bins(self, bins: HostArray) -> HostArray:
+    def sums_of_bins(self, bins: HostArray | SparseBins) -> HostArray:
         """As `sums`, for rows that the forest's schema has binned already."""
 
-        def adopt(engine: Engine, block: HostArray, schema: Schema) -> Array:
+        def adopt(engine: Engine, block: HostArray | SparseBins, schema: Schema) -> Array:
+            if isinstance(block, SparseBins):
+                if engine.keeps_sparse:
+                    return block
+                block = block.dense()
             piece = Table(block, np.zeros((len(block), 1), np.int32), None)
             return engine.load([piece], schema.bins, Sampling()).bins
 
@@ -127,7 +132,8 @@ class Predictor:
         unit = (targets.step if isinstance(targets, Scale) else 1 / SHARE_ONE) / forest.n_trees
 
         def decode(engine: Engine, bins: Array) -> Array:
-            credits, xp = engine.explain(bins, forest).T * unit, namespace(bins)
+            credits = engine.explain(bins, forest).T * unit
+            xp = namespace(credits)
             for player, pair in enumerate(schema.views.pairs, n_columns):
                 for column in pair:
                     credits[:, column] += credits[:, player] / len(pair)
@@ -159,13 +165,22 @@ class Predictor:
         visits: int = 1,  # that a row in a tree costs
         to_bins: Callable[[Engine, Features, Schema], Array] = assign_bins,
     ) -> Array:
-        row_bytes = self.forest.schema.n_features + 16 * self.forest.width + 48 + more_bytes
         resources, results = replace(self.resources, device=self._device(features, visits)), []
         with open_engine(resources.handle(on_worker())) as engine:
             deliver = namespace(features).asarray if on_device(features) else engine.export
+            row_bytes = self._bin_bytes(engine, features) + 16 * self.forest.width + 48 + more_bytes
             for block in row_blocks(features, max(1, BLOCK_CELLS // row_bytes)):
                 results.append(deliver(compute(engine, to_bins(engine, block, self.forest.schema))))
         return results[0] if len(results) == 1 else namespace(features).concatenate(results)
+
+    def _bin_bytes(self, engine: Engine, features: Features) -> int:
+        """Return what a row's bins take, on average."""
+        schema, n_rows = self.forest.schema, max(1, features.shape[0])
+        if isinstance(features, SparseBins) and engine.keeps_sparse:
+            return features.nbytes // n_rows
+        if is_kept_sparse(engine, features, schema):
+            return sparse_bytes(n_rows, features.nnz) // n_rows
+        return schema.n_features
 
     def _device(self, features: Features, visits: int) -> str:
         """A model fitted with device="cuda" must still predict on a host that has no GPU."""

@@ -78,11 +78,11 @@ def grow_tree(
     """
     for feature in range(len(work.constant_until)):
         work.constant_until[feature] = 0
-    _push(work.frames[0], (0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets)))
+    push_frame(work.frames[0], (0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets)))
     n_frames, n_nodes, n_ranked, n_mixed = 1, 1, 0, 0
     while n_frames and not stop[0]:
         n_frames -= 1
-        start, end, index, depth, key, offset, height = _pop(work.frames[at(n_frames)])
+        start, end, index, depth, key, offset, height = pop_frame(work.frames[at(n_frames)])
         if index and index % 2 == 0:  # a right child: every split left of its parent is done
             work.ranks[at(index // 2 - 1)] = n_ranked
             n_ranked += 1
@@ -106,28 +106,44 @@ def grow_tree(
                 middle, depth = start + split.left_rows, depth + 1
                 right = (middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height)
                 left = (start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height)
-                _push(work.frames[at(n_frames)], right)
-                _push(work.frames[at(n_frames + 1)], left)
+                push_frame(work.frames[at(n_frames)], right)
+                push_frame(work.frames[at(n_frames + 1)], left)
                 n_frames, n_nodes = n_frames + 2, n_nodes + 2
                 continue
 
-        payload = _payload(node, data, limits, scan)
-        if payload == MIXED and limits.width:
-            for position in range(len(tags)):
-                work.tags[0, at(start + position)] = tags[position]
-            work.mixed[at(n_mixed), 0], work.mixed[at(n_mixed), 1] = start, end
-            payload, n_mixed = MIXED | n_mixed, n_mixed + 1
-        work.nodes[at(index), 0], work.nodes[at(index), 1] = node.weight, LEAF | payload
+        n_mixed = make_leaf(node, index, start, n_mixed, data, limits, scan, work)
     return n_nodes, n_mixed
 
 
 @inline
-def _push(frame: HostArray, fields: tuple[int, int, int, int, int, int, int]) -> None:
+def make_leaf(
+    node: Node,
+    index: int,
+    start: int,
+    n_mixed: int,
+    data: Data,
+    limits: Limits,
+    scan: ScanSpace,
+    work: Work,
+) -> int:
+    """Write the node whose positions begin at `start`, and return the number of mixed leaves."""
+    payload, tags = _payload(node, data, limits, scan), node.tags
+    if payload == MIXED and limits.width:
+        for position in range(len(tags)):
+            work.tags[0, at(start + position)] = tags[position]
+        work.mixed[at(n_mixed), 0], work.mixed[at(n_mixed), 1] = start, start + len(tags)
+        payload, n_mixed = MIXED | n_mixed, n_mixed + 1
+    work.nodes[at(index), 0], work.nodes[at(index), 1] = node.weight, LEAF | payload
+    return n_mixed
+
+
+@inline
+def push_frame(frame: HostArray, fields: tuple[int, int, int, int, int, int, int]) -> None:
     frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6] = fields
 
 
 @inline
-def _pop(frame: HostArray) -> tuple[int, int, int, int, int, int, int]:
+def pop_frame(frame: HostArray) -> tuple[int, int, int, int, int, int, int]:
     return frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6]
 
 

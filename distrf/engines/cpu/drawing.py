@@ -84,6 +84,37 @@ def candidate(key: int, index: int, n_features: int, bits: int) -> int:
     return value - n_features if value >= n_features else value
 
 
+@inline
+def inverse_factors(key: int) -> tuple[int, int, int, int]:
+    """Return what undoes each multiplication in `candidate`, from its last round to its first."""
+    salts = i64(key)
+    return _inverse(salts >> 28), _inverse(salts >> 20), _inverse(salts >> 12), _inverse(salts >> 4)
+
+
+@inline
+def _inverse(factor: int) -> int:
+    """Modulo 2**24, of the factor made odd. Each of Newton's steps doubles the right bits."""
+    inverse = odd = (factor | 1) & 0xFFFFFF
+    for _ in range(3):
+        inverse = inverse * (2 - odd * inverse & 0xFFFFFF) & 0xFFFFFF
+    return inverse
+
+
+@inline
+def candidate_rank(
+    key: int, factors: tuple[int, int, int, int], feature: int, n_features: int, bits: int
+) -> int:
+    """Return the index at which `candidate` gives this feature."""
+    mask, shift, value = (1 << bits) - 1, bits >> 1, feature - below(key, n_features)
+    value += n_features if value < 0 else 0
+    while True:
+        for step in range(SHUFFLE_ROUNDS):
+            value ^= value >> shift ^ value >> 2 * shift
+            value = value * factors[step] - (i64(key) >> 8 * (SHUFFLE_ROUNDS - 1 - step)) & mask
+        if value < n_features:
+            return value
+
+
 @kernel((types.uint64, reads(types.uint64), types.boolean, types.int64, writes(types.uint32)))
 def draw_counts(key: int, rates: HostArray, poisson: bool, first: int, counts: HostArray) -> None:
     """Fill `counts` for the rows that have these rates, and are numbered from `first`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Generator, Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,13 +20,15 @@ from distrf.engines.cpu import (
     growing,
     predicting,
     quantiles,
+    sparse_rows,
+    sparse_walking,
     subtrees,
     swapping,
-    walking,
 )
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.cpu.drawing import draw, hash_rows
 from distrf.engines.cpu.pruning import prune
+from distrf.engines.cpu.sparse_records import as_rows
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
 from distrf.engines.handle import Handle
@@ -39,6 +41,7 @@ from distrf.table.arrays import Array, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import BIN_SLOTS, Bins
 from distrf.table.rates import Scaling, find_rates
+from distrf.table.sparse import SparseBins, sparse_bytes
 from distrf.table.tiles import ColumnList, Tile, runs
 from distrf.table.weights import Sampling
 
@@ -53,6 +56,7 @@ class CpuEngine(Engine):
     """The engine on this host's threads, with column-major tables."""
 
     arena: Arena
+    keeps_sparse = True
 
     def __init__(self, handle: Handle, arena: Arena) -> None:
         self.handle, self.arena = handle, arena
@@ -120,9 +124,12 @@ class CpuEngine(Engine):
             jobs = [(own, slice(None)) for own in runs(n_rows, TASK_CELLS // n_columns)]
         self.handle.map(assign, jobs)
 
+    def sparse_bins(self, matrix: Any, bins: Bins) -> SparseBins:
+        return sparse_rows.assign(matrix, bins.listed, self.handle)
+
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
-        row_bytes = shape.n_features + 4 * rules.n_outputs + 8 * shape.weighted
-        return shape.n_rows * row_bytes + growing.scratch_bytes(shape, rules)
+        columns = 0 if shape.n_stored is None else sparse_bytes(shape.n_features, shape.n_stored)
+        return shape.host_bytes(rules.n_outputs) + columns + growing.scratch_bytes(shape, rules)
 
     def subtree_bytes(self, shape: Shape, rules: Rules) -> int:
         return growing.subtree_bytes(shape, rules)
@@ -132,12 +139,14 @@ class CpuEngine(Engine):
         return max(1, self.arena.room() // each)
 
     def load(self, pieces: Sequence[Table], bins: Bins, drawing: Sampling | Scaling) -> LoadedTable:
-        cells = _join([piece.bins for piece in pieces], "F")
+        parts: list[Any] = [piece.bins for piece in pieces]
+        cells = SparseBins.join(parts) if isinstance(parts[0], SparseBins) else _join(parts, "F")
+        columns = cells.by_feature() if isinstance(cells, SparseBins) else None
         targets = _join([piece.targets for piece in pieces], "C")
         weighted = [piece.weights for piece in pieces if piece.weights is not None]
         weights = _join(weighted, "C") if weighted else None
         rates = find_rates(targets, weights, drawing, pieces[0].start)
-        table = LoadedTable(cells, targets, rates, bins)
+        table = LoadedTable(cells, targets, rates, bins, columns)
         self.arena.take(table.nbytes)
         return table
 
@@ -147,9 +156,11 @@ class CpuEngine(Engine):
     def checksum(self, table: LoadedTable) -> int:
         def add(_lane: int, rows: slice) -> int:
             hashes, rates = np.empty(rows.stop - rows.start, np.uint64), table.rates
-            hash_rows(
-                table.bins.T, table.targets, rates.values, rates.first_row, rows.start, hashes
-            )
+            others = table.targets, rates.values, rates.first_row, rows.start, hashes
+            if isinstance(table.bins, SparseBins):
+                sparse_rows.hash_sparse_rows(as_rows(table.bins), *others)
+            else:
+                hash_rows(table.bins.T, *others)
             return int(hashes.sum())
 
         return sum(self.handle.map(add, runs(len(table.bins), growing.DRAW_ROWS))) % 2**64
@@ -188,11 +199,11 @@ class CpuEngine(Engine):
 
     def leaves(self, bins: Array, trees: Forest | Tree) -> HostArray:
         flat = _flatten(trees.packed if isinstance(trees, Forest) else Packed.of([trees]))
-        bins = _column_major(bins)
         leaves = np.empty((len(bins), len(flat.node_starts) - 1), np.int32)
+        walker = _walker(bins, flat)
 
         def find(_lane: int, rows: slice) -> None:
-            predicting.find_leaves(bins[rows], flat, walking.new_walk(), leaves[rows])
+            walker.find_leaves(rows, leaves[rows])
 
         self.handle.map(find, self._row_runs(*leaves.shape))
         return leaves
@@ -200,8 +211,7 @@ class CpuEngine(Engine):
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[HostArray, HostArray | int]:
-        bins, flat = _column_major(bins), _flatten(forest.packed)
-        bag = predicting.EVERY_TREE
+        walker, bag = _walker(bins, _flatten(forest.packed)), predicting.EVERY_TREE
         if out_of_bag is not None:
             arrays = frozen(out_of_bag.rates.values, out_of_bag.draw_keys, out_of_bag.saw_table)
             bag = predicting.Bag(out_of_bag.rates.first_row, 0, *arrays)
@@ -209,8 +219,7 @@ class CpuEngine(Engine):
         votes = np.zeros((len(bins) if out_of_bag else 0, 1), np.int64)
 
         def add(_lane: int, rows: slice) -> None:
-            own_bag, walk = bag._replace(start=rows.start), walking.new_walk()
-            predicting.add_leaves(bins[rows], flat, own_bag, walk, sums[rows], votes[rows])
+            walker.add_leaves(rows, bag._replace(start=rows.start), sums[rows], votes[rows])
 
         self.handle.map(add, self._row_runs(len(bins), forest.n_trees))
         return sums, votes if out_of_bag else forest.n_trees
@@ -254,7 +263,8 @@ class CpuEngine(Engine):
         return np.concatenate(self.each(find, parts))
 
     def explain(self, bins: Array, forest: Forest) -> HostArray:
-        return explaining.explain(np.ascontiguousarray(bins.T), forest, self.handle)
+        cells = bins.dense() if isinstance(bins, SparseBins) else bins  # the result is larger still
+        return explaining.explain(np.ascontiguousarray(cells.T), forest, self.handle)
 
     edges = staticmethod(explaining.listed)
 
@@ -279,9 +289,10 @@ def _join(parts: Sequence[Array], order: Literal["C", "F"]) -> HostArray:
     return np.concatenate(parts, out=np.empty(shape, parts[0].dtype, order))
 
 
-def _column_major(bins: HostArray) -> HostArray:
-    """Return bins whose columns are each contiguous, copying only if they are not."""
-    return bins if bins.strides[0] == 1 else np.asfortranarray(bins)
+def _walker(bins: Array, trees: predicting.Trees) -> predicting.Walker | sparse_walking.Walker:
+    if isinstance(bins, SparseBins):
+        return sparse_walking.Walker(bins, trees)
+    return predicting.Walker(bins, trees)
 
 
 def _flatten(packed: Packed) -> predicting.Trees:

@@ -10,7 +10,7 @@ import numpy as np
 
 from distrf.engines.arena import Arena, Spaces
 from distrf.engines.counting import Bench, NodeRows, Root, Subtree
-from distrf.engines.cpu import builder
+from distrf.engines.cpu import builder, sparse_builder
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.cpu.drawing import draw
 from distrf.engines.cpu.records import (
@@ -24,14 +24,16 @@ from distrf.engines.cpu.records import (
     scan_arrays,
     work_arrays,
 )
+from distrf.engines.cpu.sparse_records import Cells, SparseWork, cells_of, sparse_arrays
 from distrf.engines.engine import TREE_ADVICE, Shard
 from distrf.engines.handle import Handle
 from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_bits
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
 from distrf.table.arrays import HostArray
-from distrf.table.bins import Bins
+from distrf.table.bins import BIN_SLOTS, BinList, Bins
 from distrf.table.rates import balance_counts
+from distrf.table.sparse import SparseBins
 from distrf.table.targets import SHARE_ONE
 from distrf.table.tiles import runs
 from distrf.table.weights import BALANCING_BYTES
@@ -43,6 +45,7 @@ WIDE = 16  # with more features than this to a candidate, repacking copies more 
 class Scratch(NamedTuple):
     scan: ScanSpace
     work: Work
+    sparse: SparseWork | None  # for a sparse table
 
 
 class Seed(NamedTuple):
@@ -106,37 +109,49 @@ def subtree_bytes(shape: Shape, rules: Rules) -> int:
 
 
 def scratch_bytes(shape: Shape, rules: Rules) -> int:
-    scan, work = _scratch_arrays(shape, rules)
+    scan, work, sparse = _scratch_arrays(shape, rules)
     del work["frames"]  # sized for a tree as deep as it has rows, and so hardly touched
-    arrays = (scan | work).values()
+    arrays = *scan.values(), *work.values(), *sparse.values()
     total = sum(int(np.prod(size)) * np.dtype(dtype).itemsize for size, dtype in arrays)
     return total + BALANCING_BYTES * shape.n_rows * rules.balance_draws
 
 
 def _new_scratch(shape: Shape, rules: Rules) -> Scratch:
-    scan, work = _scratch_arrays(shape, rules)
-    return Scratch(ScanSpace(**allocate(scan, np.zeros)), Work(**allocate(work, np.empty)))
+    scan, work, sparse = _scratch_arrays(shape, rules)
+    return Scratch(
+        ScanSpace(**allocate(scan, np.zeros)),
+        Work(**allocate(work, np.empty)),
+        SparseWork(**allocate(sparse, np.zeros)) if sparse else None,
+    )
 
 
-def _scratch_arrays(shape: Shape, rules: Rules) -> tuple[Arrays, Arrays]:
+def _scratch_arrays(shape: Shape, rules: Rules) -> tuple[Arrays, Arrays, Arrays]:
     packed_rows = min(shape.n_rows, shape.most_rows * REPACK_BELOW) * _repacks(shape, rules)
     return (
         scan_arrays(shape.most_rows, max((2, *rules.n_classes))),
         work_arrays(shape.most_rows, shape.n_features, rules.max_depth, packed_rows),
+        sparse_arrays(shape, rules),
     )
 
 
 def _repacks(shape: Shape, rules: Rules) -> bool:
-    return shape.n_features <= WIDE * rules.max_features
+    return shape.n_stored is None and shape.n_features <= WIDE * rules.max_features
 
 
-def as_data(cells: HostArray, targets: HostArray, bins: Bins, rules: Rules) -> Data:
-    """`cells` is (n_rows, n_features), column-major."""
+def as_data(cells: HostArray | SparseBins, targets: HostArray, bins: Bins, rules: Rules) -> Data:
+    """`cells` is (n_rows, n_features), column-major. Sparse ones are not part of the result."""
     as_values = rules.two_class_gini or not rules.n_classes
     planes = np.array([0] * rules.n_outputs if as_values else rules.n_classes)
-    bounds = bins.counts, bins.lows, bins.highs, bins.edges
+    bounds: Bins | BinList = bins
+    if isinstance(cells, SparseBins):
+        cells, bounds, starts = np.empty(0, np.uint8), bins.listed, bins.listed.starts
+    else:
+        starts = np.arange(0, len(bins.counts) * BIN_SLOTS, BIN_SLOTS)
+    flat = (own.reshape(-1) for own in (bounds.lows, bounds.highs, bounds.edges))
     directions = np.array(rules.directions or np.zeros(len(bins.counts)), np.int8)
-    return Data(*frozen(cells.T.reshape(-1), targets, planes, *bounds, directions))
+    return Data(
+        *frozen(cells.T.reshape(-1), targets, planes, bins.counts, starts, *flat, directions)
+    )
 
 
 def as_limits(rules: Rules, shape: Shape, root: Root) -> Limits:
@@ -157,9 +172,21 @@ def as_limits(rules: Rules, shape: Shape, root: Root) -> Limits:
     )
 
 
-def _build(data: Data, limits: Limits, key: int, n_rows: int, scratch: Scratch, stop: Stop) -> Tree:
-    """Grow the node whose `n_rows` have been added to the scratch space."""
-    n_nodes, n_mixed = builder.grow_tree(data, limits, *scratch, n_rows, np.uint64(key), stop.flag)
+def _build(
+    data: Data,
+    limits: Limits,
+    key: int,
+    n_rows: int,
+    scratch: Scratch,
+    stop: Stop,
+    cells: Cells | None = None,
+) -> Tree:
+    """Grow the node whose `n_rows` have been added to the scratch space, on sparse `cells` if any."""
+    common = data, limits, scratch.scan, scratch.work, n_rows, np.uint64(key), stop.flag
+    if cells is None:
+        n_nodes, n_mixed = builder.grow_tree(*common)
+    else:
+        n_nodes, n_mixed = sparse_builder.grow_sparse_tree(*common, cells, scratch.sparse)
     stop.check()
     nodes = np.empty((n_nodes, 2), np.uint32)
     builder.number_nodes(scratch.work, nodes)
@@ -173,6 +200,7 @@ class Grower:
     def __init__(self, table: LoadedTable, rules: Rules) -> None:
         self.table, self.rules = table, rules
         self.data = as_data(table.bins, table.targets, table.feature_bins, rules)
+        self.cells = cells_of(table)
 
     def grow(self, seed: Seed, scratch: Scratch, stop: Stop) -> Tree:
         draw_key, redraws = seed.draw_key, 0
@@ -181,7 +209,7 @@ class Grower:
             draw_key = self.rules.draw_keys(seed.tree, redraws)[0]
         n_in_bag, weight = drawn
         limits = as_limits(self.rules, self.table.shape, Root(seed.root_key, 0, weight))
-        tree = _build(self.data, limits, seed.root_key, n_in_bag, scratch, stop)
+        tree = _build(self.data, limits, seed.root_key, n_in_bag, scratch, stop, self.cells)
         return tree._replace(redraws=redraws)
 
     def _fill_root(self, key: int, work: Work, stop: Stop) -> tuple[int, int]:

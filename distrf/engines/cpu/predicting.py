@@ -9,7 +9,7 @@ from numba import types
 
 from distrf.engines.cpu.compiling import at, frozen, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import poisson_count, rate_of
-from distrf.engines.cpu.walking import WALK, WALKERS, Walk, descend, descend_trees
+from distrf.engines.cpu.walking import WALK, WALKERS, Walk, descend, descend_trees, new_walk
 from distrf.forest.trees import LEAF, MIXED
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
@@ -35,15 +35,29 @@ class Bag(NamedTuple):
 EVERY_TREE = Bag(0, 0, *frozen(*np.empty((2, 0), np.uint64), np.empty(0, np.bool_)))
 
 BINS = reads(types.uint8, 2, "A")  # a run of a column-major table's rows
-_TREES = types.NamedTuple(
+TREES = types.NamedTuple(
     [reads(types.int64), reads(types.int64), reads(types.uint32, 2), reads(types.int64)], Trees
 )
-_BAG = types.NamedTuple(
+BAG = types.NamedTuple(
     [types.int64, types.int64, reads(types.uint64), reads(types.uint64), reads(types.boolean)], Bag
 )
 
 
-@kernel((BINS, _TREES, WALK, writes(types.int32, 2)))
+class Walker:
+    """Takes runs of a table's rows through trees, on any thread."""
+
+    def __init__(self, bins: HostArray, trees: Trees) -> None:
+        self._bins = bins if bins.strides[0] == 1 else np.asfortranarray(bins)
+        self._trees = trees
+
+    def find_leaves(self, rows: slice, leaves: HostArray) -> None:
+        find_leaves(self._bins[rows], self._trees, new_walk(), leaves)
+
+    def add_leaves(self, rows: slice, bag: Bag, sums: HostArray, votes: HostArray) -> None:
+        add_leaves(self._bins[rows], self._trees, bag, new_walk(), sums, votes)
+
+
+@kernel((BINS, TREES, WALK, writes(types.int32, 2)))
 def find_leaves(bins: HostArray, trees: Trees, walk: Walk, leaves: HostArray) -> None:
     for row in range(WALKERS):
         walk.rows[row] = row
@@ -56,7 +70,7 @@ def find_leaves(bins: HostArray, trees: Trees, walk: Walk, leaves: HostArray) ->
                 leaves[start + row, tree] = walk.leaves[row]
 
 
-@kernel((BINS, _TREES, _BAG, WALK, writes(types.int64, 2), writes(types.int64, 2)))
+@kernel((BINS, TREES, BAG, WALK, writes(types.int64, 2), writes(types.int64, 2)))
 def add_leaves(
     bins: HostArray, trees: Trees, bag: Bag, walk: Walk, sums: HostArray, votes: HostArray
 ) -> None:
@@ -73,7 +87,7 @@ def add_leaves(
             for index in range(n_rows):
                 row = walk.rows[index]
                 payload = nodes[at(walk.leaves[at(row)])] >> 32 & LEAF - 1
-                _add_leaf(payload, values, sums[at(start + row)])
+                add_leaf(payload, values, sums[at(start + row)])
                 if len(votes):
                     votes[at(start + row), 0] += 1
 
@@ -86,7 +100,7 @@ def _add_leaves_of_row(bins: HostArray, trees: Trees, walk: Walk, sums: HostArra
         descend_trees(bins, trees.nodes, roots, walk)
         for tree in range(len(roots)):
             payload = trees.nodes[at(walk.leaves[tree])] >> 32 & LEAF - 1
-            _add_leaf(payload, trees.values[trees.value_starts[first + tree] :], sums)
+            add_leaf(payload, trees.values[trees.value_starts[first + tree] :], sums)
 
 
 @inline
@@ -105,7 +119,7 @@ def _list_rows(bag: Bag, tree: int, start: int, n_rows: int, listed: HostArray) 
 
 
 @inline
-def _add_leaf(payload: int, values: HostArray, sums: HostArray) -> None:
+def add_leaf(payload: int, values: HostArray, sums: HostArray) -> None:
     if values.shape[1] == 0:
         sums[0] += payload
     elif payload < MIXED:

@@ -35,6 +35,7 @@ class Data(NamedTuple):
     targets: HostArray  # (n_rows, n_outputs)
     n_classes: HostArray  # of each output; 0 where targets are summed as values
     bin_counts: HostArray
+    bin_starts: HostArray  # by feature: where its bins begin in the next three
     lows: HostArray
     highs: HostArray
     edges: HostArray
@@ -150,7 +151,8 @@ DATA = types.NamedTuple(
         reads(types.int32, 2),
         reads(types.int64),
         reads(types.int32),
-        *[reads(types.float64, 2)] * 3,
+        reads(types.int64),
+        *[reads(types.float64)] * 3,
         reads(types.int8),
     ],
     Data,

@@ -192,12 +192,11 @@ def _centre_cut(split: Split, data: Data) -> int:
     low, high = split.last_left, split.first_right - 1
     if low == high:
         return low
-    feature = at(split.feature)
-    middle = data.highs[feature, at(low)] * 0.5 + data.lows[feature, at(high + 1)] * 0.5
-    edges = data.edges[feature]
+    first, edges = data.bin_starts[at(split.feature)], data.edges
+    middle = data.highs[at(first + low)] * 0.5 + data.lows[at(first + high + 1)] * 0.5
     while low < high:
         probe = (low + high) >> 1
-        passed = middle >= edges[at(probe)] * 0.5 + edges[at(probe + 1)] * 0.5
+        passed = middle >= edges[at(first + probe)] * 0.5 + edges[at(first + probe + 1)] * 0.5
         low, high = (probe + 1, high) if passed else (low, probe)
     return low
 

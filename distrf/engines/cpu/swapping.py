@@ -15,12 +15,15 @@ from numba import types
 from distrf.engines.cpu.compiling import at, frozen, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import below, mix, poisson_count, rate_of
 from distrf.engines.cpu.predicting import BINS
+from distrf.engines.cpu.sparse_records import SPARSE_ROWS, SparseRows, as_rows
+from distrf.engines.cpu.sparse_rows import clear_row, spread_row
 from distrf.engines.cpu.walking import side_of
 from distrf.engines.engine import OutOfBag
 from distrf.engines.swaps import HALF_BITS, Swaps, SwapTotals
 from distrf.forest.forest import Forest
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED
 from distrf.table.arrays import HostArray
+from distrf.table.sparse import SparseBins
 from distrf.table.targets import SHARE_ONE
 
 
@@ -63,7 +66,7 @@ def rows_of(targets: HostArray, forest: Forest, bag: OutOfBag, swaps: Swaps) -> 
 
 
 def add_tree(
-    bins: HostArray,
+    bins: HostArray | SparseBins,
     rows: Rows,
     forest: Forest,
     bag: OutOfBag,
@@ -74,24 +77,26 @@ def add_tree(
     tree, errors = forest.trees[number], totals.errors[number]
     forks = Forks(*np.full((4, len(errors) + 1), -1))
     draw = bag.draw_keys[number], bag.saw_table[number]
-    totals.n_rows[number] += _add_rows(
-        bins, rows, tree.nodes, tree.values, *draw, swaps.keys[number], forks, errors
-    )
+    common = rows, tree.nodes, tree.values, *draw, swaps.keys[number], forks, errors
+    if isinstance(bins, SparseBins):
+        totals.n_rows[number] += _add_sparse_rows(as_rows(bins), bins.zero_bins.copy(), *common)
+    else:
+        totals.n_rows[number] += _add_rows(bins, *common)
 
 
-@kernel(
-    (
-        BINS,
-        _ROWS,
-        reads(types.uint32, 2),
-        reads(types.uint32, 2),
-        types.uint64,
-        types.boolean,
-        types.uint64,
-        _FORKS,
-        writes(types.int64, 3),
-    )
+_COMMON = (
+    _ROWS,
+    reads(types.uint32, 2),
+    reads(types.uint32, 2),
+    types.uint64,
+    types.boolean,
+    types.uint64,
+    _FORKS,
+    writes(types.int64, 3),
 )
+
+
+@kernel((BINS, *_COMMON))
 def _add_rows(
     bins: HostArray,
     rows: Rows,
@@ -106,21 +111,66 @@ def _add_rows(
     """Add to one tree's `errors`, and return how many of the rows it left out."""
     n_left_out = 0
     for row in range(len(bins)):
-        number = rows.first_row + row
-        if saw_table and poisson_count(draw_key, number, rate_of(rows.rates, row)):
-            continue
-        n_left_out += 1
-        donor = below(mix(donor_key, number), len(rows.donors))
-        leaf, n_forks = _walk(bins, rows, nodes, row, donor, forks)
-        _walk_forks(bins, rows, nodes, row, donor, forks, n_forks)
-        for term in range(errors.shape[1]):
-            before = _error(i64(nodes[at(leaf), 1]) - LEAF, values, rows, row, term)
-            for fork in range(n_forks):
-                payload = i64(nodes[at(forks.places[fork]), 1]) - LEAF
-                rise = _error(payload, values, rows, row, term) - before
-                errors[at(forks.columns[fork]), term, 0] += rise >> HALF_BITS
-                errors[at(forks.columns[fork]), term, 1] += rise & (1 << HALF_BITS) - 1
+        if _is_left_out(rows, row, draw_key, saw_table):
+            _add_row(bins[row], rows, nodes, values, row, donor_key, forks, errors)
+            n_left_out += 1
     return n_left_out
+
+
+@kernel((SPARSE_ROWS, writes(types.uint8), *_COMMON))
+def _add_sparse_rows(
+    bins: SparseRows,
+    spread: HostArray,
+    rows: Rows,
+    nodes: HostArray,
+    values: HostArray,
+    draw_key: int,
+    saw_table: bool,
+    donor_key: int,
+    forks: Forks,
+    errors: HostArray,
+) -> int:
+    """As `_add_rows`. `spread` starts as the zero bins."""
+    n_left_out = 0
+    for row in range(len(bins.starts) - 1):
+        if _is_left_out(rows, row, draw_key, saw_table):
+            spread_row(bins, row, spread)
+            _add_row(spread, rows, nodes, values, row, donor_key, forks, errors)
+            clear_row(bins, row, spread)
+            n_left_out += 1
+    return n_left_out
+
+
+@inline
+def _is_left_out(rows: Rows, row: int, draw_key: int, saw_table: bool) -> bool:
+    return (
+        not saw_table
+        or poisson_count(draw_key, rows.first_row + row, rate_of(rows.rates, row)) == 0
+    )
+
+
+@inline
+def _add_row(
+    bins: HostArray,
+    rows: Rows,
+    nodes: HostArray,
+    values: HostArray,
+    row: int,
+    donor_key: int,
+    forks: Forks,
+    errors: HostArray,
+) -> None:
+    """From here on, `bins` is the row's own."""
+    donor = below(mix(donor_key, rows.first_row + row), len(rows.donors))
+    leaf, n_forks = _walk(bins, rows, nodes, row, donor, forks)
+    _walk_forks(bins, rows, nodes, donor, forks, n_forks)
+    for term in range(errors.shape[1]):
+        before = _error(i64(nodes[at(leaf), 1]) - LEAF, values, rows, row, term)
+        for fork in range(n_forks):
+            payload = i64(nodes[at(forks.places[fork]), 1]) - LEAF
+            rise = _error(payload, values, rows, row, term) - before
+            errors[at(forks.columns[fork]), term, 0] += rise >> HALF_BITS
+            errors[at(forks.columns[fork]), term, 1] += rise & (1 << HALF_BITS) - 1
 
 
 @inline
@@ -132,7 +182,7 @@ def _walk(
     while nodes[at(place), 1] < LEAF:
         test, left = i64(nodes[at(place), 0]), i64(nodes[at(place), 1])
         feature = at(test >> FEATURE_SHIFT)
-        place = left + side_of(test, bins[at(row), feature])
+        place = left + side_of(test, bins[feature])
         other = left + side_of(test, rows.donors[at(donor), feature])
         for side in range(1 + (rows.readers[feature, 0] != rows.readers[feature, 1])):
             column = rows.readers[feature, side]
@@ -146,7 +196,7 @@ def _walk(
 
 @inline
 def _walk_forks(
-    bins: HostArray, rows: Rows, nodes: HostArray, row: int, donor: int, forks: Forks, n_forks: int
+    bins: HostArray, rows: Rows, nodes: HostArray, donor: int, forks: Forks, n_forks: int
 ) -> None:
     """Take them to their leaves in step, so that their loads overlap."""
     n_walking = 0
@@ -160,7 +210,7 @@ def _walk_forks(
             place, column = at(forks.places[fork]), forks.columns[fork]
             test = i64(nodes[place, 0])
             feature = at(test >> FEATURE_SHIFT)
-            own, donated = i64(bins[at(row), feature]), i64(rows.donors[at(donor), feature])
+            own, donated = i64(bins[feature]), i64(rows.donors[at(donor), feature])
             is_swapped = (rows.readers[feature, 0] == column) | (rows.readers[feature, 1] == column)
             child = i64(nodes[place, 1]) + side_of(test, own ^ (own ^ donated) & -i64(is_swapped))
             forks.places[fork], forks.walking[at(n_kept)] = child, fork
