@@ -12,6 +12,7 @@ from tests.clusters import wait_until
 from tests.gates import LONG_LIMIT, give_a_task_one_tree
 from tests.problems import fingerprint, table
 from tests.processes import forked
+from tests.sparse_tables import documents, never_dense
 
 X, Y = table(3_000)
 
@@ -114,3 +115,13 @@ def test_a_checkpoint_that_cannot_be_written_is_refused_before_any_work(tmp_path
     for location in (tmp_path / "file" / "folder", "nosuchscheme://bucket"):
         with pytest.raises(ValueError, match="checkpoint"):
             RandomForestClassifier(checkpoint=location).fit(X, Y + 0.5)
+
+
+def test_a_sparse_fit_goes_on_from_a_dense_one(tmp_path, interrupt):
+    X, y = documents()
+    model = RandomForestClassifier(14, checkpoint=tmp_path, random_state=0, n_jobs=1, device="cpu")
+    interrupt(model, X.toarray(), y)
+    with never_dense():
+        model.fit(X, y)
+    assert 0 < grown(model) < 14
+    assert model.forest_.fingerprint() == fingerprint(RandomForestClassifier, X, y, n_estimators=14)
