@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -121,7 +122,7 @@ class Shape:
 class LoadedTable:
     """A table, or a run of its rows, where an engine grows on it, in that engine's layout."""
 
-    bins: Array | SparseBins  # (n_rows, n_features) uint8
+    bins: Any  # (n_rows, n_features) uint8, or SparseBins
     targets: Array  # (n_rows, n_outputs) int32, row-major
     rates: Rates
     feature_bins: Bins

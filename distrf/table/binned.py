@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from distrf.table.arrays import Array, HostArray
-from distrf.table.sparse import SparseBins
 
 MAX_ROWS = 2**30  # that one tree can grow on, since a leaf names its shares in 30 bits
 
@@ -14,7 +14,7 @@ MAX_ROWS = 2**30  # that one tree can grow on, since a leaf names its shares in 
 class Table:
     """Binned rows: a whole table, or the piece that one partition gives."""
 
-    bins: Array | SparseBins  # (n_rows, n_features) uint8, as suits the engine that made it
+    bins: Any  # (n_rows, n_features) uint8 as suits the engine that made it, or SparseBins
     targets: Array  # (n_rows, n_outputs) int32
     weights: HostArray | None  # (n_rows,) float64
     start: int = 0  # the number of its first row, among those of its row group

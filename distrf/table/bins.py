@@ -30,7 +30,7 @@ class BinList:
     """Bins with no padding: feature f owns places `starts[f]` to `starts[f + 1]`."""
 
     lows: HostArray  # float64
-    highs: HostArray
+    highs: HostArray  # may be `lows` itself, if each bin has one value
     counts: HostArray  # (n_features,) int32
 
     @classmethod
@@ -68,10 +68,10 @@ class BinList:
         )
         return found
 
-    def padded(self, bounds: HostArray) -> HostArray:
-        """Return (n_features, BIN_SLOTS) from a value for each bin, padded with infinity."""
-        slots = np.full((len(self.counts), BIN_SLOTS), np.inf)
-        slots[np.arange(BIN_SLOTS, dtype=np.int32) < self.counts[:, None]] = bounds
+    def padded(self, bounds: HostArray, n_slots: int = BIN_SLOTS) -> HostArray:
+        """Return (n_features, n_slots) from a value for each bin, padded with infinity."""
+        slots = np.full((len(self.counts), n_slots), np.inf)
+        slots[np.arange(n_slots, dtype=np.int32) < self.counts[:, None]] = bounds
         return slots
 
 
@@ -158,12 +158,26 @@ class UnpaddedBins(Bins):
         return int(self.listed.lows.nbytes + self.listed.highs.nbytes)
 
     @cached_property
-    def least(self) -> HostArray:  # type: ignore[override]
+    def least(self) -> HostArray:
+        return self.listed.padded(self.listed.lows, self.counts.max(initial=1))
+
+    @cached_property
+    def greatest(self) -> HostArray:
+        listed = self.listed
+        is_least = listed.highs is listed.lows
+        return self.least if is_least else listed.padded(listed.highs, self.counts.max(initial=1))
+
+    @cached_property
+    def lows(self) -> HostArray:
         return self.listed.padded(self.listed.lows)
 
     @cached_property
-    def greatest(self) -> HostArray:  # type: ignore[override]
+    def highs(self) -> HostArray:
         return self.listed.padded(self.listed.highs)
+
+    @cached_property
+    def edges(self) -> HostArray:
+        return self.listed.padded(self.listed.edges)
 
     def of(self, features: slice | HostArray) -> BinList:
         listed, counts = self.listed, self.counts[features]

@@ -12,7 +12,7 @@ import scipy.sparse
 from distrf.table.arrays import Array, HostArray, to_host
 
 # Neither can change a forest.
-CELLS_PER_STORED = 16  # the fewest of a table that is kept sparse; a denser one is no smaller
+CELLS_PER_STORED = 16  # at least; a fuller table is hardly smaller, and no faster, if kept sparse
 FEWEST_FEATURES = 64  # a narrower row is one cache line as it is
 
 STORED_BYTES = 5  # a cell's number and its bin

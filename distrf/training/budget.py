@@ -82,7 +82,7 @@ def table_bytes(plan: Plan, engine: Engine, n_groups: int) -> int:
 
 
 def pieces_bytes(plan: Plan, n_groups: int) -> int:
-    """Return the host memory of one group's pieces when they are dense, as all streamed ones are."""
+    """Return the host memory of one group's pieces if they are dense, as streamed ones are."""
     return plan.shape(n_groups).host_bytes(plan.rules.n_outputs)
 
 

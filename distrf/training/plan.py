@@ -121,7 +121,7 @@ def _stored_values(schema: Schema, surveys: Sequence[Survey], n_rows: int) -> in
 
 
 def stays_sparse(schema: Schema, n_stored: int, n_rows: int) -> bool:
-    """Whether to bin rows of a sparse matrix as `SparseBins`. Categories are read as dense cells."""
+    """Whether to bin rows of a sparse matrix as `SparseBins`, which hold no categories."""
     return schema.layout.is_plain and sparse.is_worth_keeping(n_stored, n_rows, schema.n_features)
 
 

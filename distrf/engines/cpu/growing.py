@@ -181,7 +181,7 @@ def _build(
     stop: Stop,
     cells: Cells | None = None,
 ) -> Tree:
-    """Grow the node whose `n_rows` have been added to the scratch space, on sparse `cells` if any."""
+    """Grow the node whose `n_rows` have been added to the scratch space. `cells` are sparse."""
     common = data, limits, scratch.scan, scratch.work, n_rows, np.uint64(key), stop.flag
     if cells is None:
         n_nodes, n_mixed = builder.grow_tree(*common)

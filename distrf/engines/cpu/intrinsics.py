@@ -67,14 +67,15 @@ def choose(_typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
 
 @intrinsic
 def prefetch(_typing: Any, cells: Any, index: Any) -> Any:
-    """Ask for a byte to be brought into the cache, without waiting for it."""
+    """Ask for an element to be brought into the cache, without waiting for it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [data.type, word, word, word])
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         to_read, to_keep, as_data = word(0), word(3), word(1)
-        builder.call(function, [builder.gep(data, [arguments[1]]), to_read, to_keep, as_data])
+        builder.call(function, [address, to_read, to_keep, as_data])
 
     return types.none(cells, types.int64), generate

@@ -63,7 +63,7 @@ def grow_sparse_tree(
     space: SparseWork,
 ) -> tuple[int, int]:
     """As `grow_tree`. A frame ends with its node's row of sums, and whether that is filled."""
-    rows, tags = work.rows[0], work.tags[0]
+    rows, tags, row_starts = work.rows[0], work.tags[0], cells.by_row.starts
     for row in range(len(space.positions)):
         space.positions[row] = LOW_HALF
     for position in range(n_in_bag):
@@ -78,7 +78,7 @@ def grow_sparse_tree(
             n_ranked += 1
         own, sums = slice(start, end), space.sums[at(level)]
         if not is_summed:
-            _add_up(rows[own], tags[own], cells.by_row.starts, data.targets, data.n_classes, sums)
+            _add_up(rows[own], tags[own], row_starts, data.targets, data.n_classes, sums)
 
         if may_split(end - start, sums[WEIGHT], depth, limits) and _is_mixed(tags[own], sums, data):
             node = SparseNode(start, end, key, sums, rows, tags)
@@ -90,16 +90,12 @@ def grow_sparse_tree(
 
                 middle, depth = start + split.left_rows, depth + 1
                 few_left = i64(middle - start <= end - middle)
-                few, taken = (
-                    slice(start, middle) if few_left else slice(middle, end),
-                    space.sums[at(level + 1)],
-                )
-                _add_up(
-                    rows[few], tags[few], cells.by_row.starts, data.targets, data.n_classes, taken
-                )
+                few = slice(start, middle) if few_left else slice(middle, end)
+                taken = space.sums[at(level + 1)]
+                _add_up(rows[few], tags[few], row_starts, data.targets, data.n_classes, taken)
                 for column in range(len(sums)):
                     sums[column] -= taken[column]
-                # A smaller right child is summed again, once the left is done with the rows of sums.
+                # A smaller right child is summed again, as the left will write over `taken`.
                 right = (middle, end, n_nodes + 1, depth, i64(mix(key, 1)), level, few_left)
                 left = (start, middle, n_nodes, depth, i64(mix(key, 0)), level + few_left, 1)
                 push_frame(work.frames[at(n_frames)], right)

@@ -1,4 +1,4 @@
-"""The named tuples that the kernels for sparse tables pass to one another, and their Numba types."""
+"""The named tuples that sparse tables' kernels pass to one another, and their Numba types."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class SparseWork(NamedTuple):
     sums: HostArray  # (SUM_LEVELS, columns): of the node at hand, and of larger ones that wait
     class_tags: HostArray  # by class
     listed: HostArray  # candidates, as rank << 32 | feature
-    chains: HostArray  # by feature: its cells in the node << 32 | its last link; 0 between nodes
+    chains: HostArray  # by feature: a mark | its cells << 32 | its last link; 0 between rounds
     links: HostArray  # the link before it << 32 | a position. Link 0 is not used
     link_bins: HostArray
     found: HostArray  # the positions of one candidate's stored cells in the node

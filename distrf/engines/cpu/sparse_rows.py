@@ -9,7 +9,7 @@ from numba import types
 
 from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, u64, writes
 from distrf.engines.cpu.drawing import mix, rate_of
-from distrf.engines.cpu.intrinsics import bit_length, choose
+from distrf.engines.cpu.intrinsics import bit_length, choose, prefetch
 from distrf.engines.cpu.sparse_records import SPARSE_ROWS, SparseRows
 from distrf.engines.handle import Handle
 from distrf.table.arrays import HostArray
@@ -55,7 +55,7 @@ def _assign_values(
     scratch: HostArray,
     bins: HostArray,
 ) -> None:
-    """A value's bin is among `widths` from `places` on. Each step halves those."""
+    """A value's bin is one of `widths` from `places` on, and each step halves that range."""
     places, widths = scratch[0], scratch[1]
     for start in range(0, len(values), SEARCHED):
         own, n_values, widest = values[start:], min(SEARCHED, len(values) - start), 1
@@ -64,12 +64,14 @@ def _assign_values(
             first, stop = bin_starts[at(feature)], bin_starts[at(feature + 1)]
             places[index], widths[index] = first, stop - first
             widest = max(widest, stop - first)
+            prefetch(edges, (first + stop >> 1) - 1)
         for _ in range(bit_length(widest - 1)):
             for index in range(n_values):
                 place, half = places[index], widths[index] >> 1
                 is_above = edges[at(max(place + half - 1, 0))] < own[index]
                 places[index] = choose(is_above, place + half, place)
                 widths[index] -= half
+                prefetch(edges, places[index] + (widths[index] >> 1) - 1)
         for index in range(n_values):
             found = places[index] - bin_starts[at(features[at(start + index)])]
             bins[at(start + index)] = found if own[index] == own[index] else MISSING_BIN

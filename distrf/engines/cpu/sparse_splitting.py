@@ -5,7 +5,7 @@ The builder's scan then scores it. Each round of candidates finds its cells in t
 
     COLUMNS   Search each candidate's whole column for the node's rows.
     MARKED    Mark the candidates, and chain their cells in one pass over the node's rows.
-    ALL       Chain all of the node's cells, and ask the key's permutation where their features come.
+    ALL       Chain all of the node's cells, and find their features' ranks in the permutation.
               That serves every later round too, and never meets a feature that is all zeros.
 """
 
@@ -16,6 +16,7 @@ from typing import NamedTuple
 from distrf.engines.cpu.compiling import at, i64, inline
 from distrf.engines.cpu.drawing import candidate, candidate_rank, inverse_factors
 from distrf.engines.cpu.gains import NO_GAIN
+from distrf.engines.cpu.intrinsics import prefetch
 from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace
 from distrf.engines.cpu.scanning import Candidate, Cuts, score_cuts
 from distrf.engines.cpu.sparse_records import (
@@ -33,6 +34,7 @@ from distrf.table.arrays import HostArray
 COLUMNS, MARKED, ALL = range(3)
 DRAW_COST = 12  # of drawing a candidate, in reads of a stored cell
 JUMP_COST = 24  # of coming to a row's or a column's cells
+PREFETCHED_CELLS = 128  # of the next column; the processor foresees the rest
 MARK = 1 << 62  # in `chains`, above a count
 
 
@@ -78,8 +80,10 @@ def find_sparse_split(
         for member in range(first, last):
             listed = space.listed[at(member)]
             feature = listed & LOW_HALF
-            if way != COLUMNS and space.chains[at(feature)] <= MARK:
+            if stop[0] or (way != COLUMNS and space.chains[at(feature)] == MARK):
                 continue
+            if way == COLUMNS:
+                _prefetch_column(space.listed[at(min(member + 1, last - 1))] & LOW_HALF, cells)
             n_cells = _find_cells(node, way, feature, cells, space)
             if n_cells < limits.min_leaf_rows:  # the side without the zeros would be too small
                 continue
@@ -116,7 +120,7 @@ def _cheapest_way(
 def _list_candidates(
     node: SparseNode, way: int, n_drawn: int, cells: Cells, limits: Limits, space: SparseWork
 ) -> int:
-    """Fill `space.listed` with the next round, or with ALL the node's features; return how many."""
+    """Fill `space.listed` with the next round or, for ALL, all that may split; return how many."""
     n_features, bits, n_listed = len(space.chains), limits.shuffle_bits, 0
     if way != ALL:
         n_listed = min(limits.max_features, n_features - n_drawn)
@@ -132,10 +136,10 @@ def _list_candidates(
     factors, n_kept = inverse_factors(node.key), 0
     for member in range(n_listed):
         feature = space.listed[member]
-        if (space.chains[at(feature)] ^ MARK) >> 32 < limits.min_leaf_rows:
+        rank = candidate_rank(node.key, factors, feature, n_features, bits)
+        if rank < n_drawn or (space.chains[at(feature)] ^ MARK) >> 32 < limits.min_leaf_rows:
             space.chains[at(feature)] = 0
             continue
-        rank = candidate_rank(node.key, factors, feature, n_features, bits)
         space.listed[at(n_kept)] = rank << 32 | feature
         n_kept += 1
     return n_kept
@@ -180,6 +184,14 @@ def _bring_round_forward(listed: HostArray, first: int, stop: int, limits: Limit
             listed[at(member)], listed[at(last)] = listed[at(last)], listed[at(member)]
             last += 1
     return last
+
+
+@inline
+def _prefetch_column(feature: int, cells: Cells) -> None:
+    first = cells.starts[at(feature)]
+    for place in range(first, min(first + PREFETCHED_CELLS, cells.starts[at(feature + 1)]), 16):
+        prefetch(cells.rows, place)
+        prefetch(cells.bins, place)
 
 
 @inline

@@ -10,12 +10,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import at, frozen, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import poisson_count, rate_of
-from distrf.engines.cpu.intrinsics import choose
+from distrf.engines.cpu.intrinsics import choose, prefetch
 from distrf.engines.cpu.predicting import BAG, EVERY_TREE, TREES, Bag, Trees, add_leaf
 from distrf.engines.cpu.records import LOW_HALF
 from distrf.engines.cpu.sparse_records import SPARSE_ROWS, SparseRows, as_rows
@@ -26,6 +27,8 @@ from distrf.table.arrays import HostArray
 from distrf.table.sparse import SparseBins
 
 FEWEST_ROWS = 16  # for which listing the spines costs less than walking down them
+WALKERS = 256  # rows times trees that go in step; most arrive long before the last
+SPREAD_BYTES = 1 << 18  # of those rows, which stay in the second cache
 
 
 class Spines(NamedTuple):
@@ -36,6 +39,17 @@ class Spines(NamedTuple):
     ends: HostArray  # by tree: the exit for a row that never does
 
 
+class Lists(NamedTuple):
+    """Scratch. A *walker* is tree << 32 | a row's number in its block."""
+
+    exits: HostArray  # by tree
+    walkers: HostArray
+    places: HostArray  # by walker: its node, among those of all trees
+    arrived: HostArray  # walkers again,
+    leaves: HostArray  # and their leaves
+
+
+_LISTS = numba.typeof(Lists(*np.empty((5, 1), np.int64)))
 _SPINES = types.NamedTuple([reads(types.int64), reads(types.int64, 2), reads(types.int64)], Spines)
 
 
@@ -61,7 +75,10 @@ class Walker:
 
     def _walk(self, rows: slice, bag: Bag, *results: HostArray) -> None:
         own = self._rows._replace(starts=self._rows.starts[rows.start : rows.stop + 1])
-        scratch = own.zero_bins.copy(), np.empty((3, len(self._spines.ends) + 1), np.int64)
+        n_trees, n_features = len(self._spines.ends), len(own.zero_bins)
+        at_once = max(1, min(len(own.starts) - 1, WALKERS // n_trees, SPREAD_BYTES // n_features))
+        lists = np.empty((len(Lists._fields), at_once * n_trees + 8), np.int64)
+        scratch = np.tile(own.zero_bins, (at_once, 1)), Lists(*lists)
         _walk_sparse_rows(own, self._trees, self._spines, bag, *scratch, *results)
 
 
@@ -92,8 +109,8 @@ def _list_spines(
         TREES,
         _SPINES,
         BAG,
-        writes(types.uint8),
-        writes(types.int64, 2),
+        writes(types.uint8, 2),
+        _LISTS,
         writes(types.int32, 2),
         writes(types.int64, 2),
         writes(types.int64, 2),
@@ -105,31 +122,42 @@ def _walk_sparse_rows(
     spines: Spines,
     bag: Bag,
     spread: HostArray,
-    lists: HostArray,
+    lists: Lists,
     leaves: HostArray,
     sums: HostArray,
     votes: HostArray,
 ) -> None:
-    """Fill `leaves`, and add to `sums` and `votes`, unless they are empty."""
-    places, voting, walking = lists[0], lists[1], lists[2]
-    for row in range(len(table.starts) - 1):
-        _leave_spines(table, row, spines, places)
-        n_voting = _list_trees(bag, row, len(spines.ends), voting)
-        for index in range(n_voting):
-            tree = walking[index] = voting[index]
-            places[at(tree)] = trees.node_starts[at(tree)] + (places[at(tree)] & LOW_HALF)
-        spread_row(table, row, spread)
-        _descend(spread, trees, walking, n_voting, places)
-        clear_row(table, row, spread)
-        for index in range(n_voting):
-            own = at(voting[index])
+    """Fill `leaves`, and add to `sums` and `votes`, unless they are empty.
+
+    Each row of `spread` starts as the zero bins.
+    """
+    n_rows = len(table.starts) - 1
+    for first in range(0, n_rows, len(spread)):
+        n_walkers, n_spread = 0, min(len(spread), n_rows - first)
+        for own in range(n_spread):
+            spread_row(table, first + own, spread[own])
+            _leave_spines(table, first + own, spines, lists.exits)
+            for tree in range(len(spines.ends)):
+                lists.walkers[at(n_walkers)] = tree << 32 | own
+                lists.places[at(n_walkers)] = trees.node_starts[tree] + (
+                    lists.exits[tree] & LOW_HALF
+                )
+                n_walkers += _may_vote(bag, first + own, tree)
+        _descend(spread, trees, lists, n_walkers)
+        for own in range(n_spread):
+            clear_row(table, first + own, spread[own])
+        for index in range(n_walkers):
+            row, voter = (
+                at(first + (lists.arrived[index] & LOW_HALF)),
+                at(lists.arrived[index] >> 32),
+            )
             if len(leaves):
-                leaves[row, own] = places[own] - trees.node_starts[own]
-            else:
-                payload = trees.nodes[at(places[own])] >> 32 & LEAF - 1
-                add_leaf(payload, trees.values[trees.value_starts[own] :], sums[row])
-        if len(votes):
-            votes[row, 0] += n_voting
+                leaves[row, voter] = lists.leaves[index] - trees.node_starts[voter]
+                continue
+            payload = trees.nodes[at(lists.leaves[index])] >> 32 & LEAF - 1
+            add_leaf(payload, trees.values[trees.value_starts[voter] :], sums[row])
+            if len(votes):
+                votes[row, 0] += 1
 
 
 @inline
@@ -147,30 +175,27 @@ def _leave_spines(table: SparseRows, row: int, spines: Spines, exits: HostArray)
 
 
 @inline
-def _list_trees(bag: Bag, row: int, n_trees: int, listed: HostArray) -> int:
-    n_listed, index = 0, bag.start + row
-    for tree in range(n_trees):
-        listed[at(n_listed)], count = tree, 0
-        if len(bag.draw_keys) and bag.saw_table[tree]:
-            count = poisson_count(
-                bag.draw_keys[tree], bag.first_row + index, rate_of(bag.rates, index)
-            )
-        n_listed += count == 0
-    return n_listed
+def _may_vote(bag: Bag, row: int, tree: int) -> bool:
+    if len(bag.draw_keys) == 0 or not bag.saw_table[tree]:
+        return True
+    rate = rate_of(bag.rates, bag.start + row)
+    return poisson_count(bag.draw_keys[tree], bag.first_row + bag.start + row, rate) == 0
 
 
 @inline
-def _descend(
-    bins: HostArray, trees: Trees, walking: HostArray, n_walking: int, places: HostArray
-) -> None:
-    """Take one row on from `places` in the trees that are `walking`, in step and with no branch."""
+def _descend(spread: HostArray, trees: Trees, lists: Lists, n_walking: int) -> None:
+    """Take the walkers to their leaves, in step and with no branch, so that their loads overlap."""
+    n_arrived = 0
     while n_walking:
         kept = 0
         for index in range(n_walking):
-            tree = at(walking[index])
-            node = trees.nodes[at(places[tree])]
+            walker, place = lists.walkers[index], lists.places[index]
+            node = trees.nodes[at(place)]
             feature = choose(node < 0, 0, (node & LOW_HALF) >> FEATURE_SHIFT)
-            child = trees.node_starts[tree] + (node >> 32) + side_of(node, bins[at(feature)])
-            places[tree], walking[at(kept)] = choose(node < 0, places[tree], child), tree
-            kept += node >= 0
+            child = (node >> 32) + side_of(node, spread[at(walker & LOW_HALF), at(feature)])
+            lists.arrived[at(n_arrived)], lists.leaves[at(n_arrived)] = walker, place
+            lists.walkers[at(kept)] = walker
+            lists.places[at(kept)] = trees.node_starts[at(walker >> 32)] + child
+            prefetch(trees.nodes, lists.places[at(kept)])
+            n_arrived, kept = n_arrived + (node < 0), kept + (node >= 0)
         n_walking = kept
