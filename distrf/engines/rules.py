@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,7 @@ from distrf.table.arrays import Array, HostArray
 from distrf.table.bins import Bins
 from distrf.table.rates import Rates
 from distrf.table.rows import mix
+from distrf.table.sparse import SparseBins, SparseColumns, sparse_bytes
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
 
 # Raised by any change that gives a table, parameters and a seed another forest.
@@ -106,16 +108,25 @@ class Shape:
     most_rows: int  # in one tree
     most_count: int  # of one row
     weighted: bool
+    n_stored: int | None = None  # cells, if the table is sparse
+
+    def host_bytes(self, n_outputs: int) -> int:
+        """Of its bins, targets and weights, with no padding."""
+        cells = self.n_rows * self.n_features
+        if self.n_stored is not None:
+            cells = sparse_bytes(self.n_rows, self.n_stored) + self.n_features
+        return cells + self.n_rows * (4 * n_outputs + 8 * self.weighted)
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedTable:
     """A table, or a run of its rows, where an engine grows on it, in that engine's layout."""
 
-    bins: Array  # (n_rows, n_features) uint8
+    bins: Any  # (n_rows, n_features) uint8, or SparseBins
     targets: Array  # (n_rows, n_outputs) int32, row-major
     rates: Rates
     feature_bins: Bins
+    columns: SparseColumns | None = None  # sparse bins again, if the engine reads them by feature
 
     @cached_property
     def shape(self) -> Shape:
@@ -123,13 +134,14 @@ class LoadedTable:
         units = -(-int(rates.values.max()) // RATE_ONE)
         most_count = units * len(UNIT_DRAW_LIMITS) if rates.poisson else units
         n_rows, n_features = self.bins.shape
-        return Shape(
-            n_rows, n_features, most_bins, rates.most_rows, most_count, len(rates.values) > 1
-        )
+        n_stored = self.bins.n_stored if isinstance(self.bins, SparseBins) else None
+        weighted = len(rates.values) > 1
+        return Shape(n_rows, n_features, most_bins, rates.most_rows, most_count, weighted, n_stored)
 
     @property
     def nbytes(self) -> int:
-        return int(self.bins.nbytes + self.targets.nbytes + self.rates.values.nbytes)
+        parts = self.bins, self.targets, self.rates.values, *(self.columns or ())
+        return sum(int(own.nbytes) for own in parts)
 
 
 def shuffle_bits(n_features: int) -> int:
