@@ -85,7 +85,7 @@ class ViewBinner:
 
     def _table(self, bins: HostArray, by_cell: HostArray, width: int = BLOCKS) -> HostArray:
         table = np.repeat(bins[:, None], width, axis=1)  # for rows of no weight
-        table[self.slots[self.sums.slot], self.sums.block % width] = by_cell
+        table.ravel()[self.slots[self.sums.slot] * width + self.sums.block % width] = by_cell
         return table
 
     def _edges(self, values: HostArray, rows: HostArray, n_bins: int) -> HostArray:

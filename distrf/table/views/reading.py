@@ -10,6 +10,7 @@ import scipy.sparse
 
 from distrf.table.adapters import Features
 from distrf.table.arrays import Each, HostArray, in_turn, to_host
+from distrf.table.bins import MISSING_BIN
 from distrf.table.cells import Cells
 from distrf.table.frame import LONG_ROWS, Frame, converted
 from distrf.table.records import Encoded
@@ -104,16 +105,26 @@ def _viewed(schema: Schema, frame: Frame, each: Each, place: Place | None) -> Fr
         view = by_feature[feature]
         slots, at = by_group[view.group], view.group[0]
         if place and (table := place.bins.get(feature)) is not None:
-            blocks = block_of_rows(place.span, view.group) if table.shape[1] > 1 else 0
-            return Cells("number", BIN_VALUES[table.take(slots * table.shape[1] + blocks)])
+            if table.shape[1] > 1:
+                slots = np.multiply(slots, table.shape[1], dtype=np.min_scalar_type(-table.size))
+                slots += block_of_rows(place.span, view.group).view(np.int8)
+            return _as_cells(views.looked_up(table.ravel(), slots))
         if view.kind == "name" and feature >= n_columns:
             slots, unseen = slots.copy(), np.flatnonzero(slots == len(view.bins) - 1)
             slots[unseen] = views.slots_by_name(layout, at, frame.column(at).take(unseen))
-        return Cells("number", BIN_VALUES[view.bins[slots]])
+        return _as_cells(views.looked_up(view.bins, slots))
 
     viewed = dict(zip(by_feature, each(look_up, by_feature), strict=True))
     features = range(schema.n_features)
     return Frame(None, tuple(viewed[at] if at in viewed else frame.column(at) for at in features))
+
+
+def _as_cells(bins: HostArray) -> Cells:
+    """As `BIN_VALUES[bins]`."""
+    values = bins.astype(np.float32)
+    if bins.max(initial=0) == MISSING_BIN:
+        np.putmask(values, bins == MISSING_BIN, np.nan)
+    return Cells("number", values)
 
 
 def _viewed_records(schema: Schema, records: Encoded) -> Encoded:

@@ -15,7 +15,8 @@ from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
 from distrf.table.rows import BLOCKS, PLANE_KEY, mix
 from distrf.table.targets import TargetCodec
-from distrf.table.views.tally import WEIGHT_BITS, Tally
+from distrf.table.views.adding import Tally
+from distrf.table.views.tally import WEIGHT_BITS
 
 PRIORS = (0.25, 1.0, 4.0, 16.0, 64.0)  # rows at the table's mean, that a level's are joined by
 POWER_STEPS = 16
@@ -49,20 +50,23 @@ class Sums:
         n_classes, n_outputs = sum(targets.n_classes), targets.n_outputs
         self.n_planes, self.are_classes = n_classes or n_outputs, n_classes > 0
         self.is_scalar = n_outputs == 1 and self.n_planes <= 2
-        rows, weights, *values = tally.sums
+        keys, (rows, *values) = tally.used()
+        is_weighted = len(values) > (0 if n_classes else n_outputs)
+        weights = values.pop(0) if is_weighted else rows << WEIGHT_BITS
         unit = total(weights.astype(np.float64)) / int(rows.sum())
         if n_classes:
-            keys, self.plane = np.divmod(tally.keys, n_classes)
-            cells, self.cell = _numbered(keys)
+            cells = keys // n_classes  # several times as quick as `divmod`
+            self.plane = keys - cells * n_classes
+            cells, self.cell = _numbered(cells)
             self.amount = weights / unit
             self.rows = np.bincount(self.cell, rows) / n_outputs
             self.weight = np.bincount(self.cell, self.amount) / n_outputs
         else:
-            cells, self.rows, self.weight = tally.keys, rows.astype(np.float64), weights / unit
+            cells, self.rows, self.weight = keys, rows.astype(np.float64), weights / unit
             self.cell, self.plane = np.divmod(np.arange(len(cells) * n_outputs), n_outputs)
             self.amount = np.column_stack(values).ravel() * 2.0**WEIGHT_BITS / unit
         self.keys, self.slot = _numbered(cells // BLOCKS)
-        self.block = (cells % BLOCKS).astype(np.uint8)
+        self.block = cells.astype(np.uint8) % BLOCKS
         self.slot_rows, self.slot_weight = self.by_slot(self.rows), self.by_slot(self.weight)
         self.overall = np.bincount(self.plane, self.amount, self.n_planes) / total(self.slot_weight)
         self._components: list[HostArray] = []
@@ -152,7 +156,9 @@ def by_block(blocks: HostArray) -> list[HostArray]:
 def _numbered(ascending: HostArray) -> tuple[HostArray, HostArray]:
     """Return the distinct values, and each value's place among them."""
     is_new = np.append(True, ascending[1:] != ascending[:-1])
-    return ascending[is_new], np.cumsum(is_new) - 1
+    places = is_new.astype(np.int64)
+    places[0] = 0
+    return ascending.take(np.flatnonzero(is_new)), np.cumsum(places, out=places)
 
 
 def _hashed_direction(number: int, n_planes: int) -> HostArray:

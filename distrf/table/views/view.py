@@ -21,6 +21,7 @@ Kind: TypeAlias = Literal["mean", "likeliest", "count", "name", "order"]
 # block or one for all.
 RowBins: TypeAlias = Mapping[int, HostArray]
 
+TAKEN_AT_ONCE = 1 << 17  # rows: in cache, yet enough that threads seldom wait for the GIL
 BIN_VALUES = np.where(np.arange(256) == MISSING_BIN, np.nan, np.arange(256)).astype(np.float32)
 
 
@@ -99,23 +100,38 @@ def n_slots(layout: Layout, at: int) -> int:
     return len(layout.columns[at].levels or ()) + 1
 
 
-def column_slots(layout: Layout, at: int, cells: Cells) -> HostArray:
-    """Return each cell's slot, which is one past the last for a level that `fit` never saw."""
+def column_slots(
+    layout: Layout, at: int, cells: Cells, unseen_is_missing: bool = False
+) -> HostArray:
+    """Return each cell's slot, which is one past the last for a level that `fit` never saw.
+
+    Their dtype is the narrowest signed one that holds them.
+    """
     n_levels = len(cells.dictionary or ())
     if cells.kind == layout.columns[at].kind == "text" and len(cells) > n_levels + 1:
         one_of_each = replace(cells, values=np.append(np.arange(n_levels), -1))
-        return column_slots(layout, at, one_of_each).take(cells.values)
+        return looked_up(column_slots(layout, at, one_of_each, unseen_is_missing), cells.values)
     codes, last = layout.columns[at].encode(cells, layout.label(at)), n_slots(layout, at) - 1
-    slots = np.fmin(codes, last).astype(np.int64)
-    if np.count_nonzero(slots == last) > cells.count_missing():
+    slots = np.fmin(codes, last).astype(np.min_scalar_type(-2 - last))
+    if not unseen_is_missing and np.count_nonzero(slots == last) > cells.count_missing():
         slots += (slots == last) & ~cells.is_missing()
     return slots
+
+
+def looked_up(table: HostArray, places: HostArray) -> HostArray:
+    """Return `table[places]`. `take` is quicker, but first copies all its places to int64."""
+    found = np.empty(len(places), table.dtype)
+    for start in range(0, len(places), TAKEN_AT_ONCE):
+        run = slice(start, start + TAKEN_AT_ONCE)
+        table.take(places[run], out=found[run], mode="wrap")
+    return found
 
 
 def pair_keys(layout: Layout, group: Group, slots: Mapping[int, HostArray]) -> HostArray:
     """Return a number for each row's pair of slots, or -1 if either level is unseen."""
     (first, n_first), (second, n_second) = ((slots[at], n_slots(layout, at)) for at in group)
-    return np.where((first < n_first) & (second < n_second), first * n_second + second, -1)
+    keys = first.astype(np.int64) * n_second + second
+    return np.where((first < n_first) & (second < n_second), keys, -1)
 
 
 def pair_slots(known: HostArray, keys: HostArray) -> HostArray:
