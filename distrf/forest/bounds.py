@@ -3,26 +3,24 @@
 Predictions need only the edges, but trees that are added later centre their cuts on the bounds.
 
 A bound becomes an integer *key*, and then a *step* from the key before it. A *plane* holds one byte
-of every bin's two steps. Both directions work on a *band* of slots at a time, and only on the
-features that reach it, so that the padding of a wide model costs almost nothing.
+of every bin's two steps. Both directions work on a *band* of features at a time, in cache, and only
+on the slots that one of them uses.
 """
 
 from __future__ import annotations
 
-import concurrent.futures
-import functools
 import zlib
 from typing import NamedTuple
 
 import numpy as np
 
 from distrf.forest.compressing import compress, decompress
-from distrf.host import cpu_count
+from distrf.forest.threads import on_threads
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MAX_BINS, Bins
+from distrf.table.tiles import runs
 
-BAND_BINS = 1 << 16  # a band has about this many, unless it has only the least number of slots
-LEAST_BAND_SLOTS = 8  # of a feature, which fill a cache line
+BAND_BINS = 1 << 17  # a band has room for about this many
 
 _MAGNITUDE = np.int64(2**63 - 1)
 _INFINITY = np.float64(np.inf).view(np.int64)
@@ -30,23 +28,52 @@ _WORD = np.dtype("<i8")
 
 
 class _Band(NamedTuple):
-    slots: slice
-    features: HostArray  # that have a bin in its first slot
-    used: HostArray  # (n_slots, n_features) bool
-    span: slice  # of its bins in a plane
+    features: slice
+    sizes: HostArray  # (n_slots,): its bins in each slot that it uses
+    firsts: HostArray  # (n_slots,): where those start in a plane
+
+
+class _Places:
+    """Where a band's bins are in a plane, which lists every feature's first, and so on."""
+
+    def __init__(self, band: _Band, counts: HostArray) -> None:
+        self.firsts, self.starts = band.firsts, np.append(0, np.cumsum(band.sizes))
+        self.used = np.arange(len(band.sizes), dtype=np.int32)[:, None] < counts[band.features]
+        self.is_full = bool(self.used.all())
+        if not self.is_full:
+            self._places = np.repeat(band.firsts - self.starts[:-1], band.sizes)
+            self._places += np.arange(len(self._places))
+
+    def of(self, plane: HostArray, n_slots: int) -> tuple[HostArray, HostArray]:
+        """Return a view of the plane, and the index in it of the first slots' bins."""
+        if self.is_full:  # whole runs are copied several times as fast as single bytes
+            shape = len(plane) - self.used.shape[1] + 1, self.used.shape[1]
+            every_run: HostArray = np.ndarray(shape, np.uint8, plane, strides=(1, 1))
+            return every_run, self.firsts[:n_slots]
+        return plane, self._places[: self.starts[n_slots]]
 
 
 def encode_bins(bins: Bins) -> dict[str, HostArray]:
-    shifts = _shared_zero_bits(bins)
+    shifts = np.empty(len(bins.counts), np.uint8)
     planes = np.zeros((2, _WORD.itemsize, bins.counts.sum()), np.uint8)
-    with concurrent.futures.ThreadPoolExecutor(cpu_count()) as threads:
-        encode = functools.partial(_encode_band, bins, shifts, planes)
-        list(threads.map(encode, _bands(bins.counts)))
+
+    def encode(band: _Band) -> None:
+        bounds = [own[band.features, : len(band.sizes)] for own in (bins.least, bins.greatest)]
+        shifts[band.features] = _shared_zero_bits(*bounds)
+        lows, highs = (_as_keys(own, shifts[band.features, None]) for own in bounds)
+        widths = highs - lows
+        lows[:, 1:] -= highs[:, :-1]
+        places = _Places(band, bins.counts)
+        for steps, own in zip((lows, widths), planes, strict=True):
+            _write_steps(steps, own, places)
+
+    on_threads(encode, _bands(bins.counts))
+    stream, starts = compress(planes.reshape(-1))
     return {
         "bin_counts": bins.counts,
         "bin_shifts": shifts,
-        "bin_bounds": np.frombuffer(compress(planes.reshape(-1)), np.uint8),
-    }
+        "bin_bounds": np.frombuffer(stream, np.uint8),
+    } | ({"bin_chunks": starts} if len(starts) else {})
 
 
 def decode_bins(arrays: dict[str, HostArray]) -> Bins:
@@ -57,93 +84,103 @@ def decode_bins(arrays: dict[str, HostArray]) -> Bins:
         raise ValueError("a bin count is out of range")
     if shifts.dtype != np.uint8 or shifts.shape != counts.shape:
         raise ValueError("the bins' shifts do not match their counts")
+    n_bytes = 2 * _WORD.itemsize * int(counts.sum())
     try:
-        data = decompress(arrays["bin_bounds"], 2 * _WORD.itemsize * int(counts.sum()))
+        data = decompress(arrays["bin_bounds"], n_bytes, arrays.get("bin_chunks"))
     except zlib.error as error:
         raise ValueError(f"the bins' bounds are damaged: {error}") from error
-    planes = data.reshape(2, _WORD.itemsize, -1)
-    lows, highs = np.full((2, len(counts), counts.max(initial=1)), np.inf)
-    last_keys = np.zeros(len(counts), np.int64)
-    for band in _bands(counts):
-        low_keys, high_keys = (_read_steps(own, band) for own in planes)
-        high_keys += low_keys  # now the steps from each high to the next
-        low_keys -= high_keys  # and from each high back to its low
-        high_keys[0] += last_keys[band.features]
-        for slot in range(1, len(high_keys)):  # much faster than a cumsum along this axis
-            high_keys[slot] += high_keys[slot - 1]
-        low_keys += high_keys
-        last_keys[band.features] = high_keys[-1]
-        for bounds, keys in ((lows, low_keys), (highs, high_keys)):
-            bounds[band.features, band.slots] = _as_bounds(keys, shifts[band.features], band.used).T
-    return Bins(lows, highs, counts)
+    planes, bands = data.reshape(2, _WORD.itemsize, -1), _bands(counts)
+    stops = np.reshape(on_threads(_filled_length, [*planes[0], *planes[1]], len(bands)), (2, -1))
+    bounds = np.empty((2, len(counts), counts.max(initial=1)))
+
+    def decode(band: _Band) -> None:
+        places, n_slots = _Places(band, counts), len(band.sizes)
+        lows, highs = keys = bounds[:, band.features, :n_slots].view(np.int64)
+        for steps, own, own_stops in zip(keys, planes, stops, strict=True):
+            _read_steps(steps, own, own_stops, places)
+        highs += lows  # now the steps from each high to the next
+        lows -= highs  # and from each high back to its low
+        np.cumsum(highs, axis=1, out=highs)
+        lows += highs
+        for own in keys:
+            _to_bounds(own, shifts[band.features, None])
+        if not places.is_full:
+            np.copyto(keys, _INFINITY, where=~places.used.T)
+        bounds[:, band.features, n_slots:] = np.inf
+
+    on_threads(decode, bands)
+    return Bins(bounds[0], bounds[1], counts)
 
 
 def _bands(counts: HostArray) -> list[_Band]:
-    bands, first, start, most = [], 0, 0, int(counts.max(initial=0))
-    while first < most:
-        features = np.flatnonzero(counts > first)
-        stop = min(most, first + max(LEAST_BAND_SLOTS, BAND_BINS // len(features)))
-        used = np.arange(first, stop, dtype=np.int32)[:, None] < counts[features]
-        span = slice(start, start + int(np.count_nonzero(used)))
-        bands.append(_Band(slice(first, stop), features, used, span))
-        first, start = stop, span.stop
-    return bands
-
-
-def _encode_band(bins: Bins, shifts: HostArray, planes: HostArray, band: _Band) -> None:
-    features, first, shifts = band.features, band.slots.start, shifts[band.features]
-    low_keys = _as_keys(bins.least[features, band.slots].T, shifts)
-    high_keys = _as_keys(bins.greatest[features, band.slots].T, shifts)
-    _write_steps(high_keys - low_keys, planes[1], band)
-    low_keys[1:] -= high_keys[:-1]
-    if first:
-        low_keys[0] -= _as_keys(bins.greatest[features, first - 1], shifts)
-    _write_steps(low_keys, planes[0], band)
+    most = int(counts.max(initial=1))
+    parts = runs(len(counts), BAND_BINS // most)
+    sizes = np.zeros((most, len(parts)), np.int64)  # in the order of a plane
+    for at, features in enumerate(parts):
+        sizes[:, at] = np.cumsum(np.bincount(counts[features], minlength=most + 1)[:0:-1])[::-1]
+    firsts = np.cumsum(sizes).reshape(sizes.shape) - sizes
+    return [
+        _Band(features, sizes[:n_slots, at], firsts[:n_slots, at])
+        for at, (features, n_slots) in enumerate(zip(parts, (sizes > 0).sum(axis=0), strict=True))
+    ]
 
 
 def _as_keys(bounds: HostArray, shifts: HostArray) -> HostArray:
-    """Return integers that are ordered as the bounds are. It may overwrite `bounds`."""
-    keys = np.ascontiguousarray(bounds).view(np.int64)
-    signs = keys >> 63
-    keys &= _MAGNITUDE
+    """Return integers that are ordered as the bounds are."""
+    words = bounds.view(np.int64)
+    keys = words & _MAGNITUDE
     keys >>= shifts.astype(np.int64)
-    keys ^= signs
+    keys ^= words >> 63
     return keys
 
 
-def _as_bounds(keys: HostArray, shifts: HostArray, used: HostArray) -> HostArray:
-    """Undo `_as_keys` in place, and pad the slots that are not used."""
+def _to_bounds(keys: HostArray, shifts: HostArray) -> None:
+    """Undo `_as_keys` in place."""
     signs = keys >> 63
     keys ^= signs
     keys <<= shifts.astype(np.int64)
     signs <<= 63
     keys |= signs
-    np.copyto(keys, _INFINITY, where=~used)
-    return keys.view(np.float64)
 
 
-def _write_steps(steps: HostArray, planes: HostArray, band: _Band) -> None:
-    steps = (steps.reshape(-1) if band.used.all() else steps[band.used]).astype(_WORD, copy=False)
-    any_bits = np.bitwise_or.reduce(steps, keepdims=True).astype(_WORD)
-    for byte in np.flatnonzero(any_bits.view(np.uint8)):
-        planes[byte, band.span] = steps.view(np.uint8)[byte :: _WORD.itemsize]
+def _write_steps(steps: HostArray, planes: HostArray, places: _Places) -> None:
+    """Take (n_features, n_slots) steps. Most slots' high bytes are zeros, and are left alone."""
+    listed = steps.T.ravel() if places.is_full else steps.T[places.used]
+    listed = listed.astype(_WORD, copy=False)
+    any_bits = np.bitwise_or.reduceat(listed, places.starts[:-1]).astype(_WORD)
+    for byte, plane in enumerate(planes):
+        if len(filled := np.flatnonzero(_bytes_of(any_bits, byte))):
+            view, index = places.of(plane, filled[-1] + 1)
+            own = _bytes_of(listed[: places.starts[filled[-1] + 1]], byte)
+            view[index] = own.reshape(len(index), *view.shape[1:])
 
 
-def _read_steps(planes: HostArray, band: _Band) -> HostArray:
-    """Return (n_slots, n_features) steps, which are 0 in the slots that are not used."""
-    steps = np.zeros(band.span.stop - band.span.start, _WORD)
-    for byte in np.flatnonzero(planes[:, band.span].max(axis=1)):
-        steps.view(np.uint8)[byte :: _WORD.itemsize] = planes[byte, band.span]
-    if band.used.all():
-        return steps.reshape(band.used.shape)
-    spread = np.zeros(band.used.shape, np.int64)
-    spread[band.used] = steps
-    return spread
+def _read_steps(steps: HostArray, planes: HostArray, stops: HostArray, places: _Places) -> None:
+    """Fill the used slots of (n_features, n_slots) steps. A plane is zeros from its stop on."""
+    listed = np.zeros(places.starts[-1], _WORD)
+    for byte, n_slots in enumerate(np.searchsorted(places.firsts, stops)):
+        if n_slots:
+            view, index = places.of(planes[byte], n_slots)
+            _bytes_of(listed[: places.starts[n_slots]], byte)[:] = view[index].ravel()
+    if places.is_full:
+        steps[:] = listed.reshape(places.used.shape).T
+    else:
+        steps.T[places.used] = listed
 
 
-def _shared_zero_bits(bins: Bins) -> HostArray:
+def _bytes_of(words: HostArray, byte: int) -> HostArray:
+    return words.view(np.uint8)[byte :: _WORD.itemsize]
+
+
+def _filled_length(plane: HostArray) -> int:
+    """Return a length past which a plane is all zeros."""
+    parts = reversed(runs(len(plane), 8 * BAND_BINS))
+    return next((own.stop for own in parts if plane[own].max()), 0)
+
+
+def _shared_zero_bits(lows: HostArray, highs: HostArray) -> HostArray:
     """How many low bits each feature's bounds leave clear: 29 or more if they were float32."""
-    shared, most = _INFINITY, bins.counts.max()
-    for bounds in (bins.least, bins.greatest):
-        shared = shared | np.bitwise_or.reduce(bounds[:, :most].view(np.int64), axis=1)
+    shared = _INFINITY
+    for bounds in (lows, highs):
+        shared = shared | np.bitwise_or.reduce(bounds.view(np.int64), axis=1)
     return np.log2(shared & -shared).round().astype(np.uint8)

@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 
 from distrf.forest.forest import Forest
+from distrf.forest.threads import for_each_tree
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, Tree
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MAX_BINS, MISSING_BIN
@@ -36,9 +37,14 @@ def validate(forest: Forest) -> None:
         _require(array.dtype == np.uint32 and array.shape[1:] == (width,), "an array is misshapen")
         _require(starts.dtype == np.int64, "offsets have the wrong type")
         _require(_are_starts(starts, forest.n_trees, len(array)), "offsets do not fit their array")
-    for index, tree in enumerate(forest.trees):
-        _validate_splits(tree, n_features, f"tree {index}")
-        _validate_leaves(tree, forest, f"tree {index}")
+
+    def validate_tree(index: int) -> None:
+        tree = forest.trees[index]
+        is_leaf = tree.nodes[:, 1] >= LEAF
+        _validate_splits(tree, np.flatnonzero(~is_leaf), n_features, f"tree {index}")
+        _validate_leaves(tree, np.flatnonzero(is_leaf), forest, f"tree {index}")
+
+    for_each_tree(validate_tree, forest.trees)
 
 
 def _validate_schema(schema: Schema) -> None:
@@ -81,44 +87,45 @@ def _validate_views(schema: Schema) -> None:
         _require(keys.dtype == np.int64 and is_ascending, "a pair's keys are out of order")
 
 
-def _validate_splits(tree: Tree, n_features: int, name: str) -> None:
-    tests, children = tree.nodes[tree.nodes[:, 1] < LEAF].T
-    _require(len(tree.nodes) == 2 * len(children) + 1, f"{name} has the wrong number of nodes")
-    # Every node but the root has one parent, so a walk from the root ends.
-    one_parent_each = np.array_equal(np.sort(children), np.arange(1, len(tree.nodes), 2))
-    _require(one_parent_each, f"{name} has a bad child index")
-    _require(_all_reach_root(tree), f"{name} has a cycle of nodes that its root cannot reach")
+def _validate_splits(tree: Tree, splits: HostArray, n_features: int, name: str) -> None:
+    tests, children = np.ascontiguousarray(tree.nodes.take(splits, axis=0).T)
+    _require(len(tree.nodes) == 2 * len(splits) + 1, f"{name} has the wrong number of nodes")
+    are_inside = children.max(initial=0) < len(tree.nodes) and (children & 1).all()
+    _require(are_inside, f"{name} has a bad child index")
+    # Pair 0 is the root, and pair k is nodes 2k - 1 and 2k. There is a split for each other pair,
+    # so if all have a parent they have one each, and a walk from the root ends.
+    parents = np.full(len(splits) + 1, -1, np.intp)
+    parents[0], parents[children.astype(np.intp) + 1 >> 1] = 0, splits + 1 >> 1
+    _require(parents.min() == 0, f"{name} has a bad child index")
+    _require(_all_reach_root(parents), f"{name} has a cycle of nodes that its root cannot reach")
     _require((tests >> FEATURE_SHIFT < n_features).all(), f"{name} reads an unknown feature")
     _require((tests & 0xFF < MISSING_BIN).all(), f"{name} has a bad cut")
 
 
-def _all_reach_root(tree: Tree) -> bool:
-    """Follow every split's parents upwards, twice as far in each round."""
-    splits = np.flatnonzero(tree.nodes[:, 1] < LEAF)
-    # Pair 0 is the root, and pair k is nodes 2k - 1 and 2k.
-    ancestors = np.zeros(len(splits) + 1, np.intp)
-    ancestors[(tree.nodes[splits, 1] + 1) >> 1] = (splits + 1) >> 1
+def _all_reach_root(ancestors: HostArray) -> bool:
+    """Follow every pair's parents upwards, twice as far in each round."""
     for _ in range(len(ancestors).bit_length()):
-        if not ancestors.any():
+        if not ancestors.max():
             break
-        ancestors = ancestors[ancestors]
-    return not ancestors.any()
+        ancestors = ancestors.take(ancestors)
+    return not ancestors.max()
 
 
-def _validate_leaves(tree: Tree, forest: Forest, name: str) -> None:
-    is_leaf = tree.nodes[:, 1] >= LEAF
-    payloads = tree.nodes[is_leaf, 1] - LEAF
-    _require((tree.nodes[is_leaf, 0] > 0).all(), f"{name} has a leaf of no weight")
+def _validate_leaves(tree: Tree, leaves: HostArray, forest: Forest, name: str) -> None:
+    weights, links = tree.nodes.take(leaves, axis=0).T
+    _require(weights.all(), f"{name} has a leaf of no weight")
     if forest.width:
-        limits = np.where(payloads >= MIXED, len(tree.values), forest.width)
-        _require((payloads % MIXED < limits).all(), f"{name} has a leaf that points nowhere")
+        payloads = links - LEAF
+        is_row = (payloads >= MIXED) & (payloads - MIXED < len(tree.values))
+        is_class = payloads < min(forest.width, MIXED)
+        _require((is_row | is_class).all(), f"{name} has a leaf that points nowhere")
     _require(bool(tree.leaf_targets) == bool(len(forest.packed.steps)), f"{name} lacks targets")
     if tree.leaf_targets:
         starts, steps = tree.leaf_targets
         fitting = starts.dtype == np.uint32 and _are_starts(starts, len(tree.nodes), len(steps))
-        _require(fitting and (np.diff(starts)[is_leaf] > 0).all(), f"{name} has bad leaf targets")
-        rising = np.append(True, (steps[1:] > steps[:-1]).all(axis=1))
-        rising[starts[:-1][is_leaf]] = True
+        _require(fitting and np.diff(starts)[leaves].all(), f"{name} has bad leaf targets")
+        rising = np.append(True, (steps[1:, 0] > steps[:-1, 0]) & (steps[1:, 1] > steps[:-1, 1]))
+        rising[starts[leaves]] = True
         _require(rising.all() and steps[:, 1].all(), f"{name} has leaf targets out of order")
 
 

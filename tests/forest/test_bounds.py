@@ -62,15 +62,54 @@ def test_chunks_of_zeros_noise_and_runs_make_one_small_zlib_stream(monkeypatch):
     monkeypatch.setattr(compressing, "OUTPUT_BYTES", 1000)
     noise = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
     data = np.concatenate([0 * noise, noise, noise[:512].repeat(size // 512), 0 * noise, noise[:9]])
-    stream = compressing.compress(data)
+    stream, starts = compressing.compress(data)
     assert zlib.decompress(stream) == data.tobytes()
     assert len(stream) < 1.05 * size
     packed = np.frombuffer(stream, np.uint8)
-    np.testing.assert_array_equal(compressing.decompress(packed, len(data)), data)
-    for own, n_bytes in (
-        (packed, len(data) - 1),
-        (packed, len(data) + 1),
-        (packed[:-1], len(data)),
-    ):
-        with pytest.raises(zlib.error):
-            compressing.decompress(own, n_bytes)
+    for chunks in (starts, None):
+        np.testing.assert_array_equal(compressing.decompress(packed, len(data), chunks), data)
+        for own, n_bytes in (
+            (packed, len(data) - 1),
+            (packed, len(data) + 1),
+            (packed[:-1], len(data)),
+            (np.where(np.arange(len(packed)) == size // 2, ~packed, packed), len(data)),
+        ):
+            with pytest.raises(zlib.error):
+                compressing.decompress(own, n_bytes, chunks)
+
+
+@pytest.fixture
+def in_chunks(monkeypatch):
+    monkeypatch.setattr(compressing, "CHUNK_BYTES", 1 << 12)
+    monkeypatch.setattr(bounds, "BAND_BINS", 600)
+    bins = make_bins([255, 255, 0, 0, 3, 200, 255, 255, 40])
+    return bins, bounds.encode_bins(bins)
+
+
+def test_bins_are_read_alike_with_and_without_their_chunks(in_chunks):
+    bins, arrays = in_chunks
+    assert zlib.decompress(arrays["bin_bounds"]) == as_documented(bins, arrays["bin_shifts"])
+    assert len(arrays["bin_chunks"]) == 4
+    for own in (arrays, {name: arrays[name] for name in arrays.keys() - {"bin_chunks"}}):
+        decoded = bounds.decode_bins(own)
+        assert decoded.lows.tobytes() + decoded.highs.tobytes() == (
+            bins.lows.tobytes() + bins.highs.tobytes()
+        )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda starts: starts[1:],
+        lambda starts: starts[::-1],
+        lambda starts: starts[None],
+        lambda starts: starts + 1,
+        lambda starts: -starts,
+        lambda starts: starts + 2**62,
+        lambda starts: starts.astype(np.float64),
+    ],
+)
+def test_chunks_that_do_not_fit_the_stream_are_refused(in_chunks, change):
+    arrays = in_chunks[1]
+    with pytest.raises(ValueError, match="bounds are damaged"):
+        bounds.decode_bins(arrays | {"bin_chunks": change(arrays["bin_chunks"])})

@@ -20,7 +20,9 @@ _LOSSES = {
 def class_impurities(shares: HostArray, criterion: str) -> HostArray:
     """Return (n_nodes,) impurities, given (n_nodes, n_outputs, n_classes) shares."""
     parts = shares * (1 - shares) if criterion == "gini" else entr(shares) / np.log(2)
-    return parts.sum(axis=2).mean(axis=1)
+    # NumPy is slow to add along a short axis.
+    by_output = parts[..., 0] + parts[..., 1] if parts.shape[2] == 2 else parts.sum(axis=2)
+    return _mean_of_outputs(by_output)
 
 
 def value_impurities(tree: Unpacked, means: HostArray, criterion: str) -> HostArray:
@@ -30,8 +32,12 @@ def value_impurities(tree: Unpacked, means: HostArray, criterion: str) -> HostAr
     a split as to its children, and so every fall in impurity is still the true one.
     """
     splits = np.flatnonzero(~tree.is_leaf)
-    falls = np.zeros(len(means))
+    falls, of_splits = np.zeros(len(means)), means.take(splits, axis=0)
     for children in (tree.left[splits], tree.left[splits] + 1):
-        losses = _LOSSES[criterion](means[children], means[splits]).mean(axis=1)
+        losses = _mean_of_outputs(_LOSSES[criterion](means.take(children, axis=0), of_splits))
         falls[splits] += tree.weights[children] * np.maximum(losses, 0)
     return tree.add_up(falls) / tree.weights
+
+
+def _mean_of_outputs(values: HostArray) -> HostArray:
+    return values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)

@@ -16,9 +16,14 @@ from distrf.forest.exports import inputs
 from distrf.forest.exports.impurities import class_impurities, value_impurities
 from distrf.forest.exports.unpacking import Unpacked
 from distrf.forest.forest import Forest
+from distrf.forest.threads import for_each_tree
 from distrf.table.arrays import HostArray
-from distrf.table.targets import Labels, Scale
+from distrf.table.targets import SHARE_ONE, Labels, Scale
+from distrf.table.tiles import runs
 
+FILLED_NODES = 1 << 14  # at a time, so that their records stay in cache from field to field
+REUSED_BYTES = 32 << 20  # glibc gives a larger block straight back to the system
+PAGE_BYTES = 4096
 _FLOAT32_MAX = np.finfo(np.float32).max
 
 
@@ -30,7 +35,7 @@ def to_sklearn(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any])
         own["feature_names_in_"] = np.array(schema.feature_layout.names, object)
     if isinstance(targets, Labels):  # scikit-learn gives all predictions the first output's dtype
         own |= _class_attributes([classes.astype(targets.dtype) for classes in targets.classes])
-    trees = list(SklearnTrees(forest, random_cuts, parameters))
+    trees = for_each_tree(SklearnTrees(forest, random_cuts, parameters).__getitem__, forest.trees)
     vars(model).update(own, estimator_=model.estimator, estimators_=trees)
     return model
 
@@ -58,8 +63,10 @@ class SklearnTrees(Sequence[Any]):
             return [self[own] for own in number]
         if number not in self._made:
             tree = Unpacked.of(self._forest.trees[number], self._thresholds, self._missing_bins)
+            state = _state(tree, self._forest)
+            del tree
             estimator = self._kind(**self._parameters)
-            vars(estimator).update(self._attributes, tree_=_convert(tree, self._forest))
+            vars(estimator).update(self._attributes, tree_=_with_state(state, self._forest))
             self._made[number] = estimator
         return self._made[number]
 
@@ -99,24 +106,46 @@ def _with_finite_extremes(thresholds: HostArray) -> HostArray:
     return np.where(thresholds == np.inf, thresholds, inside)
 
 
-def _convert(tree: Unpacked, forest: Forest) -> Any:
+def _state(tree: Unpacked, forest: Forest) -> dict[str, Any]:
+    """Return what scikit-learn's tree pickles."""
     values, impurities = _values_and_impurities(tree, forest)
+    leaves = np.flatnonzero(tree.is_leaf)
+    fields = {
+        "left_child": tree.left.copy(),
+        "right_child": tree.left + 1,
+        "feature": tree.feature.copy(),
+        "threshold": tree.threshold.copy(),
+        "impurity": impurities,
+        "n_node_samples": tree.weights,
+        "weighted_n_node_samples": tree.weights,
+        "missing_go_to_left": tree.missing_left,
+    }
+    fields["left_child"][leaves] = fields["right_child"][leaves] = _tree.TREE_LEAF
+    fields["feature"][leaves] = fields["threshold"][leaves] = _tree.TREE_UNDEFINED
     nodes = np.zeros(len(values), _tree.NODE_DTYPE)
-    nodes["left_child"] = np.where(tree.is_leaf, _tree.TREE_LEAF, tree.left)
-    nodes["right_child"] = np.where(tree.is_leaf, _tree.TREE_LEAF, tree.left + 1)
-    nodes["feature"] = np.where(tree.is_leaf, _tree.TREE_UNDEFINED, tree.feature)
-    nodes["threshold"] = np.where(tree.is_leaf, _tree.TREE_UNDEFINED, tree.threshold)
-    nodes["missing_go_to_left"] = tree.missing_left
-    nodes["impurity"] = impurities
-    nodes["n_node_samples"] = nodes["weighted_n_node_samples"] = tree.weights
+    for run in runs(len(nodes), FILLED_NODES):
+        for name, own in fields.items():
+            nodes[name][run] = own[run]
+    depth = len(tree.levels)
+    return {"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values}
 
+
+def _with_state(state: dict[str, Any], forest: Forest) -> Any:
     targets = forest.schema.targets
     n_classes = np.array(targets.n_classes or [1] * targets.n_outputs, np.intp)
     converted = _tree.Tree(forest.schema.n_features, n_classes, targets.n_outputs)
-    converted.__setstate__(
-        {"max_depth": len(tree.levels), "node_count": len(nodes), "nodes": nodes, "values": values}
-    )
+    _warm(state["nodes"].nbytes + state["values"].nbytes)
+    converted.__setstate__(state)
     return converted
+
+
+def _warm(n_bytes: int) -> None:
+    """Touch memory and free it, for the allocator to hand to this thread again.
+
+    scikit-learn holds the GIL while it fills a tree, and fresh pages would take most of that time.
+    """
+    if n_bytes < REUSED_BYTES:
+        np.empty(n_bytes, np.uint8)[::PAGE_BYTES].fill(0)
 
 
 def _values_and_impurities(tree: Unpacked, forest: Forest) -> tuple[HostArray, HostArray]:
@@ -124,12 +153,23 @@ def _values_and_impurities(tree: Unpacked, forest: Forest) -> tuple[HostArray, H
     targets, criterion = forest.schema.targets, forest.origin.criterion
     leaves, weights = tree.leaf_sums(), tree.weights[:, None]
     means = np.zeros((len(weights), leaves.shape[1]))
-    means[tree.is_leaf] = leaves
+    means[np.flatnonzero(tree.is_leaf)] = leaves
     means = tree.add_up(means * weights) / weights
     if isinstance(targets, Scale):
         impurities = value_impurities(tree, means * targets.step, criterion)
         return targets.decode(means, 1)[:, :, None], impurities
-    shares = np.zeros((len(means), targets.n_outputs, max(targets.n_classes)))
-    for output, own in enumerate(targets.decode(means, 1)):
-        shares[:, output, : own.shape[1]] = own
+    shares = _shares(means, targets)
     return shares, class_impurities(shares, criterion)
+
+
+def _shares(means: HostArray, labels: Labels) -> HostArray:
+    shares = np.zeros((len(means), labels.n_outputs, max(labels.n_classes)))
+    if labels.n_classes == (2,):  # as `decode`, without its slow sum along a short axis
+        sums = SHARE_ONE - means[:, 0], means[:, 0]
+        total = sums[0] + sums[1]
+        for label, own in enumerate(sums):
+            np.divide(own, total, out=shares[:, 0, label])
+        return shares
+    for output, own in enumerate(labels.decode(means, 1)):
+        shares[:, output, : own.shape[1]] = own
+    return shares

@@ -28,35 +28,41 @@ class Unpacked:
     def of(cls, tree: Tree, thresholds: HostArray, missing_bins: HostArray) -> Unpacked:
         """In a view, missing values may have a bin of the ordinary kind."""
         is_leaf = tree.nodes[:, 1] >= LEAF
-        tests, left = (np.where(is_leaf, 0, words).astype(np.int64) for words in tree.nodes.T)
-        feature = tests >> FEATURE_SHIFT
-        threshold = np.where(is_leaf, 0, thresholds[feature, tests & 0xFF])
-        bins = missing_bins[feature]
-        missing_left = np.where(bins == MISSING_BIN, tests & MISSING_LEFT > 0, bins <= tests & 0xFF)
-        return cls(tree, is_leaf, left, feature, threshold, missing_left & ~is_leaf)
+        is_split = ~is_leaf
+        tests, left = (words * is_split for words in tree.nodes.T)
+        feature, cuts = (tests >> FEATURE_SHIFT).astype(np.int64), tests & 0xFF
+        threshold = thresholds.take(feature * thresholds.shape[1] + cuts)
+        threshold[np.flatnonzero(is_leaf)] = 0
+        missing_left = tests & MISSING_LEFT > 0
+        if (missing_bins != MISSING_BIN).any():
+            bins = missing_bins.take(feature)
+            missing_left = np.where(bins == MISSING_BIN, missing_left, bins <= cuts) & is_split
+        return cls(tree, is_leaf, left.astype(np.int64), feature, threshold, missing_left)
 
     @cached_property
     def levels(self) -> list[HostArray]:
         """The splits at each depth, from the root down."""
-        levels, nodes = [], np.zeros(1, np.int64)
-        while len(splits := nodes[~self.is_leaf[nodes]]):
+        levels, nodes, is_split = [], np.zeros(1, np.int64), ~self.is_leaf
+        while len(splits := nodes.take(np.flatnonzero(is_split.take(nodes)))):
             levels.append(splits)
-            nodes = (self.left[splits, None] + np.arange(2)).ravel()
+            nodes = self.left.take(splits).repeat(2)
+            nodes[1::2] += 1
         return levels
 
     @cached_property
     def weights(self) -> HostArray:
-        return self.add_up(np.where(self.is_leaf, self.tree.nodes[:, 0], 0).astype(np.float64))
+        return self.add_up((self.tree.nodes[:, 0] * self.is_leaf).astype(np.float64))
 
     def add_up(self, amounts: HostArray) -> HostArray:
         """Add to each node's row of `amounts`, in place, those of all the nodes below it."""
+        rows = amounts[:, 0] if amounts.shape[1:] == (1,) else amounts  # which is quicker
         for splits in reversed(self.levels):
-            left = self.left[splits]
-            amounts[splits] += amounts[left] + amounts[left + 1]
+            left = self.left.take(splits)
+            rows[splits] += rows.take(left, axis=0) + rows[1:].take(left, axis=0)
         return amounts
 
     def leaf_sums(self) -> HostArray:
-        return leaf_sums(self.tree, self.is_leaf)
+        return leaf_sums(self.tree, np.flatnonzero(self.is_leaf))
 
     def leaf_values(self, targets: TargetCodec) -> HostArray:
         """Return each leaf's means, or every output's class shares side by side."""
