@@ -4,7 +4,8 @@ A row's integer depends on its own weight and on a few totals of the whole table
 so they are the same on a host and on a device, and for a table that comes in any pieces.
 
 Each total depends on those before it. So a *settling* is a generator: it yields a function of some
-rows' weights, and is sent that function's result for each piece.
+rows' weights, and is sent that function's result for each piece. The function may also be told how
+many rows each weight stands for.
 """
 
 from __future__ import annotations
@@ -17,12 +18,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distrf.table.arrays import Array, HostArray, namespace
+from distrf.table.arrays import Array, HostArray, namespace, on_device, to_host
 from distrf.table.weights import MAX_TOTAL, RATE_ONE, Sampling, draws_per_tree, most_in_bag
 
 LARGEST_POWER = 1000  # of two, that is multiplied by in one step
+KINDS_AT_ONCE = 1 << 17  # rows on a host: in cache, yet enough that threads seldom wait for the GIL
+ROWS_TO_A_KIND = 8  # the fewest, for which weighing each kind of row once is less work
 
-Measure: TypeAlias = Callable[[Array], Any]
+Measure: TypeAlias = Callable[..., Any]
 Settling: TypeAlias = Generator[Measure, list[Any], Any]
 
 
@@ -145,28 +148,68 @@ def drawn_totals(counts: Array, targets: Array, n_classes: Sequence[int]) -> lis
 
 
 def balance_counts(counts: Array, targets: Array, n_classes: Sequence[int]) -> Array:
-    """Apply a Balance to one tree's draw of a whole table. An empty draw stays empty."""
-    if not counts.any():
+    """Apply a Balance to one tree's draw of a whole table. An empty draw stays empty.
+
+    Rows of one count and the same classes are of one *kind*. There are seldom many kinds, so each
+    is weighed once, on the host.
+    """
+    if not (most := int(counts.max())):
         return counts
-    weights = Balance.of(drawn_totals(counts, targets, n_classes)).weights(counts, targets)
-    return _as_counts(weights, _settle(settle_counts(len(counts)), weights)).astype(counts.dtype)
+    shape, xp = (most + 1, *n_classes), namespace(counts)
+    if (n_kinds := math.prod(shape)) * ROWS_TO_A_KIND > len(counts):
+        return _balanced(counts, targets, n_classes, None)
+    step = len(counts) if on_device(counts) else max(KINDS_AT_ONCE, ROWS_TO_A_KIND * n_kinds)
+    parts = [slice(start, start + step) for start in range(0, len(counts), step)]
+    kinds, repeats = xp.empty(len(counts), np.uint32), np.zeros(n_kinds, np.int64)
+    for rows in parts:
+        own = counts[rows].astype(np.int64)
+        for output, n in enumerate(n_classes):
+            own *= n
+            own += targets[rows, output]
+        repeats += to_host(xp.bincount(own, minlength=n_kinds))
+        kinds[rows] = own
+    present, by_kind = np.flatnonzero(repeats), np.zeros(n_kinds, counts.dtype)
+    drawn, *classes = _digits(present, shape)
+    by_kind[present] = _balanced(drawn, np.column_stack(classes), n_classes, repeats[present])
+    by_kind = xp.asarray(by_kind)
+    for rows in parts:
+        kinds[rows] = by_kind.take(kinds[rows])
+    return kinds.astype(counts.dtype, copy=False)
 
 
-def _settle(settling: Settling, weights: Array | None) -> Any:
+def _digits(numbers: HostArray, bases: Sequence[int]) -> list[HostArray]:
+    """As `np.unravel_index`, for any number of bases."""
+    return [numbers // math.prod(bases[at + 1 :]) % base for at, base in enumerate(bases)]
+
+
+def _balanced(
+    counts: Array, targets: Array, n_classes: Sequence[int], repeats: HostArray | None
+) -> Array:
+    """`repeats` is how many of the table's rows each of these stands for."""
+    n_rows = len(counts) if repeats is None else int(repeats.sum())
+    totals = drawn_totals(counts if repeats is None else counts * repeats, targets, n_classes)
+    weights = Balance.of(totals).weights(counts, targets)
+    power = _settle(settle_counts(n_rows), weights, repeats)
+    return _as_counts(weights, power).astype(counts.dtype)
+
+
+def _settle(settling: Settling, weights: Array | None, repeats: HostArray | None = None) -> Any:
     """Run a settling on a whole table."""
     try:
         measure = next(settling)
         while True:
-            measure = settling.send([measure(weights)])
+            measure = settling.send([measure(weights, repeats)])
     except StopIteration as ended:
         return ended.value
 
 
-def _greatest(weights: Array) -> float:
+def _greatest(weights: Array, _repeats: HostArray | None = None) -> float:
     return float(weights.max())
 
 
-def _greatest_and_wholeness(weights: Array) -> tuple[float, bool]:
+def _greatest_and_wholeness(
+    weights: Array, _repeats: HostArray | None = None
+) -> tuple[float, bool]:
     return _greatest(weights), bool((weights == namespace(weights).floor(weights)).all())
 
 
@@ -186,12 +229,16 @@ def _settle_total(n_rows: int, exponent: int) -> Settling:
     return sum((yield functools.partial(_total_units, bits - exponent))) / 2.0**bits
 
 
-def _total_units(power: int, weights: Array) -> int:
-    return int(namespace(weights).rint(_times(weights, power)).astype(np.int64).sum())
+def _total_units(power: int, weights: Array, repeats: HostArray | None = None) -> int:
+    return int(_total(namespace(weights).rint(_times(weights, power)).astype(np.int64), repeats))
 
 
-def _total_count(power: int, weights: Array) -> float:
-    return float(_as_counts(weights, power).sum())  # exact, as all are whole
+def _total_count(power: int, weights: Array, repeats: HostArray | None = None) -> float:
+    return float(_total(_as_counts(weights, power), repeats))  # exact, as all are whole
+
+
+def _total(amounts: Array, repeats: HostArray | None) -> Array:
+    return (amounts if repeats is None else amounts * repeats).sum()
 
 
 def _as_counts(weights: Array, power: int) -> Array:
