@@ -11,9 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from cuda.bindings import nvrtc
 
 from distrf.engines.cuda import sources
+from distrf.engines.rules import Criterion
 
 CURRENT = "sm_90"
 OLDEST = "sm_75"  # has no warp reductions in hardware, and so takes other code
+SPARSE_CRITERIA = Criterion.GINI, Criterion.SQUARED_ERROR
 PASSED_STRUCTS = {
     "table": "Matrix Placing Rates Rows",
     "predict": "Bag Walk",
@@ -43,7 +45,9 @@ def compile_variant(variant, architecture):
 
 
 if __name__ == "__main__":
-    jobs = [(variant, CURRENT) for variant in sources.VARIANTS]
+    # The other criteria differ only in code that dense tables share.
+    chosen = [own for own in sources.VARIANTS if not own.sparse or own.criterion in SPARSE_CRITERIA]
+    jobs = [(variant, CURRENT) for variant in chosen]
     jobs += [(variant, OLDEST) for variant in sources.VARIANTS[:7]]
     with ThreadPoolExecutor(2) as pool:
         sys.exit(not all(list(pool.map(lambda job: compile_variant(*job), jobs))))

@@ -11,10 +11,11 @@ import cupy
 import numpy as np
 
 from distrf.engines.counting import Root
-from distrf.engines.cuda import geometry, launching, sources
+from distrf.engines.cuda import geometry, launching, sources, sparse
 from distrf.engines.cuda.launching import NULL, blocks_for
 from distrf.engines.cuda.sources import (
     BLOCK_THREADS,
+    CHAIN_THREADS,
     PARTING,
     SUMMING,
     TINY_THREADS,
@@ -29,7 +30,7 @@ from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_b
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
 from distrf.table.arrays import DeviceArray, HostArray
-from distrf.table.bins import BIN_SLOTS
+from distrf.table.bins import BIN_SLOTS, Bins
 from distrf.table.rates import balance_counts
 
 ROUND_GATHERS = 1 << 34  # about a quarter of a second, after which the host looks for a stop
@@ -61,24 +62,23 @@ class Grower:
         self, table: LoadedTable, rules: Rules, columns: DeviceArray | None, upload: Upload
     ) -> None:
         self.table, self.rules, self.has_columns = table, rules, columns is not None
-        self.kernels = launching.kernels(sources.growth_variant(rules))
+        self.is_sparse = table.columns is not None
+        self.kernels = launching.kernels(sources.growth_variant(rules, self.is_sparse))
         if rules.criterion == Criterion.ENTROPY:
             self.kernels.launch(
                 "tabulate_counts", blocks_for(sources.TABULATED_COUNTS), BLOCK_THREADS
             )
         self.config = config_here(table.shape, rules, self.has_columns)
         bins = table.feature_bins
-        bounds = upload([bins.lows[None], bins.highs[None], bins.edges[None]])
-        self._bounds = dict(zip(("lows", "highs", "edges"), bounds, strict=True))
+        self._bounds = _bounds_of(bins, self.is_sparse, upload)
         self._fields = {
-            "bins": table.bins,
+            **sparse.row_fields(table.bins),
+            "sparse_columns": sparse.columns_struct(table.columns),
             "columns": columns,
             "targets": table.targets,
             "first_planes": launching.first_planes(rules.n_classes),
             "bin_counts": cupy.asarray(bins.counts),
             "directions": cupy.asarray(rules.directions, np.int8) if rules.directions else None,
-            "row_bytes": table.bins.strides[0],
-            "n_rows": len(table.bins),
             "n_features": table.bins.shape[1],
             "n_outputs": rules.n_outputs,
             "max_features": rules.max_features,
@@ -96,7 +96,10 @@ class Grower:
 
     @staticmethod
     def own_bytes(shape: Shape) -> int:
-        return (3 * 8 * BIN_SLOTS + 5) * shape.n_features + SMALL_ARRAYS_BYTES
+        n_bins = BIN_SLOTS * shape.n_features
+        if shape.n_stored is not None:
+            n_bins = min(n_bins, shape.n_stored + 2 * shape.n_features)
+        return 3 * 8 * n_bins + 5 * shape.n_features + SMALL_ARRAYS_BYTES
 
     def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
         batch = struct("Batch", **self._fields, **space.batch_fields())
@@ -207,6 +210,11 @@ class Grower:
 
     def _list_launches(self) -> list[Launch]:
         shape, histogram_bytes = self.config.geometry, self.config.histogram_bytes
+        if self.is_sparse:
+            shared = 0 if self.config.spilled else shape.block_group * histogram_bytes
+            blocks = self.kernels.resident_blocks("grow_chains", CHAIN_THREADS, shared)
+            blocks = min(blocks, SPILLED_BLOCKS) if self.config.spilled else blocks
+            return [Launch(1, "grow_chains", blocks, CHAIN_THREADS, shared)]
         if self.config.spilled:
             return [Launch(1, "grow_spilled_blocks", SPILLED_BLOCKS, BLOCK_THREADS, 0)]
 
@@ -269,6 +277,14 @@ class Grower:
                 "fill_values", blocks_for(32 * n_mixed), BLOCK_THREADS, batch, output
             )
         return nodes, values
+
+
+def _bounds_of(bins: Bins, is_sparse: bool, upload: Upload) -> dict[str, Any]:
+    """Return the part of `Output` by which cuts are centred."""
+    own = bins.listed if is_sparse else bins
+    lows, highs, edges = upload([own.lows[None], own.highs[None], own.edges[None]])
+    starts = upload([bins.listed.starts]) if is_sparse else None
+    return {"lows": lows, "highs": highs, "edges": edges, "bin_starts": starts}
 
 
 def _cut(array: HostArray, starts: HostArray) -> list[HostArray]:

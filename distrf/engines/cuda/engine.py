@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,6 +21,7 @@ from distrf.engines.cuda import (
     launching,
     pinning,
     predicting,
+    sparse,
     swapping,
 )
 from distrf.engines.cuda import table as tables
@@ -42,6 +44,7 @@ from distrf.table.arrays import Array, DeviceArray, HostArray, on_device
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.rates import Scaling, find_rates
+from distrf.table.sparse import SparseBins, sparse_bytes
 from distrf.table.tiles import ColumnList, Tile
 from distrf.table.weights import BALANCING_BYTES, Sampling
 
@@ -67,6 +70,7 @@ class CudaEngine(Engine):
     """
 
     arena: DeviceArena | None
+    keeps_sparse = True
 
     def __init__(self, handle: Handle, arena: Arena | None) -> None:
         assert arena is None or isinstance(arena, DeviceArena)
@@ -142,9 +146,16 @@ class CudaEngine(Engine):
                 for rows, columns, values in together
             )
 
+    def sparse_bins(self, matrix: Any, bins: Bins) -> SparseBins:
+        return self._on_host().sparse_bins(matrix, bins)
+
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
-        table = shape.n_rows * (padded_row_bytes(shape.n_features) + 4 * rules.n_outputs)
+        cells = shape.n_rows * padded_row_bytes(shape.n_features)
         uploads = self.handle.width * min(LEAST_UPLOAD_BYTES, 8 * shape.n_rows * shape.n_features)
+        if (n_stored := shape.n_stored) is not None:
+            cells = sparse_bytes(shape.n_rows + shape.n_features, 2 * n_stored) + shape.n_features
+            uploads = 0
+        table = cells + 4 * shape.n_rows * rules.n_outputs
         weighing = shape.n_rows * BALANCING_BYTES * shape.weighted
         working = max(uploads, weighing, growing.batch_bytes(shape, rules, 1))
         return table + Grower.own_bytes(shape) + working + weighing // 5
@@ -158,23 +169,33 @@ class CudaEngine(Engine):
     def load(self, pieces: Sequence[Table], bins: Bins, drawing: Sampling | Scaling) -> LoadedTable:
         if isinstance(drawing, Sampling):  # the pieces of a pass use one another's blocks
             self._trim_if_limited()
-        cells, n_features = pieces[0].bins, len(bins.counts)
-        laid_out = on_device(cells) and cells.strides == (padded_row_bytes(n_features), 1)
-        if len(pieces) == 1 and pinning.is_pinned(cells) and cells.flags.f_contiguous:
-            cells, columns = tables.new_bins(*cells.shape), self._join([cells.T])
-            cells[...] = columns.T
-        elif len(pieces) > 1 or not laid_out:
-            starts = starts_of([piece.bins for piece in pieces])
-            cells = tables.new_bins(int(starts[-1]), n_features)
-            self._by_block(
-                (piece.bins, cells[start : start + piece.n_rows].__setitem__)
-                for start, piece in zip(starts.tolist(), pieces, strict=False)
+        parts, columns = [piece.bins for piece in pieces], None
+        if isinstance(parts[0], SparseBins):
+            stored = SparseBins.join(parts)
+            cells, columns = (
+                sparse.adopted(stored, self._join),
+                sparse.columns_of(stored, self._join),
             )
+        else:
+            cells = self._as_rows(parts)
         targets = self._join([piece.targets for piece in pieces])
         weighted = [piece.weights for piece in pieces if piece.weights is not None]
         weights = self._join(weighted) if weighted else None
         rates = find_rates(targets, weights, drawing, pieces[0].start)
-        return LoadedTable(cells, targets, rates, bins)
+        return LoadedTable(cells, targets, rates, bins, columns)
+
+    def _as_rows(self, parts: Sequence[Array]) -> DeviceArray:
+        first, starts = parts[0], starts_of(parts).tolist()
+        is_laid_out = on_device(first) and first.strides == (padded_row_bytes(first.shape[1]), 1)
+        if len(parts) == 1 and is_laid_out:
+            return first
+        cells = tables.new_bins(starts[-1], first.shape[1])
+        if len(parts) == 1 and pinning.is_pinned(first) and first.flags.f_contiguous:
+            cells[...] = self._join([first.T]).T
+        else:
+            places = (cells[start:end].__setitem__ for start, end in itertools.pairwise(starts))
+            self._by_block(zip(parts, places, strict=True))
+        return cells
 
     def unload(self, table: LoadedTable) -> None:
         """Do nothing: the arena's pool counts the table until its arrays are dropped."""
@@ -239,6 +260,7 @@ class CudaEngine(Engine):
         return tables.draw_counts(table, key)
 
     def leaves(self, bins: Array, trees: Forest | Tree) -> DeviceArray:
+        bins = sparse.adopted(bins, self._join)
         if isinstance(trees, Forest):
             return predicting.leaves(bins, predicting.cached_trees(trees, self._join))
         return predicting.leaves(bins, DeviceTrees.of([trees], self._join))
@@ -246,6 +268,7 @@ class CudaEngine(Engine):
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[DeviceArray, DeviceArray | int]:
+        bins = sparse.adopted(bins, self._join)
         return predicting.leaf_sums(bins, self._runs(forest), forest.width, out_of_bag)
 
     def add_swapped(
@@ -261,7 +284,13 @@ class CudaEngine(Engine):
         if self.arena and 4 * (swaps.donors.nbytes + totals.errors.nbytes) > self.arena.room():
             bag = replace(bag, rates=replace(bag.rates, values=self.export(bag.rates.values)))
             self._on_host().add_swapped(
-                self.export(bins), targets, forest, bag, swaps, totals, stop
+                bins.on_host() if isinstance(bins, SparseBins) else self.export(bins),
+                targets,
+                forest,
+                bag,
+                swaps,
+                totals,
+                stop,
             )
             return
         rows, n_classes = (bins, cupy.asarray(targets)), forest.schema.targets.n_classes
@@ -282,6 +311,7 @@ class CudaEngine(Engine):
     def explain(self, bins: Array, forest: Forest) -> DeviceArray:
         credits = cupy.zeros((max(1, forest.width), forest.schema.n_players, len(bins)))
         if len(bins):
+            bins = self._as_rows([bins.dense()]) if isinstance(bins, SparseBins) else bins
             explaining.add_credits(bins, self._on_host().edges(forest), self._join, credits)
         return credits
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distrf.engines.cuda import sources
 from distrf.engines.cuda.sources import PLANE_PADDING, SEGMENT_BINS, TINY_ROWS
@@ -70,6 +70,7 @@ class KernelConfig:
     spilled: bool  # histograms do not fit shared memory
     stash_bytes: int  # for each position
     large_bytes: int  # of histograms, for each large node
+    placed_rows: int  # of each tree, whose positions are kept
     reads_columns: bool  # if the table has a column-major copy
 
 
@@ -135,14 +136,40 @@ def configure(
         span=-(-shape.most_rows // 32) * 32,
     )
     stashed = k <= STASHED_CANDIDATES and n_rows * row_bytes > 0.4 * l2_bytes
-    return KernelConfig(
+    config = KernelConfig(
         geometry=geometry,
         histogram_bytes=histogram_bytes,
         warp_bytes=warp_bytes,
         spilled=spilled,
         stash_bytes=k * stashed,
         large_bytes=(1 + subtracts) * large_width * histogram_bytes,
+        placed_rows=0,
         reads_columns=geometry.column_rows <= shape.most_rows or (subtracts and order_chunks),
+    )
+    return config if shape.n_stored is None else _for_chains(config, n_rows, shared_limit)
+
+
+def _for_chains(config: KernelConfig, n_rows: int, shared_limit: int) -> KernelConfig:
+    """A sparse table has only tiny nodes and those of a block, which needs a histogram more."""
+    n_histograms = min(
+        1 + sources.CHAIN_THREADS // TINY_ROWS, shared_limit // config.histogram_bytes
+    )
+    spilled = n_histograms < SPILLED_GROUP
+    geometry = replace(
+        config.geometry,
+        block_group=max(n_histograms, SPILLED_GROUP),
+        warp_rows=TINY_ROWS,
+        block_rows=NO_LIMIT,
+        order_chunks=False,
+        subtracts=False,
+    )
+    return replace(
+        config,
+        geometry=geometry,
+        spilled=spilled,
+        stash_bytes=1,
+        placed_rows=n_rows,
+        reads_columns=False,
     )
 
 

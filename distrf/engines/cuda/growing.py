@@ -114,7 +114,8 @@ def _fit_batches(
     at_once = max(1, min(n_streams, n_trees, worthwhile, room // need(1)))
 
     positions = ORDERED_POSITIONS if geometry.order_chunks else BATCH_POSITIONS
-    positions = min(positions, BATCH_GATHERS // grower.rules.max_features)
+    if not grower.is_sparse:  # whose trees each keep only a few blocks busy
+        positions = min(positions, BATCH_GATHERS // grower.rules.max_features)
     most = max(1, min(BATCH_TREES, positions // geometry.span, -(-n_trees // at_once)))
     if need(most) > room // at_once:
         most = max(1, bisect.bisect(range(1, most), room // at_once, key=need))

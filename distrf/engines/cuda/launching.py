@@ -18,7 +18,7 @@ from distrf.table.arrays import DeviceArray
 from distrf.table.rates import Rates
 
 STATIC_SHARED_BYTES = 1024  # left to a growth kernel's own variables
-_HISTOGRAM_KERNELS = ("sum_chunks", "grow_blocks", "grow_warps")
+_HISTOGRAM_KERNELS = ("sum_chunks", "grow_blocks", "grow_warps", "grow_chains")
 NULL = np.uint64(0)
 
 _kernels: dict[tuple[Variant, int], Kernels] = {}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from distrf.engines.cuda import gpus, launching, sources
+from distrf.engines.cuda import gpus, launching, sources, sparse
 from distrf.engines.cuda.arena import DeviceArena, Spare, rmm_allocator
 from distrf.engines.cuda.launching import NULL, blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, struct
@@ -20,6 +20,7 @@ from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree, starts_of
 from distrf.table.arrays import DeviceArray, HostArray
 from distrf.table.rates import Rates
+from distrf.table.sparse import SparseBins
 
 CACHED_FORESTS = 2  # in a process
 BLOCKS_PER_MULTIPROCESSOR = 8  # with fewer rows than fill these, blocks share the trees out
@@ -44,9 +45,8 @@ class DeviceTrees(NamedTuple):
 
     def walk(self, bins: DeviceArray) -> HostArray:
         """Return the kernels' `Walk` of these rows."""
-        rows = {"bins": bins, "n_rows": len(bins), "row_bytes": bins.strides[0]}
         trees = {"n_trees": self.n_trees, "width": self.values.shape[1], **self._asdict()}
-        return struct("Walk", **rows, **trees)
+        return struct("Walk", **sparse.row_fields(bins), **trees)
 
 
 class DeviceBag(NamedTuple):
@@ -129,11 +129,10 @@ def leaf_sums(
 def _launch(name: str, bins: DeviceArray, trees: DeviceTrees, *arguments: Any) -> None:
     if len(bins) == 0:
         return
-    row_bytes, n_trees = bins.strides[0], trees.n_trees
-    row_blocks = blocks_for(len(bins))
+    row_blocks, is_sparse = blocks_for(len(bins)), isinstance(bins, SparseBins)
     filling = BLOCKS_PER_MULTIPROCESSOR * launching.multiprocessors()
-    grid = row_blocks, min(n_trees, blocks_for(filling, row_blocks))
-    shared = BLOCK_THREADS * (row_bytes | 4) * (row_bytes <= sources.SHARED_ROW_BYTES)
-    launching.kernels(sources.PREDICT).launch(
-        name, grid, BLOCK_THREADS, trees.walk(bins), *arguments, shared=shared
-    )
+    grid = row_blocks, min(trees.n_trees, blocks_for(filling, row_blocks))
+    is_staged = not is_sparse and bins.strides[0] <= sources.SHARED_ROW_BYTES
+    shared = BLOCK_THREADS * (bins.strides[0] | 4) if is_staged else 0
+    kernels = launching.kernels(sources.PREDICT._replace(sparse=is_sparse))
+    kernels.launch(name, grid, BLOCK_THREADS, trees.walk(bins), *arguments, shared=shared)

@@ -25,6 +25,7 @@ OPTIONS = ("-std=c++17", "--fmad=false")
 BLOCK_THREADS = 256
 WIDE_THREADS = 1024  # for kernels that do better with few blocks
 TINY_THREADS = 128
+CHAIN_THREADS = 512  # as many as have the registers to scan
 TINY_ROWS = 32  # a row to a lane
 ROW_WINDOWS = BLOCK_THREADS  # into which chunks are sorted by their rows
 SUMMING, PARTING = range(2)  # the stages of a step that chunks are sorted for
@@ -63,13 +64,12 @@ class Variant(NamedTuple):
     two_class_gini: bool = False
     several_outputs: bool = False
     monotone: bool = False
+    sparse: bool = False
 
     @property
     def name(self) -> str:
-        if self.file != "grow":
-            return self.file
-        outputs = "-two" * self.two_class_gini + "-several" * self.several_outputs
-        return f"grow-{self.criterion.name.lower()}{outputs}{'-monotone' * self.monotone}"
+        flags = [flag.split("_")[0] for flag in self._fields[2:] if getattr(self, flag)]
+        return "-".join([self.file, *[self.criterion.name.lower()] * (self.file == "grow"), *flags])
 
     def source(self) -> str:
         constants = {
@@ -77,12 +77,7 @@ class Variant(NamedTuple):
         }
         constants |= {name: value for name, value in globals().items() if _is_size(name, value)}
         constants |= {criterion.name: criterion.value for criterion in Criterion}
-        constants |= {
-            "CRITERION": self.criterion.value,
-            "TWO_CLASS_GINI": int(self.two_class_gini),
-            "SEVERAL_OUTPUTS": int(self.several_outputs),
-            "MONOTONE": int(self.monotone),
-        }
+        constants |= {field.upper(): int(getattr(self, field)) for field in self._fields[1:]}
         lines = [f"#define {name} {_literal(value)}" for name, value in constants.items()]
         # The cache is keyed by this text, so it must change when an included file does.
         digest = cache.source_digest("engines/cuda/kernels/*.cu*")
@@ -94,28 +89,24 @@ PREDICT = Variant("predict")
 PIECES = Variant("pieces")
 EXPLAIN = Variant("explain")
 SWAP = Variant("swap")
-VARIANTS = (
-    TABLE,
-    PREDICT,
-    PIECES,
-    EXPLAIN,
-    SWAP,
+_GROWTH = (
     Variant("grow", two_class_gini=True),
     *(
-        Variant("grow", criterion, False, several)
-        for criterion in Criterion
+        Variant("grow", own, several_outputs=several)
+        for own in Criterion
         for several in (False, True)
     ),
-    *(
-        Variant("grow", criterion, criterion == Criterion.GINI, False, True)
-        for criterion in Criterion
-    ),
+    *(Variant("grow", own, own == Criterion.GINI, monotone=True) for own in Criterion),
+)
+VARIANTS = (
+    *(TABLE, PREDICT, PIECES, EXPLAIN, SWAP, *_GROWTH),
+    *(own._replace(sparse=True) for own in (PREDICT, SWAP, *_GROWTH)),
 )
 
 
-def growth_variant(rules: Rules) -> Variant:
+def growth_variant(rules: Rules, is_sparse: bool) -> Variant:
     several, monotone = rules.n_outputs > 1, bool(rules.directions)
-    return Variant("grow", rules.criterion, rules.two_class_gini, several, monotone)
+    return Variant("grow", rules.criterion, rules.two_class_gini, several, monotone, is_sparse)
 
 
 @functools.cache

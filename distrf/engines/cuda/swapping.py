@@ -13,6 +13,7 @@ from distrf.engines.cuda.sources import BLOCK_THREADS, SWAPPED_ROWS, struct
 from distrf.engines.engine import OutOfBag
 from distrf.engines.swaps import Swaps, SwapTotals
 from distrf.table.arrays import DeviceArray
+from distrf.table.sparse import SparseBins
 
 MOST_GRID_ROWS = 65_535
 
@@ -28,6 +29,7 @@ def add_swapped(
     """As `Engine.add_swapped`, for the bins and targets of `rows`, and a run of trees at a time."""
     (bins, targets), bag, first = rows, DeviceBag.of(out_of_bag), 0
     donors, keys, readers = map(cupy.asarray, swaps)
+    kernels = launching.kernels(sources.SWAP._replace(sparse=isinstance(bins, SparseBins)))
     common = {
         "targets": targets,
         "donors": donors,
@@ -47,7 +49,7 @@ def add_swapped(
         )
         grid = launching.blocks_for(len(bins), SWAPPED_ROWS), min(trees.n_trees, MOST_GRID_ROWS)
         arguments = trees.walk(bins), bag.struct(first), job
-        launching.kernels(sources.SWAP).launch("swap_columns", grid, BLOCK_THREADS, *arguments)
+        kernels.launch("swap_columns", grid, BLOCK_THREADS, *arguments)
         for total, added in zip(own, found, strict=True):
             total += added.get()
         first += trees.n_trees

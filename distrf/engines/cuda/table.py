@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from distrf.engines.cuda import launching, sources
+from distrf.engines.cuda import launching, sources, sparse
 from distrf.engines.cuda.geometry import padded_row_bytes
 from distrf.engines.cuda.launching import blocks_for
 from distrf.engines.cuda.sources import BLOCK_THREADS, SORT_TILE, TURNED_CELLS, WIDE_THREADS, struct
@@ -101,7 +101,8 @@ def draw_counts(table: LoadedTable, key: int) -> DeviceArray:
 
 def checksum(table: LoadedTable) -> int:
     total, rates = cupy.zeros(1, np.uint64), launching.rates_struct(table.rates)
-    _launch("hash_rows", blocks_for(len(table.bins)), BLOCK_THREADS, _rows(table), rates, total)
+    grid, zeros = blocks_for(len(table.bins)), sparse.hash_of_zeros(table.bins)
+    _launch("hash_rows", grid, BLOCK_THREADS, _rows(table), rates, zeros, total)
     return int(total.get()[0])
 
 
@@ -116,10 +117,8 @@ def transposed(table: LoadedTable) -> DeviceArray:
 def _rows(table: LoadedTable) -> HostArray:
     return struct(
         "Rows",
-        bins=table.bins,
+        **sparse.row_fields(table.bins),
         targets=table.targets,
-        row_bytes=table.bins.strides[0],
-        n_rows=len(table.bins),
         n_features=table.bins.shape[1],
         n_outputs=table.targets.shape[1],
     )

@@ -11,6 +11,7 @@
 #pragma once
 #include "drawing.cuh"
 #include "gains.cuh"
+#include "sparse.cuh"
 
 // An in-bag row: target | count | row, from the top down. Stored in 32 bits where it fits.
 using Entry = u64;
@@ -96,8 +97,10 @@ struct TreeState {
 
 struct Batch {
   // The table.
-  const u8* bins;           // row-major
-  const u8* columns;        // the same, column-major, or null
+  const u8* bins;          // row-major
+  const u8* columns;       // the same, column-major, or null
+  SparseRows sparse_rows;  // in place of those two, if SPARSE
+  SparseColumns sparse_columns;
   const u32* targets;       // [row][output]
   const u32* first_planes;  // where each output's classes start, and the last one's end
   const u32* bin_counts;
@@ -151,7 +154,8 @@ struct Batch {
   Step* steps;
   Subtrees* subtrees;
   u8* entries;
-  u8* stash;  // [candidate][position] or null: bins kept to spare the partition a second gather
+  u8* stash;    // [candidate][position] or null: bins kept to spare the partition a second gather
+  u32* places;  // [tree][row] if SPARSE: its position when it last left a block, or NO_PLACE
   LargeNode* large_nodes;
   Item* block_items;
   Item* warp_items;
@@ -164,6 +168,8 @@ struct Batch {
   uint2* slots;             // a split is {test with its last left bin, position of its cut}
   u8* marks;  // by position: a split's first right bin; then again, 1 where a mixed leaf starts
 };
+
+constexpr u32 NO_PLACE = ~0u;
 
 #define BATCH const __grid_constant__ Batch batch
 
@@ -217,6 +223,7 @@ INLINE u32 first_plane(const Batch& batch, u32 output) {
 }
 
 INLINE u32 bin_of(const Batch& batch, Entry entry, u32 feature) {
+  if (SPARSE) return sparse_row(batch.sparse_rows, row_of(batch, entry))[feature];
   return __ldg(batch.bins + u64(row_of(batch, entry)) * batch.row_bytes + feature);
 }
 
@@ -249,6 +256,10 @@ INLINE u32 candidate(const Batch& batch, u64 key, u32 index) {
 
 INLINE const TreeState& tree_of(const Batch& batch, const Item& item) {
   return batch.trees[item.start / batch.span];
+}
+
+INLINE u32* places_of(const Batch& batch, u32 position) {
+  return batch.places + u64(position / batch.span) * batch.n_rows;
 }
 
 INLINE bool may_split(const Batch& batch, u32 n_rows, u32 depth) {

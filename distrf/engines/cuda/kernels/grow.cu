@@ -2,8 +2,12 @@
 //
 // Nodes are tiered by their rows. Each step takes every node that needs a block, or several, one
 // level down. Warps then finish the subtrees that are left. batch.cuh explains positions and slots.
+#if SPARSE
+#include "chains.cuh"
+#else
 #include "large_nodes.cuh"
 #include "medium_nodes.cuh"
+#endif
 #include "numbering.cuh"
 #include "roots.cuh"
 #include "tiny_nodes.cuh"

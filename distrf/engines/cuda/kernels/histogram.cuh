@@ -67,7 +67,7 @@ INLINE u8* stash_of(const Batch& batch, u32 candidate_index) {
 
 template <u32 THREADS>
 INLINE void clear_cells(u32* cells, u32 n_cells) {
-  for (u32 index = threadIdx.x; index < n_cells / 4; index += THREADS) {
+  for (u32 index = threadIdx.x % THREADS; index < n_cells / 4; index += THREADS) {
     ((uint4*)cells)[index] = {0, 0, 0, 0};
   }
 }

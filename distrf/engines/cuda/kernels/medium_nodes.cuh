@@ -1,8 +1,7 @@
 // Medium nodes: one block or one warp takes a node through all its stages.
 #pragma once
-#include "leaves.cuh"
 #include "many_classes.cuh"
-#include "partition.cuh"
+#include "node.cuh"
 #include "sweep.cuh"
 
 // Tries `max_features` candidates at a time, a group to a pass over the rows, until one is valid.
@@ -33,37 +32,19 @@ INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& 
   return search.best;
 }
 
-// Records a node's split and parts its rows, or makes it a leaf and returns no rows.
 template <u32 THREADS>
-INLINE Parting grow_node(const Batch& batch, const Item& item, const TreeState& tree,
-                         u32* histograms) {
-  __shared__ Parting parting;
-  Range positions{item.start, item.start + item.n_rows};
-  bool is_mixed = targets_differ<THREADS>(batch, item, positions);
-  Choice choice = no_choice();
-  if (is_mixed && may_split(batch, item.n_rows, item.depth)) {
-    if (THREADS == WARP && ONE_SET_OF_CLASSES && batch.sweeps) {
-      choice = sweep_for_split(batch, item, tree, histograms);
-    } else {
-      choice = find_split<THREADS>(batch, item, tree, histograms);
-    }
-  }
-  if (!is_worth_making(choice, tree)) {
-    make_leaf<THREADS>(batch, item, is_mixed);
-    return {};
-  }
-  if (threadIdx.x == 0) parting = {0, 0, MISSING_BIN};
-  synchronize<THREADS>();
-  u32 feature = candidate(batch, item.key, chosen_candidate(choice));
-  SplitBins bins{stash_of<THREADS>(batch, chosen_candidate(choice)),
-                 column_of(batch, item, feature)};
-  partition<THREADS, 4>(batch, item, positions, bins, choice, &parting);
-  synchronize<THREADS>();
-  if (threadIdx.x == 0) {
-    u32 position = item.start + parting.n_left;
-    record_split(batch, item.slot, feature, choice, position, parting.first_right);
-  }
-  return parting;
+INLINE Parting grow_dense_node(const Batch& batch, const Item& item, const TreeState& tree,
+                               u32* histograms) {
+  auto choose = [&] {
+    bool sweeps = THREADS == WARP && ONE_SET_OF_CLASSES && batch.sweeps;
+    return sweeps ? sweep_for_split(batch, item, tree, histograms)
+                  : find_split<THREADS>(batch, item, tree, histograms);
+  };
+  auto locate = [&](const Choice& choice, u32 feature) {
+    return SplitBins{stash_of<THREADS>(batch, chosen_candidate(choice)),
+                     column_of(batch, item, feature)};
+  };
+  return grow_node<THREADS>(batch, item, tree, choose, locate);
 }
 
 INLINE void grow_block_nodes(const Batch& batch, u32 step, u32* histograms) {
@@ -71,7 +52,7 @@ INLINE void grow_block_nodes(const Batch& batch, u32 step, u32* histograms) {
   const Item* items = batch.block_items + (step & 1) * batch.block_capacity;
   for (u32 index; (index = take_ticket(&lengths.next_block)) < lengths.n_block;) {
     Item item = items[index];
-    Parting parting = grow_node<BLOCK_THREADS>(batch, item, tree_of(batch, item), histograms);
+    Parting parting = grow_dense_node<BLOCK_THREADS>(batch, item, tree_of(batch, item), histograms);
     if (parting.n_left) queue_children(batch, step, item, parting);
   }
 }
@@ -106,7 +87,7 @@ extern "C" __global__ __launch_bounds__(WARP, RESIDENT_WARPS) void grow_warps(BA
     Item item = batch.warp_items[index];
     const TreeState& tree = tree_of(batch, item);
     for (u32 n_waiting = 0;; item = waiting[--n_waiting]) {
-      Parting parting = grow_node<WARP>(batch, item, tree, shared_histograms);
+      Parting parting = grow_dense_node<WARP>(batch, item, tree, shared_histograms);
       Item child = child_of(item, parting, lane() % 2 ^ (parting.n_left < parting.n_right));
       bool has_child = lane() < 2 && parting.n_left;
       bool waits = has_child && child.n_rows > TINY_ROWS;

@@ -9,8 +9,9 @@ struct MixedLeaf {
 };
 
 struct Output {
-  const u32* bits;   // a bit for each mark
-  const u32* ranks;  // the marks before each word of `bits`
+  const u32* bits;        // a bit for each mark
+  const u32* ranks;       // the marks before each word of `bits`
+  const i64* bin_starts;  // if SPARSE, where each feature's bounds start; else they are padded
   const double* lows;
   const double* highs;
   const double* edges;
@@ -76,7 +77,7 @@ INLINE u32 centre_cut(const Batch& batch, const Output& output, u32 feature, u32
   u32 low = last_left;
   u32 high = first_right - 1;
   if (batch.random_cuts || low == high) return low;
-  u64 base = u64(feature) * BIN_SLOTS;
+  u64 base = SPARSE ? output.bin_starts[feature] : u64(feature) * BIN_SLOTS;
   double middle = output.highs[base + last_left] * 0.5 + output.lows[base + first_right] * 0.5;
   const double* edges = output.edges + base;
   while (low < high) {

@@ -55,7 +55,10 @@ INLINE void move_entries(const Batch& batch, const Item& item, Range positions,
     for (u32 own = 0; own < LANE_ROWS; own++) {
       u32 lefts_before = __popc(lefts[own] & lanes_below());
       u32 position = lefts[own] >> lane() & 1 ? left + lefts_before : right - lane() + lefts_before;
-      if (own * WARP + lane() < n_rows) target[position] = entries[own];
+      if (own * WARP + lane() < n_rows) {
+        target[position] = entries[own];
+        if (SPARSE) places_of(batch, item.start)[row_of(batch, entries[own])] = position;
+      }
       left += __popc(lefts[own]);
       right -= WARP - __popc(lefts[own]);
     }

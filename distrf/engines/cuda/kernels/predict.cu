@@ -9,19 +9,23 @@ INLINE u64 own_row() {
 }
 
 // Threads past the last row take that one, so that whole warps keep together.
-INLINE const u8* stage_row(const Walk& walk) {
-  const u8* bins = walk.bins + min(own_row(), walk.n_rows - 1) * walk.row_bytes;
+INLINE RowBins stage_row(const Walk& walk) {
+  RowBins bins = row_bins(walk, min(own_row(), walk.n_rows - 1));
+#if SPARSE
+  return bins;
+#else
   if (walk.row_bytes > SHARED_ROW_BYTES) return bins;
   u32* staged = shared_rows + threadIdx.x * (walk.row_bytes / 4 | 1);
   for (u32 word = 0; word < walk.row_bytes / 4; word++) {
     staged[word] = ((const u32*)bins)[word];
   }
   return (const u8*)staged;
+#endif
 }
 
 // A grid of (blocks of rows, any number). Writes `leaves`, which is [row][tree].
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void find_leaves(Walk walk, u32* leaves) {
-  const u8* bins = stage_row(walk);
+  RowBins bins = stage_row(walk);
   if (own_row() >= walk.n_rows) return;
   for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
     leaves[own_row() * walk.n_trees + tree] = descend(walk.nodes + walk.node_starts[tree], bins).x;
@@ -45,7 +49,7 @@ INLINE void add_mixed(const Walk& walk, u32 tree, u32 payload, bool is_mixed, u6
 // counts them in `votes`.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void add_leaves(Walk walk, Bag bag,
                                                                        u64* sums, u64* votes) {
-  const u8* bins = stage_row(walk);
+  RowBins bins = stage_row(walk);
   u64 row = own_row();
   u64 total = 0;
   u32 n_votes = 0;

@@ -34,10 +34,13 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void draw_rows(BATCH, Rat
   for (u32 own = 0; own < LANE_ROWS; own++) {
     u32 row = first_row + own * WARP;
     u32 drawn = vote(counts[own]);
+    u32 place = position + __popc(drawn & lanes_below());
+    if (SPARSE && row < batch.n_rows)
+      places_of(batch, blockIdx.y * batch.span)[row] = counts[own] ? place : NO_PLACE;
     if (counts[own]) {
       u64 target = batch.inline_targets ? batch.targets[row] : 0;
       Entry entry = (target << batch.count_bits | counts[own]) << batch.row_bits | row;
-      store_entry(batch, 0, position + __popc(drawn & lanes_below()), entry);
+      store_entry(batch, 0, place, entry);
     }
     position += __popc(drawn);
   }

@@ -24,7 +24,7 @@ struct Pair {
   const uint2* nodes;
   const u32* values;
   const u32* targets;
-  const u8* own;
+  RowBins own;
   const u8* donor;
 };
 
@@ -37,7 +37,9 @@ INLINE bool reads(const Swapping& job, uint2 split, u32 column) {
 INLINE u32 walk_fork(const Swapping& job, const Pair& pair, u32 index, u32 column) {
   uint2 node = __ldg(pair.nodes + index);
   while (node.y < LEAF) {
-    node = __ldg(pair.nodes + child_for(node, reads(job, node, column) ? pair.donor : pair.own));
+    u32 feature = feature_of(node);
+    u32 bin = reads(job, node, column) ? pair.donor[feature] : pair.own[feature];
+    node = __ldg(pair.nodes + child_for(node, bin));
   }
   return node.y - LEAF;
 }
@@ -45,8 +47,9 @@ INLINE u32 walk_fork(const Swapping& job, const Pair& pair, u32 index, u32 colum
 // Whether the row has parted from its donor on a column, above a split on its path.
 INLINE bool forks_above(const Swapping& job, const Pair& pair, uint2 split, u32 column) {
   for (uint2 node = __ldg(pair.nodes); node.y != split.y;) {
-    u32 child = child_for(node, pair.own);
-    if (child != child_for(node, pair.donor) && reads(job, node, column)) return true;
+    u32 child = child_for(node, pair.own[feature_of(node)]);
+    if (child != child_for(node, pair.donor[feature_of(node)]) && reads(job, node, column))
+      return true;
     node = __ldg(pair.nodes + child);
   }
   return false;
@@ -90,8 +93,8 @@ INLINE void add_forks(const Swapping& job, const Pair& pair, u32 width, const To
   u32 own_payload = descend(pair.nodes, pair.own).y;
   u64 forked = 0;  // a bit for each column, modulo 64
   for (uint2 node = __ldg(pair.nodes); node.y < LEAF;) {
-    u32 child = child_for(node, pair.own);
-    u32 other = child_for(node, pair.donor);
+    u32 child = child_for(node, pair.own[feature_of(node)]);
+    u32 other = child_for(node, pair.donor[feature_of(node)]);
     uint2 readers = __ldg(job.readers + feature_of(node));
     u32 n_readers = other == child ? 0 : 1 + (readers.x != readers.y);
     for (u32 side = 0; side < n_readers; side++) {
@@ -138,7 +141,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void swap_columns(Walk wa
       u64 donor = below(mix(job.donor_keys[tree], bag.rates.first_row + row), job.n_donors);
       Pair pair{walk.nodes + walk.node_starts[tree],
                 walk.values + walk.value_starts[tree] * walk.width,
-                job.targets + row * job.n_outputs, walk.bins + row * walk.row_bytes,
+                job.targets + row * job.n_outputs, row_bins(walk, row),
                 job.donors + donor * job.n_features};
       add_forks(job, pair, walk.width, totals);
     }

@@ -2,6 +2,7 @@
 #include "binning.cuh"
 #include "drawing.cuh"
 #include "sorting.cuh"
+#include "sparse.cuh"
 
 constexpr u32 RUN_ROWS = 16;  // read together, so that column-major input uses whole sectors too
 
@@ -87,6 +88,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void assign_bins(Matrix m
 
 struct Rows {
   const u8* bins;
+  SparseRows sparse_rows;  // in their place, if it has starts
   const u32* targets;
   u32 row_bytes;
   u32 n_rows;
@@ -123,9 +125,26 @@ extern "C" __global__ void draw_counts(Rates rates, u64 key, u32 n_rows, u32* co
   if (row < n_rows) counts[row] = draw_count(rates, key, row);
 }
 
-// A thread for each row. Adds the rows' hashes to `checksum`.
+// Of a sparse row, less what a row of zero bins would give.
+INLINE u64 hash_bins(const Rows& rows, u64 row) {
+  u64 hashed = 0;
+  if (!rows.sparse_rows.starts) {
+    for (u32 feature = 0; feature < rows.n_features; feature++) {
+      hashed += mix(0, feature) * rows.bins[row * rows.row_bytes + feature];
+    }
+    return hashed;
+  }
+  SparseRow stored = sparse_row(rows.sparse_rows, row);
+  for (u32 cell = 0; cell < stored.n_stored; cell++) {
+    u32 feature = stored.features[cell];
+    hashed += mix(0, feature) * (u64(stored.bins[cell]) - stored.zero_bins[feature]);
+  }
+  return hashed;
+}
+
+// A thread for each row. Adds the rows' hashes to `checksum`. `zeros` is 0 for a dense table.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void hash_rows(Rows rows, Rates rates,
-                                                                      u64* checksum) {
+                                                                      u64 zeros, u64* checksum) {
   u64 row = blockIdx.x * BLOCK_THREADS + threadIdx.x;
   u64 hashed = 0;
   if (row < rows.n_rows) {
@@ -133,10 +152,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void hash_rows(Rows rows,
     for (u32 output = 0; output < rows.n_outputs; output++) {
       hashed = mix(hashed, rows.targets[row * rows.n_outputs + output]);
     }
-    for (u32 feature = 0; feature < rows.n_features; feature++) {
-      hashed += mix(0, feature) * rows.bins[row * rows.row_bytes + feature];
-    }
-    hashed = mix(hashed, rates.first_row + row);
+    hashed = mix(hashed + zeros + hash_bins(rows, row), rates.first_row + row);
   }
   u64 total = block_scan<BLOCK_THREADS>(hashed).total;
   if (threadIdx.x == 0) atomicAdd(checksum, total);

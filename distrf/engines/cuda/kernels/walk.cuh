@@ -1,9 +1,11 @@
 // Taking a binned row down a tree, whose nodes are those of forest/trees.py.
 #pragma once
 #include "drawing.cuh"
+#include "sparse.cuh"
 
 struct Walk {
-  const u8* bins;  // row-major; `row_bytes` is a multiple of 4
+  const u8* bins;          // row-major; `row_bytes` is a multiple of 4
+  SparseRows sparse_rows;  // in their place, if SPARSE
   const uint2* nodes;
   const i64* node_starts;
   const u32* values;
@@ -13,6 +15,20 @@ struct Walk {
   u32 n_trees;
   u32 width;
 };
+
+#if SPARSE
+using RowBins = SparseRow;
+
+INLINE RowBins row_bins(const Walk& walk, u64 row) {
+  return sparse_row(walk.sparse_rows, row);
+}
+#else
+using RowBins = const u8*;
+
+INLINE RowBins row_bins(const Walk& walk, u64 row) {
+  return walk.bins + row * walk.row_bytes;
+}
+#endif
 
 // Leaves out the trees that drew a row. With no `draw_keys`, every tree counts.
 struct Bag {
@@ -30,16 +46,16 @@ INLINE u32 feature_of(uint2 split) {
   return split.x >> FEATURE_SHIFT;
 }
 
-INLINE u32 child_for(uint2 split, const u8* bins) {
-  return split.y + !goes_left(bins[feature_of(split)], split.x & 0xFF, split.x >> 8 & 1);
+INLINE u32 child_for(uint2 split, u32 bin) {
+  return split.y + !goes_left(bin, split.x & 0xFF, split.x >> 8 & 1);
 }
 
 // Returns the leaf's index and its payload.
-INLINE uint2 descend(const uint2* nodes, const u8* bins) {
+INLINE uint2 descend(const uint2* nodes, const RowBins& bins) {
   u32 index = 0;
   uint2 node = __ldg(nodes);
   while (node.y < LEAF) {
-    index = child_for(node, bins);
+    index = child_for(node, bins[feature_of(node)]);
     node = __ldg(nodes + index);
   }
   return {index, node.y - LEAF};
