@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numba import types
 
@@ -39,17 +38,11 @@ class Spines(NamedTuple):
     ends: HostArray  # by tree: the exit for a row that never does
 
 
-class Lists(NamedTuple):
-    """Scratch. A *walker* is tree << 32 | a row's number in its block."""
+# A *walker* is a row in a tree. Its fields are its node and its root, among those of all trees,
+# where its row begins among those that are spread out, and the numbers of its row and its tree.
+PLACE, ROOT, OFFSET, ROW, TREE = range(5)
+N_FIELDS = 5
 
-    exits: HostArray  # by tree
-    walkers: HostArray
-    places: HostArray  # by walker: its node, among those of all trees
-    arrived: HostArray  # walkers again,
-    leaves: HostArray  # and their leaves
-
-
-_LISTS = numba.typeof(Lists(*np.empty((5, 1), np.int64)))
 _SPINES = types.NamedTuple([reads(types.int64), reads(types.int64, 2), reads(types.int64)], Spines)
 
 
@@ -77,8 +70,8 @@ class Walker:
         own = self._rows._replace(starts=self._rows.starts[rows.start : rows.stop + 1])
         n_trees, n_features = len(self._spines.ends), len(own.zero_bins)
         at_once = max(1, min(len(own.starts) - 1, WALKERS // n_trees, SPREAD_BYTES // n_features))
-        lists = np.empty((len(Lists._fields), at_once * n_trees + 8), np.int64)
-        scratch = np.tile(own.zero_bins, (at_once, 1)), Lists(*lists)
+        walkers = np.empty((at_once * n_trees + 1) * N_FIELDS, np.int64)
+        scratch = np.tile(own.zero_bins, at_once), np.empty(n_trees, np.int64), walkers
         _walk_sparse_rows(own, self._trees, self._spines, bag, *scratch, *results)
 
 
@@ -109,8 +102,9 @@ def _list_spines(
         TREES,
         _SPINES,
         BAG,
-        writes(types.uint8, 2),
-        _LISTS,
+        writes(types.uint8),
+        writes(types.int64),
+        writes(types.int64),
         writes(types.int32, 2),
         writes(types.int64, 2),
         writes(types.int64, 2),
@@ -122,42 +116,40 @@ def _walk_sparse_rows(
     spines: Spines,
     bag: Bag,
     spread: HostArray,
-    lists: Lists,
+    exits: HostArray,
+    walkers: HostArray,
     leaves: HostArray,
     sums: HostArray,
     votes: HostArray,
 ) -> None:
     """Fill `leaves`, and add to `sums` and `votes`, unless they are empty.
 
-    Each row of `spread` starts as the zero bins.
+    `spread` starts as the zero bins, once for each row of a block.
     """
-    n_rows = len(table.starts) - 1
-    for first in range(0, n_rows, len(spread)):
-        n_walkers, n_spread = 0, min(len(spread), n_rows - first)
-        for own in range(n_spread):
-            spread_row(table, first + own, spread[own])
-            _leave_spines(table, first + own, spines, lists.exits)
-            for tree in range(len(spines.ends)):
-                lists.walkers[at(n_walkers)] = tree << 32 | own
-                lists.places[at(n_walkers)] = trees.node_starts[tree] + (
-                    lists.exits[tree] & LOW_HALF
-                )
-                n_walkers += _may_vote(bag, first + own, tree)
-        _descend(spread, trees, lists, n_walkers)
-        for own in range(n_spread):
-            clear_row(table, first + own, spread[own])
+    n_rows, n_features = len(table.starts) - 1, len(table.zero_bins)
+    for first in range(0, n_rows, len(spread) // n_features):
+        n_walkers, stop = 0, min(first + len(spread) // n_features, n_rows)
+        for row in range(first, stop):
+            offset = (row - first) * n_features
+            spread_row(table, row, spread[offset:])
+            _leave_spines(table, row, spines, exits)
+            for tree in range(len(exits)):
+                new, root = walkers[at(n_walkers * N_FIELDS) :], trees.node_starts[tree]
+                new[PLACE], new[ROOT] = root + (exits[tree] & LOW_HALF), root
+                new[OFFSET], new[ROW], new[TREE] = offset, row, tree
+                n_walkers += _may_vote(bag, row, tree)
+        _descend(spread, trees.nodes, walkers, n_walkers)
+        for row in range(first, stop):
+            clear_row(table, row, spread[(row - first) * n_features :])
         for index in range(n_walkers):
-            row, voter = (
-                at(first + (lists.arrived[index] & LOW_HALF)),
-                at(lists.arrived[index] >> 32),
-            )
+            own = walkers[at(index * N_FIELDS) :]
             if len(leaves):
-                leaves[row, voter] = lists.leaves[index] - trees.node_starts[voter]
+                leaves[at(own[ROW]), at(own[TREE])] = own[PLACE] - own[ROOT]
                 continue
-            payload = trees.nodes[at(lists.leaves[index])] >> 32 & LEAF - 1
-            add_leaf(payload, trees.values[trees.value_starts[voter] :], sums[row])
+            payload = trees.nodes[at(own[PLACE])] >> 32 & LEAF - 1
+            add_leaf(payload, trees.values[trees.value_starts[at(own[TREE])] :], sums[at(own[ROW])])
             if len(votes):
-                votes[row, 0] += 1
+                votes[at(own[ROW]), 0] += 1
 
 
 @inline
@@ -183,19 +175,20 @@ def _may_vote(bag: Bag, row: int, tree: int) -> bool:
 
 
 @inline
-def _descend(spread: HostArray, trees: Trees, lists: Lists, n_walking: int) -> None:
-    """Take the walkers to their leaves, in step and with no branch, so that their loads overlap."""
-    n_arrived = 0
-    while n_walking:
-        kept = 0
-        for index in range(n_walking):
-            walker, place = lists.walkers[index], lists.places[index]
-            node = trees.nodes[at(place)]
-            feature = choose(node < 0, 0, (node & LOW_HALF) >> FEATURE_SHIFT)
-            child = (node >> 32) + side_of(node, spread[at(walker & LOW_HALF), at(feature)])
-            lists.arrived[at(n_arrived)], lists.leaves[at(n_arrived)] = walker, place
-            lists.walkers[at(kept)] = walker
-            lists.places[at(kept)] = trees.node_starts[at(walker >> 32)] + child
-            prefetch(trees.nodes, lists.places[at(kept)])
-            n_arrived, kept = n_arrived + (node < 0), kept + (node >= 0)
-        n_walking = kept
+def _descend(spread: HostArray, nodes: HostArray, walkers: HostArray, n_walkers: int) -> None:
+    """Take walkers to their leaves in step, so that their loads overlap. It reorders them."""
+    end = n_walkers * N_FIELDS  # of those that have not arrived
+    while end:
+        own = 0
+        while own < end:
+            node = nodes[at(walkers[at(own + PLACE)])]
+            if node < 0:
+                end -= N_FIELDS
+                for field in range(N_FIELDS):
+                    here, there = at(own + field), at(end + field)
+                    walkers[here], walkers[there] = walkers[there], walkers[here]
+                continue
+            bin_ = spread[at(walkers[at(own + OFFSET)] + ((node & LOW_HALF) >> FEATURE_SHIFT))]
+            place = walkers[at(own + ROOT)] + (node >> 32) + side_of(node, bin_)
+            prefetch(nodes, place)
+            walkers[at(own + PLACE)], own = place, own + N_FIELDS
