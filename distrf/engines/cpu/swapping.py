@@ -79,7 +79,9 @@ def add_tree(
     draw = bag.draw_keys[number], bag.saw_table[number]
     common = rows, tree.nodes, tree.values, *draw, swaps.keys[number], forks, errors
     if isinstance(bins, SparseBins):
-        totals.n_rows[number] += _add_sparse_rows(as_rows(bins), bins.zero_bins.copy(), *common)
+        totals.n_rows[number] += _add_sparse_rows(
+            as_rows(bins), np.array([bins.zero_bins]), *common
+        )
     else:
         totals.n_rows[number] += _add_rows(bins, *common)
 
@@ -111,13 +113,14 @@ def _add_rows(
     """Add to one tree's `errors`, and return how many of the rows it left out."""
     n_left_out = 0
     for row in range(len(bins)):
-        if _is_left_out(rows, row, draw_key, saw_table):
-            _add_row(bins[row], rows, nodes, values, row, donor_key, forks, errors)
-            n_left_out += 1
+        if saw_table and poisson_count(draw_key, rows.first_row + row, rate_of(rows.rates, row)):
+            continue
+        _add_row(bins, row, rows, nodes, values, row, donor_key, forks, errors)
+        n_left_out += 1
     return n_left_out
 
 
-@kernel((SPARSE_ROWS, writes(types.uint8), *_COMMON))
+@kernel((SPARSE_ROWS, writes(types.uint8, 2), *_COMMON))
 def _add_sparse_rows(
     bins: SparseRows,
     spread: HostArray,
@@ -130,28 +133,22 @@ def _add_sparse_rows(
     forks: Forks,
     errors: HostArray,
 ) -> int:
-    """As `_add_rows`. `spread` starts as the zero bins."""
+    """As `_add_rows`. `spread` is one row, which starts as the zero bins."""
     n_left_out = 0
     for row in range(len(bins.starts) - 1):
-        if _is_left_out(rows, row, draw_key, saw_table):
-            spread_row(bins, row, spread)
-            _add_row(spread, rows, nodes, values, row, donor_key, forks, errors)
-            clear_row(bins, row, spread)
-            n_left_out += 1
+        if saw_table and poisson_count(draw_key, rows.first_row + row, rate_of(rows.rates, row)):
+            continue
+        spread_row(bins, row, spread[0])
+        _add_row(spread, 0, rows, nodes, values, row, donor_key, forks, errors)
+        clear_row(bins, row, spread[0])
+        n_left_out += 1
     return n_left_out
-
-
-@inline
-def _is_left_out(rows: Rows, row: int, draw_key: int, saw_table: bool) -> bool:
-    return (
-        not saw_table
-        or poisson_count(draw_key, rows.first_row + row, rate_of(rows.rates, row)) == 0
-    )
 
 
 @inline
 def _add_row(
     bins: HostArray,
+    line: int,
     rows: Rows,
     nodes: HostArray,
     values: HostArray,
@@ -160,10 +157,10 @@ def _add_row(
     forks: Forks,
     errors: HostArray,
 ) -> None:
-    """From here on, `bins` is the row's own."""
+    """The row's own bins are `bins[line]`."""
     donor = below(mix(donor_key, rows.first_row + row), len(rows.donors))
-    leaf, n_forks = _walk(bins, rows, nodes, row, donor, forks)
-    _walk_forks(bins, rows, nodes, donor, forks, n_forks)
+    leaf, n_forks = _walk(bins, line, rows, nodes, row, donor, forks)
+    _walk_forks(bins, line, rows, nodes, donor, forks, n_forks)
     for term in range(errors.shape[1]):
         before = _error(i64(nodes[at(leaf), 1]) - LEAF, values, rows, row, term)
         for fork in range(n_forks):
@@ -175,14 +172,14 @@ def _add_row(
 
 @inline
 def _walk(
-    bins: HostArray, rows: Rows, nodes: HostArray, row: int, donor: int, forks: Forks
+    bins: HostArray, line: int, rows: Rows, nodes: HostArray, row: int, donor: int, forks: Forks
 ) -> tuple[int, int]:
     """Return the row's own leaf, and the number of its forks."""
     place, n_forks = 0, 0
     while nodes[at(place), 1] < LEAF:
         test, left = i64(nodes[at(place), 0]), i64(nodes[at(place), 1])
         feature = at(test >> FEATURE_SHIFT)
-        place = left + side_of(test, bins[feature])
+        place = left + side_of(test, bins[at(line), feature])
         other = left + side_of(test, rows.donors[at(donor), feature])
         for side in range(1 + (rows.readers[feature, 0] != rows.readers[feature, 1])):
             column = rows.readers[feature, side]
@@ -196,7 +193,7 @@ def _walk(
 
 @inline
 def _walk_forks(
-    bins: HostArray, rows: Rows, nodes: HostArray, donor: int, forks: Forks, n_forks: int
+    bins: HostArray, line: int, rows: Rows, nodes: HostArray, donor: int, forks: Forks, n_forks: int
 ) -> None:
     """Take them to their leaves in step, so that their loads overlap."""
     n_walking = 0
@@ -210,7 +207,7 @@ def _walk_forks(
             place, column = at(forks.places[fork]), forks.columns[fork]
             test = i64(nodes[place, 0])
             feature = at(test >> FEATURE_SHIFT)
-            own, donated = i64(bins[feature]), i64(rows.donors[at(donor), feature])
+            own, donated = i64(bins[at(line), feature]), i64(rows.donors[at(donor), feature])
             is_swapped = (rows.readers[feature, 0] == column) | (rows.readers[feature, 1] == column)
             child = i64(nodes[place, 1]) + side_of(test, own ^ (own ^ donated) & -i64(is_swapped))
             forks.places[fork], forks.walking[at(n_kept)] = child, fork
