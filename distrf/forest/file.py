@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import hashlib
 import io
 import json
-from collections.abc import Callable
-from typing import Any, BinaryIO
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import safetensors
@@ -19,6 +21,7 @@ from distrf.locations import Location
 from distrf.table.arrays import HostArray
 
 HEADER_BYTES = 1 << 20  # ours lists a dozen arrays
+READ_BYTES = 8 << 20  # at a time, by one thread while another hashes
 _UNREADABLE = (
     safetensors.SafetensorError,
     AttributeError,
@@ -27,6 +30,8 @@ _UNREADABLE = (
     TypeError,
     ValueError,
 )
+
+Loaded: TypeAlias = tuple[dict[str, HostArray], str]  # a file's arrays, and their checksum
 
 
 def write(location: Location, document: dict[str, Any], arrays: dict[str, HostArray]) -> None:
@@ -41,10 +46,11 @@ def write(location: Location, document: dict[str, Any], arrays: dict[str, HostAr
 def read(location: Location) -> tuple[dict[str, Any], dict[str, HostArray]]:
     files, path = locations.resolve(location)
 
-    def load() -> dict[str, HostArray]:
+    def load(header: dict[str, Any]) -> Loaded:
         if locations.is_url(location):
-            return safetensors.numpy.load(files.cat_file(path))
-        return safetensors.numpy.load_file(path)
+            return _load_bytes(files.cat_file(path))
+        with safetensors.safe_open(path, "numpy"):  # which refuses what breaks its own rules
+            return _load_file(file, header)
 
     with files.open(path, "rb") as file:
         return _unseal(file, load, locations.shown(location))
@@ -55,7 +61,41 @@ def to_bytes(document: dict[str, Any], arrays: dict[str, HostArray]) -> bytes:
 
 
 def from_bytes(data: bytes, name: str) -> tuple[dict[str, Any], dict[str, HostArray]]:
-    return _unseal(io.BytesIO(data), lambda: safetensors.numpy.load(data), name)
+    return _unseal(io.BytesIO(data), lambda _: _load_bytes(data), name)
+
+
+def _load_bytes(data: bytes) -> Loaded:
+    arrays = safetensors.numpy.load(data)
+    return arrays, _checksum(arrays)
+
+
+def _load_file(file: BinaryIO, header: dict[str, Any]) -> Loaded:
+    """Hash the arrays as they are read. The file stands at the end of its header."""
+    first, end = file.tell(), file.seek(0, io.SEEK_END)
+    forms = {name: (own["shape"], _dtype(own["dtype"])) for name, own in header.items()}
+    if first + sum(math.prod(shape) * dtype.itemsize for shape, dtype in forms.values()) != end:
+        raise ValueError("its arrays do not fill it")
+    arrays = {name: np.empty(*form) for name, form in forms.items()}
+
+    def fill(part: HostArray) -> memoryview:
+        if file.readinto(part.data) != len(part):  # type: ignore[attr-defined]
+            raise ValueError("it ends within an array")
+        return part.data
+
+    def contents(name: str) -> Iterable[memoryview]:
+        file.seek(first + header[name]["data_offsets"][0])
+        data = arrays[name].reshape(-1).view(np.uint8)
+        parts = np.split(data, range(READ_BYTES, len(data), READ_BYTES))
+        return reader.map(fill, parts) if len(parts) > 1 else [fill(data)]
+
+    with concurrent.futures.ThreadPoolExecutor(1, "distrf-model") as reader:
+        return arrays, _checksum(arrays, contents)
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    """Take safetensors' name for a type of number, such as U32."""
+    kind = {"F": "f", "I": "i", "U": "u"}[name[:1]]
+    return np.dtype(f"<{kind}{int(name[1:]) // 8}")
 
 
 def _seal(
@@ -73,15 +113,16 @@ def _seal(
 
 
 def _unseal(
-    file: BinaryIO, load: Callable[[], dict[str, HostArray]], name: str
+    file: BinaryIO, load: Callable[[dict[str, Any]], Loaded], name: str
 ) -> tuple[dict[str, Any], dict[str, HostArray]]:
     # The header comes first, so that a large file of another kind is refused without being read.
     length = min(int.from_bytes(file.read(8), "little"), HEADER_BYTES)
     try:
-        metadata = dict(json.loads(file.read(length)).get("__metadata__") or {})
+        header = json.loads(file.read(length))
+        metadata = dict(header.pop("__metadata__", None) or {})
         _check_format(name, metadata)
-        arrays = load()
-        if metadata.get("checksum") != _checksum(arrays):
+        arrays, checksum = load(header)
+        if metadata.get("checksum") != checksum:
             raise ModelFileError(f"{name} is damaged: its checksum does not match its contents.")
         return json.loads(arrays.pop("document").tobytes()), arrays
     except _UNREADABLE as error:
@@ -98,11 +139,15 @@ def _check_format(path: str, metadata: dict[str, str]) -> None:
         )
 
 
-def _checksum(arrays: dict[str, HostArray]) -> str:
+def _checksum(
+    arrays: dict[str, HostArray], contents: Callable[[str], Iterable[memoryview]] | None = None
+) -> str:
+    """`contents` gives the bytes of an array that has yet to be filled, in parts."""
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(array.data)
+        for part in contents(name) if contents else [array.data]:
+            digest.update(part)
     return digest.hexdigest()
 
 

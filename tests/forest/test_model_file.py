@@ -118,7 +118,19 @@ def test_a_file_is_safetensors_of_version_2(saved):
         assert opened.get_tensor("nodes").shape == (distrf.load(saved).forest_.n_nodes, 2)
 
 
-def test_a_change_to_any_part_of_a_file_is_noticed(saved):
+@pytest.mark.parametrize("read_bytes", [7, 1 << 20])
+def test_a_file_is_read_as_safetensors_reads_it(saved, read_bytes, monkeypatch):
+    monkeypatch.setattr(file, "READ_BYTES", read_bytes)
+    expected, (document, arrays) = safetensors.numpy.load_file(saved), file.read(saved)
+    assert document == json.loads(expected.pop("document").tobytes())
+    assert arrays.keys() == expected.keys()
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(array, expected[name], strict=True)
+
+
+@pytest.mark.parametrize("read_bytes", [200, 1 << 20])
+def test_a_change_to_any_part_of_a_file_is_noticed(saved, read_bytes, monkeypatch):
+    monkeypatch.setattr(file, "READ_BYTES", read_bytes)
     whole = saved.read_bytes()
     flipped = [
         whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 37)
