@@ -4,7 +4,7 @@ Predictions need only the edges, but trees that are added later centre their cut
 
 A bound becomes an integer *key*, and then a *step* from the key before it. A *plane* holds one byte
 of every bin's two steps. Both directions work on a *band* of features at a time, in cache, and only
-on the slots that one of them uses.
+on the one or two *blocks* of it that have bins, so that a wide model's padding costs little.
 """
 
 from __future__ import annotations
@@ -32,16 +32,30 @@ class _Band(NamedTuple):
     sizes: HostArray  # (n_slots,): its bins in each slot that it uses
     firsts: HostArray  # (n_slots,): where those start in a plane
 
+    def blocks(self, counts: HostArray) -> list[_Block]:
+        """Cover its bins: all features in the first slots, and then those that have more."""
+        n_slots, own = len(self.sizes), counts[self.features]
+        cuts = np.arange(n_slots + 1)
+        cut = int(np.argmin(cuts * len(own) + (n_slots - cuts) * np.append(self.sizes, 0)))
+        both = (
+            (slice(0, cut), np.arange(len(own))),
+            (slice(cut, n_slots), np.flatnonzero(own > cut)),
+        )
+        return [_Block(self, own, *block) for block in both if block[0].start < block[0].stop]
 
-class _Places:
-    """Where a band's bins are in a plane, which lists every feature's first, and so on."""
 
-    def __init__(self, band: _Band, counts: HostArray) -> None:
-        self.firsts, self.starts = band.firsts, np.append(0, np.cumsum(band.sizes))
-        self.used = np.arange(len(band.sizes), dtype=np.int32)[:, None] < counts[band.features]
+class _Block:
+    """Where some slots' bins are in a plane, which lists every feature's first, and so on."""
+
+    def __init__(self, band: _Band, counts: HostArray, slots: slice, members: HostArray) -> None:
+        """`counts` are the band's, and `members` index them."""
+        self.slots, self.members, self.has_all = slots, members, len(members) == len(counts)
+        self.features = band.features if self.has_all else band.features.start + members
+        self.firsts, self.starts = band.firsts[slots], np.append(0, np.cumsum(band.sizes[slots]))
+        self.used = np.arange(slots.start, slots.stop, dtype=np.int32)[:, None] < counts[members]
         self.is_full = bool(self.used.all())
         if not self.is_full:
-            self._places = np.repeat(band.firsts - self.starts[:-1], band.sizes)
+            self._places = np.repeat(self.firsts - self.starts[:-1], band.sizes[slots])
             self._places += np.arange(len(self._places))
 
     def of(self, plane: HostArray, n_slots: int) -> tuple[HostArray, HostArray]:
@@ -60,12 +74,8 @@ def encode_bins(bins: Bins) -> dict[str, HostArray]:
     def encode(band: _Band) -> None:
         bounds = [own[band.features, : len(band.sizes)] for own in (bins.least, bins.greatest)]
         shifts[band.features] = _shared_zero_bits(*bounds)
-        lows, highs = (_as_keys(own, shifts[band.features, None]) for own in bounds)
-        widths = highs - lows
-        lows[:, 1:] -= highs[:, :-1]
-        places = _Places(band, bins.counts)
-        for steps, own in zip((lows, widths), planes, strict=True):
-            _write_steps(steps, own, places)
+        for block in band.blocks(bins.counts):
+            _encode_block(bins, shifts[block.features, None], planes, block)
 
     on_threads(encode, _bands(bins.counts))
     stream, starts = compress(planes.reshape(-1))
@@ -94,19 +104,16 @@ def decode_bins(arrays: dict[str, HostArray]) -> Bins:
     bounds = np.empty((2, len(counts), counts.max(initial=1)))
 
     def decode(band: _Band) -> None:
-        places, n_slots = _Places(band, counts), len(band.sizes)
-        lows, highs = keys = bounds[:, band.features, :n_slots].view(np.int64)
-        for steps, own, own_stops in zip(keys, planes, stops, strict=True):
-            _read_steps(steps, own, own_stops, places)
-        highs += lows  # now the steps from each high to the next
-        lows -= highs  # and from each high back to its low
-        np.cumsum(highs, axis=1, out=highs)
-        lows += highs
-        for own in keys:
-            _to_bounds(own, shifts[band.features, None])
-        if not places.is_full:
-            np.copyto(keys, _INFINITY, where=~places.used.T)
-        bounds[:, band.features, n_slots:] = np.inf
+        blocks, last_keys = band.blocks(counts), np.zeros(len(counts[band.features]), np.int64)
+        n_covered = max((own.slots.stop for own in blocks if own.has_all), default=0)
+        bounds[:, band.features, n_covered:] = np.inf
+        for block in blocks:
+            keys = _read_keys(planes, stops, block, last_keys)
+            for own, target in zip(keys, bounds, strict=True):
+                _to_bounds(own, shifts[block.features, None])
+                if not block.is_full:
+                    np.copyto(own, _INFINITY, where=~block.used.T)
+                target[block.features, block.slots] = own.view(np.float64)
 
     on_threads(decode, bands)
     return Bins(bounds[0], bounds[1], counts)
@@ -123,6 +130,30 @@ def _bands(counts: HostArray) -> list[_Band]:
         _Band(features, sizes[:n_slots, at], firsts[:n_slots, at])
         for at, (features, n_slots) in enumerate(zip(parts, (sizes > 0).sum(axis=0), strict=True))
     ]
+
+
+def _encode_block(bins: Bins, shifts: HostArray, planes: HostArray, block: _Block) -> None:
+    features, slots = block.features, block.slots
+    lows, highs = (_as_keys(own[features, slots], shifts) for own in (bins.least, bins.greatest))
+    _write_steps(highs - lows, planes[1], block)
+    lows[:, 1:] -= highs[:, :-1]
+    if slots.start:
+        lows[:, :1] -= _as_keys(bins.greatest[features, slots.start - 1, None], shifts)
+    _write_steps(lows, planes[0], block)
+
+
+def _read_keys(planes: HostArray, stops: HostArray, block: _Block, last: HostArray) -> HostArray:
+    """Return (2, n_features, n_slots) keys. `last` carries the band's highs from block to block."""
+    lows, highs = keys = np.empty((2, *block.used.T.shape), np.int64)
+    for steps, own, own_stops in zip(keys, planes, stops, strict=True):
+        _read_steps(steps, own, own_stops, block)
+    highs += lows  # now the steps from each high to the next
+    lows -= highs  # and from each high back to its low
+    highs[:, 0] += last[block.members]
+    np.cumsum(highs, axis=1, out=highs)
+    lows += highs
+    last[block.members] = highs[:, -1]
+    return keys
 
 
 def _as_keys(bounds: HostArray, shifts: HostArray) -> HostArray:
@@ -143,29 +174,29 @@ def _to_bounds(keys: HostArray, shifts: HostArray) -> None:
     keys |= signs
 
 
-def _write_steps(steps: HostArray, planes: HostArray, places: _Places) -> None:
+def _write_steps(steps: HostArray, planes: HostArray, block: _Block) -> None:
     """Take (n_features, n_slots) steps. Most slots' high bytes are zeros, and are left alone."""
-    listed = steps.T.ravel() if places.is_full else steps.T[places.used]
+    listed = steps.T.ravel() if block.is_full else steps.T[block.used]
     listed = listed.astype(_WORD, copy=False)
-    any_bits = np.bitwise_or.reduceat(listed, places.starts[:-1]).astype(_WORD)
+    any_bits = np.bitwise_or.reduceat(listed, block.starts[:-1]).astype(_WORD)
     for byte, plane in enumerate(planes):
         if len(filled := np.flatnonzero(_bytes_of(any_bits, byte))):
-            view, index = places.of(plane, filled[-1] + 1)
-            own = _bytes_of(listed[: places.starts[filled[-1] + 1]], byte)
+            view, index = block.of(plane, filled[-1] + 1)
+            own = _bytes_of(listed[: block.starts[filled[-1] + 1]], byte)
             view[index] = own.reshape(len(index), *view.shape[1:])
 
 
-def _read_steps(steps: HostArray, planes: HostArray, stops: HostArray, places: _Places) -> None:
+def _read_steps(steps: HostArray, planes: HostArray, stops: HostArray, block: _Block) -> None:
     """Fill the used slots of (n_features, n_slots) steps. A plane is zeros from its stop on."""
-    listed = np.zeros(places.starts[-1], _WORD)
-    for byte, n_slots in enumerate(np.searchsorted(places.firsts, stops)):
+    listed = np.zeros(block.starts[-1], _WORD)
+    for byte, n_slots in enumerate(np.searchsorted(block.firsts, stops)):
         if n_slots:
-            view, index = places.of(planes[byte], n_slots)
-            _bytes_of(listed[: places.starts[n_slots]], byte)[:] = view[index].ravel()
-    if places.is_full:
-        steps[:] = listed.reshape(places.used.shape).T
+            view, index = block.of(planes[byte], n_slots)
+            _bytes_of(listed[: block.starts[n_slots]], byte)[:] = view[index].ravel()
+    if block.is_full:
+        steps[:] = listed.reshape(block.used.shape).T
     else:
-        steps.T[places.used] = listed
+        steps.T[block.used] = listed
 
 
 def _bytes_of(words: HostArray, byte: int) -> HostArray:

@@ -32,8 +32,8 @@ def test_a_forest_is_a_sequence_of_trees_whose_mean_it_predicts(kind):
 
 
 def test_only_the_trees_that_are_asked_for_are_converted_and_none_is_kept(monkeypatch):
-    model, convert, converted = RandomForestClassifier(5).fit(X, Y), to_sklearn._convert, []
-    monkeypatch.setattr(to_sklearn, "_convert", lambda *a: converted.append(1) or convert(*a))
+    model, convert, converted = RandomForestClassifier(5).fit(X, Y), to_sklearn._state, []
+    monkeypatch.setattr(to_sklearn, "_state", lambda *a: converted.append(1) or convert(*a))
     size, first = len(pickle.dumps(model)), weakref.ref(model[0])
     assert (len(model), model[0], len(converted), len(pickle.dumps(model))) == (5, first(), 1, size)
     model.fit(X, Y)

@@ -34,7 +34,9 @@ def as_documented(bins, shifts):
 
 
 @pytest.mark.parametrize(
-    "counts", [[0], [255] * 9, [0, 1, 2, 7, 8, 9, 16, 17, 254, 255, 3] * 3], ids=len
+    "counts",
+    [[0], [255] * 9, [0, 1, 2, 7, 8, 9, 16, 17, 254, 255, 3] * 3, [2, 255, 2, 2, 0], [0, 9]],
+    ids=len,
 )
 @pytest.mark.parametrize("band_bins", [1, 1000, 1 << 16])
 def test_bins_are_written_as_documented_and_read_back(counts, band_bins, monkeypatch):
