@@ -17,8 +17,8 @@ CURRENT = "sm_90"
 OLDEST = "sm_75"  # has no warp reductions in hardware, and so takes other code
 SPARSE_CRITERIA = Criterion.GINI, Criterion.SQUARED_ERROR
 PASSED_STRUCTS = {
-    "table": "Matrix Placing Rates Rows",
-    "predict": "Bag Walk",
+    "table": "Balancing Matrix Placing Rates Rows",
+    "predict": "Bag Listing Walk",
     "pieces": "Counting Gathering Routing",
     "explain": "Edge Explaining",
     "swap": "Swapping",

@@ -37,11 +37,17 @@ CPU_SUITES = {
     "jobs": "jobs:run",
     "reading": "reading:run",
     "wide-model": "wide_model:run",
+    "large-model": "models:run",
+    "cpu-options": "options:on_the_cpu",
+    "cpu-sparse": "sparse:on_the_cpu",
+    "sparse-memory": "sparse:a_million_rows",
 }
 GPU_SUITES = {
     "first-fit": "first_fit:first_fit",
     "gpu-fit": "gpu:fit",
     "gpu-predict": "gpu:predict",
+    "gpu-options": "options:on_a_gpu",
+    "gpu-sparse": "sparse:on_a_gpu",
     "streams": "gpu:streams",
     "timeline": "timeline:timeline",
     "dask-cuda": "clusters:dask_cuda",

@@ -37,7 +37,12 @@ def cases():
     yield RandomForestClassifier(max_depth=1), *table(40, 140), None
     yield RandomForestClassifier(max_depth=3, max_features=9), *table(700, 260), None
     yield ExtraTreesClassifier(max_depth=4), X, np.arange(len(X)) % 40, None
-    yield RandomForestClassifier(max_depth=6), X > 0, classes, None
+    yield (
+        RandomForestClassifier(max_depth=6, class_weight="balanced_subsample"),
+        X > 0,
+        classes,
+        None,
+    )
     yield RandomForestRegressor(monotonic_cst=[1, -1, 0, 0, 1], **out_of_bag), X, y, None
 
 

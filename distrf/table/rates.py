@@ -168,13 +168,20 @@ def balance_counts(counts: Array, targets: Array, n_classes: Sequence[int]) -> A
             own += targets[rows, output]
         repeats += to_host(xp.bincount(own, minlength=n_kinds))
         kinds[rows] = own
-    present, by_kind = np.flatnonzero(repeats), np.zeros(n_kinds, counts.dtype)
-    drawn, *classes = _digits(present, shape)
-    by_kind[present] = _balanced(drawn, np.column_stack(classes), n_classes, repeats[present])
-    by_kind = xp.asarray(by_kind)
+    by_kind = xp.asarray(balance_kinds(repeats, shape))
     for rows in parts:
         kinds[rows] = by_kind.take(kinds[rows])
     return kinds.astype(counts.dtype, copy=False)
+
+
+def balance_kinds(repeats: HostArray, shape: Sequence[int]) -> HostArray:
+    """Turn each kind's number of rows into its new count. `shape` is (counts, *n_classes)."""
+    present, by_kind = np.flatnonzero(repeats), np.zeros(repeats.size, np.uint32)
+    drawn, *classes = _digits(present, shape)
+    if drawn.any():
+        how = np.column_stack(classes), shape[1:], repeats[present]
+        by_kind[present] = _balanced(drawn, *how)
+    return by_kind
 
 
 def _digits(numbers: HostArray, bases: Sequence[int]) -> list[HostArray]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from distrf.engines.counting import Root
 from distrf.engines.cuda import geometry, launching, sources, sparse
+from distrf.engines.cuda.balancing import balanced_counts
 from distrf.engines.cuda.launching import NULL, blocks_for
 from distrf.engines.cuda.sources import (
     BLOCK_THREADS,
@@ -23,7 +24,6 @@ from distrf.engines.cuda.sources import (
     struct,
 )
 from distrf.engines.cuda.staging import Staging, Upload
-from distrf.engines.cuda.table import draw_counts
 from distrf.engines.cuda.workspace import ROUND_STEPS, SPILLED_BLOCKS, Workspace
 from distrf.engines.engine import Shard
 from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_bits
@@ -31,7 +31,6 @@ from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
 from distrf.table.arrays import DeviceArray, HostArray
 from distrf.table.bins import BIN_SLOTS, Bins
-from distrf.table.rates import balance_counts
 
 ROUND_GATHERS = 1 << 34  # about a quarter of a second, after which the host looks for a stop
 LATER_ROUND_STEPS = 6  # few nodes are left by then, and most steps of a long round would be empty
@@ -151,8 +150,7 @@ class Grower:
             states["root_key"] = self.rules.root_keys(numbers)
             states["draw_key"] = self.rules.draw_keys(numbers, redraws)
             space.write("trees", states)
-            given = self._balanced(states["draw_key"]) if self.rules.balance_draws else NULL
-            self._draw_rows(batch, len(trees), given)
+            self._draw_rows(batch, len(trees), self._given_counts(states["draw_key"]))
             states = space.read("trees", states.dtype)[: len(trees)]
             if states["n_rows"].all():
                 break
@@ -171,12 +169,12 @@ class Grower:
         states["min_leaf_weight"] = [*map(self.rules.min_leaf_weight, tree_weights)]
         space.write("trees", states)
 
-    def _balanced(self, keys: HostArray) -> DeviceArray:
-        counts = cupy.empty((len(keys), len(self.table.bins)), np.uint32)
-        for index, key in enumerate(keys.tolist()):
-            drawn = draw_counts(self.table, key)
-            counts[index] = balance_counts(drawn, self.table.targets, self.rules.n_classes)
-        return counts
+    def _given_counts(self, keys: HostArray) -> Any:
+        return (
+            balanced_counts(self.table, keys, self.rules.n_classes)
+            if self.rules.balance_draws
+            else NULL
+        )
 
     def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:
         """Split nodes until none needs a block or more. An emptied tier stays empty."""
@@ -231,7 +229,7 @@ class Grower:
         parts_by_column = shape.order_chunks and shape.subtracts and self.has_columns
         return [
             *(ordering(SUMMING) if shape.order_chunks else ()),
-            filling(0, "sum_chunks", BLOCK_THREADS, shape.chunk_lanes or shape.chunk_group),
+            filling(0, "sum_chunks", BLOCK_THREADS, shape.chunk_group),
             filling(0, "choose_splits", BLOCK_THREADS),
             *(ordering(PARTING) if parts_by_column else ()),
             filling(0, "part_chunks", BLOCK_THREADS),

@@ -23,13 +23,13 @@ WIDE_ROW_BYTES = 256  # candidates in longer rows share few sectors, and need a 
 COLUMN_SPARSITY = 32  # in such rows, a node with more than one row of this many reads columns
 STASHED_CANDIDATES = 8  # keeping more bins than this costs more than gathering one again
 LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
-INTERLEAVED_LANES = (32, 16)  # with fewer, as many lanes meet in a bank as by chance
-BUSY_SHARE = 0.75
 SPILLED_GROUP = 4
 ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
 SECTOR_BYTES = 32
 CACHED_SECTOR_COST = 5  # of gathering one, in additions to shared memory
-UNCACHED_SECTOR_COST = 28
+MISS_COST = 25
+CACHE_SHARE = 0.5  # of the L2 cache, that serves what every multiprocessor reads
+ORDERED_MISSES = 0.5  # with a smaller share, sorting chunks costs what it saves
 SMALLER_SHARE = 0.4  # of a node's rows that its smaller child has, with a margin for subtracting
 NO_LIMIT = 2**31
 
@@ -48,7 +48,6 @@ class Geometry:
     block_group: int
     warp_group: int
     chunk_group: int
-    chunk_lanes: int
     subtracts: bool
     scans_together: bool
     sweeps: bool
@@ -93,14 +92,14 @@ def configure(
 
     k, wide = rules.max_features, row_bytes > WIDE_ROW_BYTES
     block_group = min(BLOCK_SHARED_BYTES, shared_limit) // histogram_bytes
-    order_chunks = n_rows * row_bytes > l2_bytes and not wide
-    subtracts = _subtracting_pays(shape, rules, order_chunks, has_columns)
+    missed_share = 0 if wide else max(0, 1 - CACHE_SHARE * l2_bytes / (n_rows * row_bytes))
+    subtracts = _subtracting_pays(shape, rules, missed_share, has_columns)
+    order_chunks = missed_share > (0 if subtracts else ORDERED_MISSES)
     large_width = shape.n_features if subtracts else k
     block_rows = max(BLOCK_ROWS, large_width * histogram_bytes // LARGE_BYTES_PER_ROW)
     chunk_group = (
         min(CHUNK_SHARED_BYTES, shared_limit) // histogram_bytes if subtracts else block_group
     )
-    chunk_lanes = 0 if wide else _interleaved_lanes(large_width, chunk_group)
     warp_group = _even_groups(k, WARP_SHARED_BYTES // histogram_bytes)
     warp_rows, warp_bytes = WARP_ROWS, warp_group * histogram_bytes
     n_classes = rules.n_classes[0] if len(rules.n_classes) == 1 else 0
@@ -121,10 +120,7 @@ def configure(
             k, SPILLED_GROUP if spilled else min(block_group, sources.BLOCK_THREADS)
         ),
         warp_group=warp_group,
-        chunk_group=_even_groups(
-            large_width, chunk_lanes or min(chunk_group, sources.BLOCK_THREADS)
-        ),
-        chunk_lanes=chunk_lanes,
+        chunk_group=_even_groups(large_width, min(chunk_group, sources.BLOCK_THREADS)),
         subtracts=subtracts,
         scans_together=block_group <= TOGETHER_GROUP,
         sweeps=sweeps,
@@ -173,25 +169,17 @@ def _for_chains(config: KernelConfig, n_rows: int, shared_limit: int) -> KernelC
     )
 
 
-def _subtracting_pays(shape: Shape, rules: Rules, is_uncached: bool, has_columns: bool) -> bool:
+def _subtracting_pays(shape: Shape, rules: Rules, missed_share: float, has_columns: bool) -> bool:
     """Compare what a large node's row costs either way, in additions to shared memory."""
     additions = rules.n_outputs if rules.n_classes else 1 + 2 * rules.n_outputs
-    sector_cost = UNCACHED_SECTOR_COST if is_uncached else CACHED_SECTOR_COST
+    sector_cost = CACHED_SECTOR_COST + missed_share * MISS_COST
     n_sectors = -(-shape.n_features // SECTOR_BYTES)
 
-    def summing(n_features: int) -> int:
+    def summing(n_features: int) -> float:
         return sector_cost * min(n_features, n_sectors) + additions * n_features
 
     parting = CACHED_SECTOR_COST if has_columns else sector_cost
     return SMALLER_SHARE * summing(shape.n_features) + parting < summing(rules.max_features)
-
-
-def _interleaved_lanes(n_candidates: int, most: int) -> int:
-    """Return how many histograms to interleave, or 0 if too few fit or lanes would idle."""
-    for lanes in INTERLEAVED_LANES:
-        if lanes <= most and _even_groups(n_candidates, lanes) >= BUSY_SHARE * lanes:
-            return lanes
-    return 0
 
 
 def padded_row_bytes(n_features: int) -> int:

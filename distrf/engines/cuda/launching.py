@@ -18,7 +18,10 @@ from distrf.table.arrays import DeviceArray
 from distrf.table.rates import Rates
 
 STATIC_SHARED_BYTES = 1024  # left to a growth kernel's own variables
-_HISTOGRAM_KERNELS = ("sum_chunks", "grow_blocks", "grow_warps", "grow_chains")
+# Kernels that may take more shared memory than one gets unasked.
+_HISTOGRAM_KERNELS = "sum_chunks", "grow_blocks", "grow_warps", "grow_chains"
+_WALKING_KERNELS = "find_leaves", "add_payloads", "add_leaves", "list_targets"
+WALKING_SHARED_PERCENT = 55  # the rest is the L1 cache, which holds their trees
 NULL = np.uint64(0)
 
 _kernels: dict[tuple[Variant, int], Kernels] = {}
@@ -46,11 +49,14 @@ class Kernels:
 
     def _kernel(self, name: str) -> Any:
         if name not in self._loaded:
-            kernel = self._module.get_function(name)
-            if name in _HISTOGRAM_KERNELS:  # set once, since fits in other threads share the kernel
-                driver = cupy.cuda.driver
+            # Attributes are set once, since fits in other threads share the kernel.
+            kernel, driver = self._module.get_function(name), cupy.cuda.driver
+            if name in _HISTOGRAM_KERNELS + _WALKING_KERNELS:
                 most_shared = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.funcSetAttribute(kernel.ptr, most_shared, shared_limit())
+            if name in _WALKING_KERNELS:
+                share = driver.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+                driver.funcSetAttribute(kernel.ptr, share, WALKING_SHARED_PERCENT)
             self._loaded[name] = kernel
         return self._loaded[name]
 

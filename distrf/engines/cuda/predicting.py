@@ -13,9 +13,10 @@ import numpy as np
 from distrf.engines.cuda import gpus, launching, sources, sparse
 from distrf.engines.cuda.arena import DeviceArena, Spare, rmm_allocator
 from distrf.engines.cuda.launching import NULL, blocks_for
-from distrf.engines.cuda.sources import BLOCK_THREADS, struct
+from distrf.engines.cuda.sources import WALK_THREADS, WALKED_ROWS, struct
 from distrf.engines.cuda.staging import Upload
 from distrf.engines.engine import OutOfBag
+from distrf.engines.rules import LoadedTable
 from distrf.forest.forest import Forest
 from distrf.forest.trees import Tree, starts_of
 from distrf.table.arrays import DeviceArray, HostArray
@@ -23,7 +24,10 @@ from distrf.table.rates import Rates
 from distrf.table.sparse import SparseBins
 
 CACHED_FORESTS = 2  # in a process
-BLOCKS_PER_MULTIPROCESSOR = 8  # with fewer rows than fill these, blocks share the trees out
+THREADS_PER_MULTIPROCESSOR = 1 << 14  # with fewer rows than fill these, blocks share the trees out
+LEAST_THREADS = 128
+STAGED_ROW_BYTES = 128  # longer rows would leave too few on a multiprocessor
+STAGED_BYTES = 62 << 10  # of a block's rows, which every GPU allows
 
 
 class DeviceTrees(NamedTuple):
@@ -43,10 +47,10 @@ class DeviceTrees(NamedTuple):
     def n_trees(self) -> int:
         return len(self.node_starts) - 1
 
-    def walk(self, bins: DeviceArray) -> HostArray:
+    def walk(self, bins: DeviceArray, n_staged: int = 0) -> HostArray:
         """Return the kernels' `Walk` of these rows."""
         trees = {"n_trees": self.n_trees, "width": self.values.shape[1], **self._asdict()}
-        return struct("Walk", **sparse.row_fields(bins), **trees)
+        return struct("Walk", n_staged=n_staged, **sparse.row_fields(bins), **trees)
 
 
 class DeviceBag(NamedTuple):
@@ -119,20 +123,49 @@ def leaf_sums(
     votes = NULL if out_of_bag is None else cupy.zeros((len(bins), 1), np.int64)
     bag = DeviceBag.of(out_of_bag) if out_of_bag else None
     for trees in runs:
-        own = bag.struct(n_added) if bag else np.zeros(1, sources.struct_type("Bag"))
-        _launch("add_leaves", bins, trees, own, sums, votes)
+        if bag or width:
+            own = bag.struct(n_added) if bag else np.zeros(1, sources.struct_type("Bag"))
+            _launch("add_leaves", bins, trees, own, sums, votes)
+        else:
+            _launch("add_payloads", bins, trees, sums)
         n_added += trees.n_trees
         del trees  # before the next run is uploaded
     return sums, n_added if out_of_bag is None else votes
 
 
+def drawn_targets(
+    table: LoadedTable, trees: DeviceTrees, draw_keys: HostArray
+) -> tuple[DeviceArray, DeviceArray]:
+    """As `Engine.drawn_targets`."""
+    most = trees.n_trees * min(len(table.bins), table.rates.most_rows)
+    keys, counts, n_listed = (
+        cupy.empty(most, np.int64),
+        cupy.empty(most, np.uint32),
+        cupy.zeros(1, np.uint64),
+    )
+    bag = DeviceBag.of(OutOfBag(table.rates, draw_keys, np.ones(len(draw_keys), bool)))
+    places = {"keys": keys, "counts": counts, "n_listed": n_listed}
+    job = struct("Listing", targets=table.targets, n_outputs=table.targets.shape[1], **places)
+    _launch("list_targets", table.bins, trees, bag.struct(0), job)
+    listed = slice(int(n_listed.get()[0]))
+    return keys[listed], counts[listed]
+
+
 def _launch(name: str, bins: DeviceArray, trees: DeviceTrees, *arguments: Any) -> None:
     if len(bins) == 0:
         return
-    row_blocks, is_sparse = blocks_for(len(bins)), isinstance(bins, SparseBins)
-    filling = BLOCKS_PER_MULTIPROCESSOR * launching.multiprocessors()
-    grid = row_blocks, min(trees.n_trees, blocks_for(filling, row_blocks))
-    is_staged = not is_sparse and bins.strides[0] <= sources.SHARED_ROW_BYTES
-    shared = BLOCK_THREADS * (bins.strides[0] | 4) if is_staged else 0
+    is_sparse, n_bytes = isinstance(bins, SparseBins), -(-bins.shape[1] // 4) * 4
+    n_staged = 0 if is_sparse or n_bytes > STAGED_ROW_BYTES else n_bytes
+    threads = WALK_THREADS if n_staged else LEAST_THREADS
+    while threads > LEAST_THREADS and threads * WALKED_ROWS > min(
+        STAGED_BYTES // n_staged, len(bins)
+    ):
+        threads //= 2
+    n_tiles = blocks_for(len(bins), threads * WALKED_ROWS)
+    filling = THREADS_PER_MULTIPROCESSOR // threads * launching.multiprocessors()
+    grid, shared = (
+        (n_tiles, min(trees.n_trees, blocks_for(filling, n_tiles))),
+        n_staged * threads * WALKED_ROWS,
+    )
     kernels = launching.kernels(sources.PREDICT._replace(sparse=is_sparse))
-    kernels.launch(name, grid, BLOCK_THREADS, trees.walk(bins), *arguments, shared=shared)
+    kernels.launch(name, grid, threads, trees.walk(bins, n_staged), *arguments, shared=shared)

@@ -116,14 +116,10 @@ class StreamedTable:
         """Prune and clip whole trees, and give their leaves their targets."""
         plan, engine = self._plan, self._engine
         trees = {crown.number: crown.tree() for crown in crowns}
-        if plan.pruning:
-            exact = self._sum_leaves(group, trees, crowns)
-            for number, tree in trees.items():
-                self._stop.check()
-                how = plan.pruning, plan.rules, exact.get(number)
-                trees[number] = engine.prune(tree, number, *how)
-        if plan.rules.directions:
-            trees = {number: engine.clip(tree, plan.rules) for number, tree in trees.items()}
+        exact = self._sum_leaves(group, trees, crowns) if plan.pruning else {}
+        for number, tree in trees.items():
+            self._stop.check()
+            trees[number] = steps.prune_and_clip(tree, number, engine, plan, exact.get(number))
         if plan.quantiles:
             found = self._holders.ask(actions.count_leaf_targets, group, large=dict(trees))
             for number, tree in trees.items():

@@ -55,7 +55,7 @@ INLINE void visit_stored(const Batch& batch, const Item& item, u32 feature, Visi
 }
 
 INLINE void add_to_cell(const Batch& batch, u32* cell, Entry entry) {
-  add_row(batch, cell, plane_cells(batch), entry);
+  add_row(batch, cell, entry);
   if (batch.counts_rows) atomicAdd(cell + (batch.n_planes - 1) * plane_cells(batch), 1);
 }
 

@@ -14,6 +14,7 @@ using i64 = long long;
 
 constexpr u32 WARP = 32;
 constexpr u32 ALL_LANES = ~0u;
+constexpr bool IN_DATA_CENTRE = __CUDA_ARCH__ % 100 == 0 && __CUDA_ARCH__ <= 1000;
 
 INLINE u32 lane() {
   return threadIdx.x % WARP;

@@ -37,23 +37,23 @@ INLINE bool is_low_plane(const Batch& batch, u32 plane) {
   return !CLASSIFY && plane % 2 == 1 && plane < low_plane(n_outputs(batch));
 }
 
-INLINE void add_with_carry(u32* low_cell, u32 plane_stride, u64 amount) {
+INLINE void add_with_carry(const Batch& batch, u32* low_cell, u64 amount) {
   u32 low = amount;
   u32 high = upper_half(amount) + (atomicAdd(low_cell, low) > ~low);
-  if (high) atomicAdd(low_cell + plane_stride, high);
+  if (high) atomicAdd(low_cell + plane_cells(batch), high);
 }
 
 // `cell` is the row's bin in the first plane.
 template <class Stored>
-INLINE void add_row(const Batch& batch, u32* cell, u32 plane_stride, Stored entry) {
+INLINE void add_row(const Batch& batch, u32* cell, Stored entry) {
   u32 count = count_of(batch, entry);
   if (!CLASSIFY) atomicAdd(cell, count);
   for (u32 output = 0; output < n_outputs(batch); output++) {
     u32 target = target_of(batch, entry, output);
     if (CLASSIFY) {
-      atomicAdd(cell + (first_plane(batch, output) + target) * plane_stride, count);
+      atomicAdd(cell + (first_plane(batch, output) + target) * plane_cells(batch), count);
     } else {
-      add_with_carry(cell + low_plane(output) * plane_stride, plane_stride, u64(count) * target);
+      add_with_carry(batch, cell + low_plane(output) * plane_cells(batch), u64(count) * target);
     }
   }
 }
@@ -79,7 +79,6 @@ struct Gather {
   u32 stride;
   Column column;
   u32* histogram;
-  u32 cell_stride;
   u8* stash;
 };
 
@@ -104,7 +103,6 @@ INLINE void stash_run(const Run<Stored>& run, const u32* bins, bool is_whole, u8
 template <class Stored>
 INLINE void gather_rows(const Batch& batch, const Stored* source, const Gather& gather) {
   auto [begin, end] = gather.positions;
-  u32 plane_stride = plane_cells(batch) * gather.cell_stride;
   for (u32 first = (begin / RUN_ROWS + gather.first_run) * RUN_ROWS; first < end;
        first += gather.stride * RUN_ROWS) {
     Run<Stored> run = *(const Run<Stored>*)(source + first);
@@ -123,24 +121,15 @@ INLINE void gather_rows(const Batch& batch, const Stored* source, const Gather& 
     if (gather.stash) stash_run(run, bins, is_whole, gather.stash + first);
 #pragma unroll
     for (u32 own = 0; own < RUN_ROWS; own++) {
-      bins[own] = (bins[own] == MISSING_BIN ? batch.n_bins : bins[own]) * gather.cell_stride;
-      // No branch, as an entry of 0 adds nothing.
-      add_row(batch, gather.histogram + bins[own], plane_stride, run.entries[own]);
+      if (bins[own] == MISSING_BIN) bins[own] = batch.n_bins;
+      add_row(batch, gather.histogram + bins[own], run.entries[own]);  // no branch: 0 adds nothing
     }
     if (!batch.counts_rows) continue;
-    u32* rows = gather.histogram + (batch.n_planes - 1) * plane_stride;
+    u32* rows = gather.histogram + (batch.n_planes - 1) * plane_cells(batch);
 #pragma unroll
     for (u32 own = 0; own < RUN_ROWS; own++) {
       atomicAdd(rows + bins[own], u32(run.entries[own] != 0));
     }
-  }
-}
-
-INLINE void gather_rows(const Batch& batch, u32 depth, const Gather& gather) {
-  if (has_wide_entries(batch)) {
-    gather_rows(batch, entries_at<u64>(batch, depth), gather);
-  } else {
-    gather_rows(batch, entries_at<u32>(batch, depth), gather);
   }
 }
 
@@ -177,10 +166,31 @@ INLINE void fill_histograms(const Batch& batch, const Item& item, Range position
                   stride,
                   column_of(batch, item, feature),
                   histograms + member * histogram_cells(batch),
-                  1,
                   in_order ? nullptr : stash_of<THREADS>(batch, index)};
-    gather_rows(batch, item.depth, gather);
+    if (has_wide_entries(batch)) {
+      gather_rows(batch, entries_at<u64>(batch, item.depth), gather);
+    } else {
+      gather_rows(batch, entries_at<u32>(batch, item.depth), gather);
+    }
     if (first_run == 0) gather.histogram[bin_count_cell(batch)] = bin_count;
   }
   synchronize<THREADS>();
+}
+
+// Adds a block's histograms to a large node's. A warp takes a plane at a time.
+template <u32 THREADS>
+INLINE void flush_histograms(const Batch& batch, const u32* own, u32 n_candidates, u32* totals) {
+  for (u32 index = warp_index(); index < n_candidates * batch.n_planes; index += THREADS / WARP) {
+    u32 plane = index % batch.n_planes;
+    bool is_low = is_low_plane(batch, plane);
+    for (u32 bin = lane(); bin <= batch.n_bins; bin += WARP) {
+      u32 cell = index * plane_cells(batch) + bin;
+      if (own[cell] == 0) continue;
+      if (is_low) {
+        add_with_carry(batch, totals + cell, own[cell]);
+      } else {
+        atomicAdd(totals + cell, own[cell]);
+      }
+    }
+  }
 }

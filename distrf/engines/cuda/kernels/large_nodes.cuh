@@ -4,7 +4,6 @@
 #include "leaves.cuh"
 #include "partition.cuh"
 #include "scan.cuh"
-#include "summing.cuh"
 
 INLINE u32 round_size(const Batch& batch, u32 n_tried) {
   return min(batch.max_features, batch.n_features - n_tried);
@@ -27,13 +26,11 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 4) void sum_chunks(BATCH,
     u32 group = group_size<BLOCK_THREADS>(batch, item, batch.chunk_group);
     for (u32 first = 0; first < n_candidates; first += group) {
       u32 size = min(group, n_candidates - first);
+      Range candidates{n_tried + first, n_tried + first + size};
+      fill_histograms<BLOCK_THREADS>(batch, item, positions, candidates, shared_histograms,
+                                     batch.subtracts);
       u32* totals = large_histograms(batch, step, chunk.node) + u64(first) * histogram_cells(batch);
-      Summing job{positions, {n_tried + first, n_tried + first + size}, totals};
-      if (batch.chunk_lanes) {
-        sum_interleaved(batch, item, job);
-      } else {
-        sum_apart(batch, item, job);
-      }
+      flush_histograms<BLOCK_THREADS>(batch, shared_histograms, size, totals);
     }
   }
 }

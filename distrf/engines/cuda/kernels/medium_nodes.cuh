@@ -73,7 +73,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void grow_spilled_blocks(
 #endif
 
 // More would spill registers. Outside data centres, a multiprocessor may hold only 16 blocks.
-constexpr u32 RESIDENT_WARPS = __CUDA_ARCH__ % 100 == 0 && __CUDA_ARCH__ <= 1000 ? 20 : 16;
+constexpr u32 RESIDENT_WARPS = IN_DATA_CENTRE ? 20 : 16;
 
 // A node's smaller child is grown first, so each node that waits has twice the rows of the next.
 constexpr u32 MOST_WAITING = 16;

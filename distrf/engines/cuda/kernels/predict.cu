@@ -1,43 +1,131 @@
-// Routing binned rows through trees: a thread for each row, and the trees shared out along y.
+// Routing binned rows through trees. Every kernel takes a grid of (tiles of rows, any number), with
+// the trees shared out along y, and blocks of whole warps. A thread has WALKED_ROWS rows, a block's
+// width apart, which it takes down a tree together so that their loads overlap.
 #include "walk.cuh"
 
-// Short rows are copied to shared memory, an odd number of words apart to spread them over banks.
-extern __shared__ u32 shared_rows[];
+// Short rows are copied here as [feature][thread][own row], so that few lanes meet in a bank.
+extern __shared__ u8 shared_rows[];
 
-INLINE u64 own_row() {
-  return u64(blockIdx.x) * BLOCK_THREADS + threadIdx.x;
+// That a multiprocessor holds. Outside data centres it has room for fewer threads.
+constexpr u32 WALKING_BLOCKS = (IN_DATA_CENTRE ? 2048 : 1024) / WALK_THREADS;
+
+INLINE u64 own_row(u32 own) {
+  return (u64(blockIdx.x) * WALKED_ROWS + own) * blockDim.x + threadIdx.x;
 }
 
-// Threads past the last row take that one, so that whole warps keep together.
-INLINE RowBins stage_row(const Walk& walk) {
-  RowBins bins = row_bins(walk, min(own_row(), walk.n_rows - 1));
-#if SPARSE
-  return bins;
-#else
-  if (walk.row_bytes > SHARED_ROW_BYTES) return bins;
-  u32* staged = shared_rows + threadIdx.x * (walk.row_bytes / 4 | 1);
-  for (u32 word = 0; word < walk.row_bytes / 4; word++) {
-    staged[word] = ((const u32*)bins)[word];
+// Past the last row a thread takes that one, so that whole warps keep together.
+INLINE RowBins own_bins(const Walk& walk, u32 own) {
+  return row_bins(walk, min(own_row(own), walk.n_rows - 1));
+}
+
+struct StagedRows {
+  INLINE explicit StagedRows(const Walk& walk) {
+    for (u32 own = 0; own < WALKED_ROWS; own++) {
+      const u32* words =
+          (const u32*)(walk.bins + min(own_row(own), walk.n_rows - 1) * walk.row_bytes);
+      for (u32 feature = 0; feature < walk.n_staged; feature += 4) {
+        u32 word = words[feature / 4];
+#pragma unroll
+        for (u32 offset = 0; offset < 4; offset++) {
+          (*this)(own, feature + offset) = word >> 8 * offset;
+        }
+      }
+    }
   }
-  return (const u8*)staged;
-#endif
+
+  INLINE u8& operator()(u32 own, u32 feature) const {
+    return shared_rows[feature * (blockDim.x * WALKED_ROWS) + threadIdx.x * WALKED_ROWS + own];
+  }
+};
+
+struct PlainRows {
+  RowBins bins[WALKED_ROWS];
+
+  INLINE explicit PlainRows(const Walk& walk) {
+#pragma unroll
+    for (u32 own = 0; own < WALKED_ROWS; own++) {
+      bins[own] = own_bins(walk, own);
+    }
+  }
+
+  INLINE u32 operator()(u32 own, u32 feature) const {
+    return bins[own][feature];
+  }
+};
+
+constexpr u32 NO_LEAF = ~0u;
+
+// Calls `use(tree, own, leaf, payload)` on all lanes together, for each of their rows and trees. A
+// row that `is_wanted(tree, row)` refuses, or that is past the last, gets NO_LEAF and payload 0.
+template <class Rows, class IsWanted, class Use>
+INLINE void walk_rows(const Walk& walk, const Rows& rows, IsWanted is_wanted, Use use) {
+  for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
+    const uint2* nodes = walk.nodes + walk.node_starts[tree];
+    __syncthreads();  // warps that are in one tree share its nodes in the L1 cache
+    uint2 at[WALKED_ROWS];
+    u32 leaves[WALKED_ROWS];
+#pragma unroll
+    for (u32 own = 0; own < WALKED_ROWS; own++) {
+      bool walks = own_row(own) < walk.n_rows && is_wanted(tree, own_row(own));
+      at[own] = walks ? __ldg(nodes) : uint2{0, LEAF};
+      leaves[own] = walks ? 0 : NO_LEAF;
+    }
+    for (bool moved = true; moved;) {
+      moved = false;
+#pragma unroll
+      for (u32 own = 0; own < WALKED_ROWS; own++) {
+        if (at[own].y >= LEAF) continue;
+        leaves[own] = child_for(at[own], rows(own, feature_of(at[own])));
+        at[own] = __ldg(nodes + leaves[own]);
+        moved = true;
+      }
+    }
+#pragma unroll
+    for (u32 own = 0; own < WALKED_ROWS; own++) {
+      use(tree, own, leaves[own], at[own].y - LEAF);
+    }
+  }
 }
 
-// A grid of (blocks of rows, any number). Writes `leaves`, which is [row][tree].
-extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void find_leaves(Walk walk, u32* leaves) {
-  RowBins bins = stage_row(walk);
-  if (own_row() >= walk.n_rows) return;
-  for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
-    leaves[own_row() * walk.n_trees + tree] = descend(walk.nodes + walk.node_starts[tree], bins).x;
+template <class IsWanted, class Use>
+INLINE void walk_rows(const Walk& walk, IsWanted is_wanted, Use use) {
+  if (!SPARSE && walk.n_staged) {
+    walk_rows(walk, StagedRows(walk), is_wanted, use);
+  } else {
+    walk_rows(walk, PlainRows(walk), is_wanted, use);
+  }
+}
+
+INLINE bool always(u32 tree, u64 row) {
+  return true;
+}
+
+// Writes `leaves`, which is [row][tree].
+extern "C" __global__ __launch_bounds__(WALK_THREADS) void find_leaves(Walk walk, u32* leaves) {
+  walk_rows(walk, always, [&](u32 tree, u32 own, u32 leaf, u32) {
+    if (leaf != NO_LEAF) leaves[own_row(own) * walk.n_trees + tree] = leaf;
+  });
+}
+
+// Adds each row's payloads to `sums`, for trees whose payloads are their values. This is the usual
+// prediction, and has a kernel to itself so that it needs few registers.
+extern "C" __global__ __launch_bounds__(WALK_THREADS,
+                                        SPARSE ? 1 : WALKING_BLOCKS) void add_payloads(Walk walk,
+                                                                                       u64* sums) {
+  u64 totals[WALKED_ROWS] = {};
+  walk_rows(walk, always, [&](u32, u32 own, u32, u32 payload) { totals[own] += payload; });
+#pragma unroll
+  for (u32 own = 0; own < WALKED_ROWS; own++) {
+    if (totals[own]) atomicAdd(sums + own_row(own), totals[own]);
   }
 }
 
 // The whole warp reads each lane's row of values in turn, a lane to a column.
-INLINE void add_mixed(const Walk& walk, u32 tree, u32 payload, bool is_mixed, u64* sums) {
-  for (u32 waiting = vote(is_mixed); waiting; waiting &= waiting - 1) {
+INLINE void add_mixed(const Walk& walk, u32 tree, u64 row, u32 payload, u64* sums) {
+  for (u32 waiting = vote(payload >= MIXED); waiting; waiting &= waiting - 1) {
     u32 source = __ffs(waiting) - 1;
     u64 leaf = walk.value_starts[tree] + from_lane(payload, source) - MIXED;
-    u64* row_sums = sums + (own_row() - lane() + source) * walk.width;
+    u64* row_sums = sums + (row - lane() + source) * walk.width;
     for (u32 column = lane(); column < walk.width; column += WARP) {
       u32 value = walk.values[leaf * walk.width + column];
       if (value) atomicAdd(row_sums + column, u64(value));
@@ -45,25 +133,49 @@ INLINE void add_mixed(const Walk& walk, u32 tree, u32 payload, bool is_mixed, u6
   }
 }
 
-// The same grid. Adds each row's leaves to `sums`, which is [row][max(width, 1)], and out of bag
-// counts them in `votes`.
-extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void add_leaves(Walk walk, Bag bag,
-                                                                       u64* sums, u64* votes) {
-  RowBins bins = stage_row(walk);
-  u64 row = own_row();
-  u64 total = 0;
-  u32 n_votes = 0;
-  for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
-    bool counts = row < walk.n_rows && is_left_out(bag, tree, row);
-    __syncthreads();  // warps that are in one tree share its nodes in the L1 cache
-    u32 payload = counts ? descend(walk.nodes + walk.node_starts[tree], bins).y : 0;
-    n_votes += counts;
-    total += payload;
-    if (walk.width == 0) continue;
-    if (counts && payload < MIXED) atomicAdd(sums + row * walk.width + payload, u64(SHARE_ONE));
-    add_mixed(walk, tree, payload, payload >= MIXED, sums);
+// Adds each row's leaves to `sums`, which is [row][max(width, 1)], and out of bag counts them in
+// `votes`.
+extern "C" __global__ __launch_bounds__(WALK_THREADS) void add_leaves(Walk walk, Bag bag, u64* sums,
+                                                                      u64* votes) {
+  u64 totals[WALKED_ROWS] = {};
+  u32 n_votes[WALKED_ROWS] = {};
+  auto is_wanted = [&](u32 tree, u64 row) { return is_left_out(bag, tree, row); };
+  walk_rows(walk, is_wanted, [&](u32 tree, u32 own, u32 leaf, u32 payload) {
+    n_votes[own] += leaf != NO_LEAF;
+    totals[own] += payload;
+    if (walk.width == 0) return;
+    u64* row_sums = sums + own_row(own) * walk.width;
+    if (leaf != NO_LEAF && payload < MIXED) atomicAdd(row_sums + payload, u64(SHARE_ONE));
+    add_mixed(walk, tree, own_row(own), payload, sums);
+  });
+#pragma unroll
+  for (u32 own = 0; own < WALKED_ROWS; own++) {
+    if (n_votes[own] && walk.width == 0) atomicAdd(sums + own_row(own), totals[own]);
+    if (n_votes[own] && votes) atomicAdd(votes + own_row(own), u64(n_votes[own]));
   }
-  if (n_votes == 0) return;
-  if (walk.width == 0) atomicAdd(sums + row, total);
-  if (votes) atomicAdd(votes + row, u64(n_votes));
+}
+
+struct Listing {
+  const u32* targets;  // [row][output]
+  u64* keys;           // node << 32 | first target, with the nodes numbered through the trees
+  u32* counts;
+  u64* n_listed;
+  u32 n_outputs;
+};
+
+// Appends each tree's in-bag rows, in any order. The caller guarantees room for them.
+extern "C" __global__ __launch_bounds__(WALK_THREADS) void list_targets(Walk walk, Bag bag,
+                                                                        Listing job) {
+  auto count_of = [&](u32 tree, u64 row) {
+    return draw_count(bag.rates, bag.draw_keys[tree], row);
+  };
+  walk_rows(walk, count_of, [&](u32 tree, u32 own, u32 leaf, u32) {
+    u32 listing = vote(leaf != NO_LEAF);
+    u64 first = from_lane(lane() ? 0 : atomicAdd(job.n_listed, u64(__popc(listing))), 0);
+    if (leaf == NO_LEAF) return;
+    u64 place = first + __popc(listing & lanes_below());
+    job.keys[place] =
+        (walk.node_starts[tree] + leaf) << 32 | job.targets[own_row(own) * job.n_outputs];
+    job.counts[place] = count_of(tree, own_row(own));
+  });
 }

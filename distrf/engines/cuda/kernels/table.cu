@@ -1,4 +1,5 @@
 // Making the table: extremes, bins, their column-major copy, counts and the checksum.
+#include "balancing.cuh"
 #include "binning.cuh"
 #include "drawing.cuh"
 #include "sorting.cuh"

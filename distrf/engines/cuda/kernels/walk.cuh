@@ -12,6 +12,7 @@ struct Walk {
   const i64* value_starts;
   u64 n_rows;
   u32 row_bytes;
+  u32 n_staged;  // of a row's bytes, that are copied to shared memory; all of them, or 0
   u32 n_trees;
   u32 width;
 };
