@@ -14,6 +14,7 @@ from distrf.engines.cuda import geometry, launching, sources, workspace
 from distrf.engines.cuda.arena import DeviceArena
 from distrf.engines.cuda.table import extremes
 from tests.problems import table
+from tests.sparse_tables import documents
 from tests.streaming import streamed_at_random
 
 
@@ -71,6 +72,9 @@ def main():
         if index < 5:
             with streamed_at_random(index, len(X)):
                 model.set_params(n_estimators=1, max_depth=4).fit(rows, y, weights)
+
+    X, y = documents(400, 100)
+    RandomForestClassifier(2, max_depth=40, oob_importance=True, device="cuda").fit(X, y)
 
     # Only tables that are larger than their sample need it, and it reads floats alone.
     extremes(cupy.asarray(table(1_500, 5, missing=0.1)[0]))

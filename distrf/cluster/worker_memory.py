@@ -29,23 +29,19 @@ def require_table(plan: Plan, engine: Engine, process_limit: int) -> None:
     host_limit = process_limit + dask_internals.spillable_bytes(worker)
     device = Arena(engine.arena.limit, host_limit) if _on_host(engine) else engine.arena
     device.require(budget.whole_bytes(plan, engine), budget.ONE_TREE, ADVICE)
-    loading = budget.table_bytes(plan, engine, plan.n_groups) + _host_bytes(
-        plan, engine, plan.n_groups
-    )
+    loading = budget.table_bytes(plan, plan.n_groups) + _host_bytes(plan, engine, plan.n_groups)
     purpose = f"the table's pieces on worker {worker.address}"
     Arena(None, host_limit).require(loading, purpose, ADVICE)
 
 
 def estimate(plan: Plan, engine: Engine) -> tuple[int, int, int]:
     """Return the least of a worker's host and GPU that a fit takes, and what each thread adds."""
-    on_host = budget.table_bytes(plan, engine, plan.n_groups) + _host_bytes(
-        plan, engine, plan.n_groups
-    )
+    on_host = budget.table_bytes(plan, plan.n_groups) + _host_bytes(plan, engine, plan.n_groups)
     if _on_host(engine):
         return on_host, 0, _scratch_bytes(plan, engine, plan.n_groups)
     return (
         on_host,
-        engine.least_bytes(budget.table_shape(plan, engine, plan.n_groups), plan.rules),
+        engine.least_bytes(budget.table_shape(plan, plan.n_groups), plan.rules),
         0,
     )
 
@@ -70,12 +66,12 @@ def _host_bytes(plan: Plan, engine: Engine, n_groups: int) -> int:
     if not _on_host(engine):
         return 0
     working = max(_scratch_bytes(plan, engine, n_groups), budget.weighing_bytes(plan, n_groups))
-    return budget.table_bytes(plan, engine, n_groups) + working
+    return budget.table_bytes(plan, n_groups) + working
 
 
 def _scratch_bytes(plan: Plan, engine: Engine, n_groups: int) -> int:
-    table_and_tree = engine.least_bytes(budget.table_shape(plan, engine, n_groups), plan.rules)
-    return table_and_tree - budget.table_bytes(plan, engine, n_groups)
+    table_and_tree = engine.least_bytes(budget.table_shape(plan, n_groups), plan.rules)
+    return table_and_tree - budget.table_bytes(plan, n_groups)
 
 
 def _make_room(n_bytes: int, process_limit: int) -> None:

@@ -6,7 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from distrf.engines.rules import LoadedTable, Pruning, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.engines.swaps import Swaps, SwapTotals
 from distrf.forest.forest import Forest
-from distrf.forest.trees import ExactSums, Tree
+from distrf.forest.trees import ExactSums, Tree, starts_of
 from distrf.table.arrays import Array, Each, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
@@ -52,10 +52,6 @@ class Engine(ABC):
 
     handle: Handle
     arena: Arena | None
-    # An engine that says so has `sparse_bins`. It then takes `SparseBins` in `load`, and in every
-    # method that walks binned rows through trees, and sizes a `Shape` that has `n_stored`. The
-    # pieces and subtrees of a streamed table are always dense.
-    keeps_sparse: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -116,9 +112,12 @@ class Engine(ABC):
         Tiles that come in a list may be binned together, and others are held one at a time.
         """
 
+    @abstractmethod
     def sparse_bins(self, matrix: Any, bins: Bins) -> SparseBins:
-        """Bin a canonical SciPy CSR array, into arrays on the host or of the engine's own."""
-        raise NotImplementedError(f"The engine on {self.name} keeps no table sparse.")
+        """Bin a canonical SciPy CSR array, on the host.
+
+        The result may stand for the engine's own bins, except in a streamed table's pieces.
+        """
 
     @abstractmethod
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
@@ -185,6 +184,28 @@ class Engine(ABC):
     def leaves(self, bins: Array, trees: Forest | Tree) -> Array:
         """Return (n_rows, n_trees) int32: the leaf that each of the engine's binned rows meets."""
 
+    def drawn_targets(
+        self, table: LoadedTable, trees: Sequence[Tree], draw_keys: HostArray
+    ) -> tuple[Array, Array]:
+        """Return `leaf << 32 | first target` for each tree's in-bag rows, and their counts.
+
+        The trees' nodes are numbered end to end. The rows come in any order.
+        """
+        found = []
+        for tree, key, first in zip(
+            trees, draw_keys, starts_of([own.nodes for own in trees]), strict=False
+        ):
+            counts = self.draw_counts(table, key)
+            drawn = np.flatnonzero(counts > 0)
+            keys = self.leaves(table.bins, tree)[:, 0].take(drawn) + first
+            keys <<= 32
+            keys |= table.targets[:, 0].take(drawn)
+            found.append((keys, counts.take(drawn)))
+        keys, counts = (
+            found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
+        )
+        return keys, counts
+
     @abstractmethod
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
@@ -213,6 +234,15 @@ class Engine(ABC):
         self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
     ) -> Tree:
         """Cut back the forest's tree `number`."""
+
+    @abstractmethod
+    def weakest_split(
+        self, tree: Tree, max_leaves: int, rules: Rules, exact: ExactSums | None
+    ) -> float:
+        """Return the least fall in impurity, over the tree's weight, that pruning would keep.
+
+        It is 0 if the tree has no more than `max_leaves`.
+        """
 
     @abstractmethod
     def clip(self, tree: Tree, rules: Rules) -> Tree:

@@ -90,6 +90,7 @@ class Pruning:
 
     max_leaves: int | None = None
     leaf_cost: float = 0.0  # as a fall in impurity, over the tree's weight
+    floor: float = 0.0  # likewise; weaker splits were not grown, though `max_leaves` may want them
 
     def __bool__(self) -> bool:
         return self.max_leaves is not None or self.leaf_cost > 0

@@ -50,12 +50,6 @@ class SparseBins:
     zero_bins: Array  # (n_features,) uint8: the bin that the value 0 takes
 
     @classmethod
-    def of_dense(cls, cells: HostArray, zero_bins: HostArray) -> SparseBins:
-        rows, features = np.nonzero(cells != zero_bins)
-        starts = np.searchsorted(rows, np.arange(len(cells) + 1))
-        return cls(starts, features.astype(np.int32), cells[rows, features], zero_bins)
-
-    @classmethod
     def join(cls, parts: Sequence[SparseBins]) -> SparseBins:
         """Put parts one below another, on the host. A lone part that is there is not copied."""
         parts = [part.on_host() for part in parts]

@@ -30,14 +30,14 @@ def fits_whole(plan: Plan, engine: Engine) -> bool:
     """
     arena, n_bytes = engine.arena, whole_bytes(plan, engine)
     assert arena is not None
-    on_host = table_bytes(plan, engine, 1) + n_bytes * (arena.place == "host")
+    on_host = table_bytes(plan, 1) + n_bytes * (arena.place == "host")
     return n_bytes <= arena.room() and (plan.n_groups == 1 or on_host <= Arena().room())
 
 
 def whole_bytes(plan: Plan, engine: Engine) -> int:
     """Return what a group's table and one tree take of the engine's memory."""
     rate_bytes = 0 if plan.weighted else RATE_BYTES
-    return engine.least_bytes(table_shape(plan, engine, plan.n_groups), plan.rules) + rate_bytes
+    return engine.least_bytes(table_shape(plan, plan.n_groups), plan.rules) + rate_bytes
 
 
 def refusal(engine: Engine, plan: Plan, n_bytes: int, purpose: str) -> MemoryLimitError:
@@ -66,19 +66,19 @@ def start_again(plan: Plan, engine: Engine) -> None:
     arena.require(whole_bytes(plan, engine) - held, ONE_TREE, "Allow more memory.")
 
 
-def table_shape(plan: Plan, engine: Engine, n_groups: int) -> Shape:
-    """Return the shape of a group's whole table on this engine, if there were `n_groups`."""
+def table_shape(plan: Plan, n_groups: int) -> Shape:
+    """Return the shape of a group's whole table, if there were `n_groups`."""
     shape = plan.shape(n_groups)
-    if plan.n_stored is None or not plan.is_sparse_on(engine):
+    if plan.n_stored is None:
         return shape
     # Rows are dealt to groups by a hash, so one group may get somewhat more than its part.
     most = int(plan.n_stored / n_groups * UNEVEN_GROUPS) + shape.n_features
     return replace(shape, n_stored=min(plan.n_stored, most))
 
 
-def table_bytes(plan: Plan, engine: Engine, n_groups: int) -> int:
-    """Return the host memory of the pieces that the engine loads as one group's table."""
-    return table_shape(plan, engine, n_groups).host_bytes(plan.rules.n_outputs)
+def table_bytes(plan: Plan, n_groups: int) -> int:
+    """Return the host memory of the pieces that are loaded as one group's table."""
+    return table_shape(plan, n_groups).host_bytes(plan.rules.n_outputs)
 
 
 def pieces_bytes(plan: Plan, n_groups: int) -> int:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from distrf.engines.engine import Engine
+from distrf.engines.engine import Engine, Shard
 from distrf.engines.rules import LoadedTable
-from distrf.forest.trees import LEAF, ExactSums, Tree
-from distrf.table.arrays import HostArray, namespace, to_host
+from distrf.engines.stop import Stop
+from distrf.forest.trees import LEAF, ExactSums, Tree, starts_of
+from distrf.table.arrays import Array, HostArray, namespace, to_host
 from distrf.table.rates import Balance, balance_counts
 from distrf.table.targets import SHARE_ONE
 from distrf.table.tiles import runs
+from distrf.training.leaf_targets import drawn_targets, in_groups
 from distrf.training.plan import Plan
 
 SUMMED_ROWS = 1 << 21  # routed at a time
@@ -30,6 +32,45 @@ def rounded_leaves(tree: Tree, plan: Plan) -> HostArray:
 
 
 def sum_leaves(
+    trees: Shard, engine: Engine, table: LoadedTable, plan: Plan, stop: Stop
+) -> dict[int, ExactSums]:
+    """Return the sums of the trees that need any, over a whole table."""
+    found: dict[int, ExactSums] = {}
+    rounded = {at: tree for at, tree in trees.items() if len(rounded_leaves(tree, plan))}
+    is_one_value = not plan.rules.n_classes and plan.rules.n_outputs == 1
+    for some in in_groups(rounded, engine, table):
+        stop.check()
+        if is_one_value and len(some) > 1:
+            found |= _sum_values(some, engine, table, plan)
+            continue
+        for number, tree in some.items():
+            if exact := sum_tree(tree, number, engine, table, plan, None):
+                found[number] = exact
+    return found
+
+
+def _sum_values(
+    trees: Shard, engine: Engine, table: LoadedTable, plan: Plan
+) -> dict[int, ExactSums]:
+    keys, counts = drawn_targets(trees, engine, table, plan)
+    firsts = starts_of([tree.nodes for tree in trees.values()]).tolist()
+    sums = _weighted_sums(keys >> 32, counts.astype(np.float64), keys & 0xFFFFFFFF, firsts[-1])
+    leaves = [rounded_leaves(tree, plan) for tree in trees.values()]
+    return {
+        number: ExactSums(own, sums[first + own, None])
+        for number, own, first in zip(trees, leaves, firsts, strict=False)
+    }
+
+
+def _weighted_sums(slots: Array, drawn: Array, targets: Array, n_slots: int) -> HostArray:
+    xp, sums = namespace(slots), np.zeros(n_slots, np.int64)
+    for shift in (0, HALF_BITS):
+        halves = drawn * (targets >> shift & (1 << HALF_BITS) - 1)
+        sums += to_host(xp.bincount(slots, halves, n_slots)).astype(np.int64) << shift
+    return sums
+
+
+def sum_tree(
     tree: Tree, number: int, engine: Engine, table: LoadedTable, plan: Plan, balance: Balance | None
 ) -> ExactSums | None:
     """Add up a table's in-bag rows. For a piece of one, `balance` is that of the whole draw."""
@@ -54,9 +95,6 @@ def sum_leaves(
                 n = planes[output]
                 own = to_host(xp.bincount(found * n + targets, drawn, len(sums) * n))
                 sums[:, firsts[output] : firsts[output] + n] += own.reshape(-1, n).astype(np.int64)
-                continue
-            for shift in (0, HALF_BITS):
-                halves = drawn * (targets >> shift & (1 << HALF_BITS) - 1)
-                own = to_host(xp.bincount(found, halves, len(sums)))
-                sums[:, output] += own.astype(np.int64) << shift
+            else:
+                sums[:, output] += _weighted_sums(found, drawn, targets, len(sums))
     return ExactSums(leaves, sums[:-1])

@@ -142,7 +142,7 @@ def bin_bundle(
             for group, part in _by_group(piece, plan.n_groups):
                 keep(group, part)
 
-    if plan.is_sparse_on(engine):
+    if plan.n_stored is not None:
         _prepare_all(engine, bundle, threads, plan, expected, keep_sparse)
     else:
         cutting = Cutting(max(1, BIN_CELLS // len(plan.schema.bins.counts)), by_column=False)
@@ -300,14 +300,13 @@ def _assign_parts(
     engine.assign_bins(list(tiles) if len(parts) > 1 else tiles, plan.schema.bins.edges, bins)
 
 
-def is_kept_sparse(engine: Engine, features: Features, schema: Schema) -> bool:
-    is_possible = engine.keeps_sparse and scipy.sparse.issparse(features)
-    return is_possible and stays_sparse(schema, features.nnz, features.shape[0])
+def is_kept_sparse(features: Features, schema: Schema) -> bool:
+    return scipy.sparse.issparse(features) and stays_sparse(schema, features.nnz, features.shape[0])
 
 
 def assign_bins(engine: Engine, features: Features, schema: Schema) -> Array | SparseBins:
     """Return (n_rows, n_features) bins for the engine to walk, for new rows of any form."""
-    if is_kept_sparse(engine, features, schema):
+    if is_kept_sparse(features, schema):
         return engine.sparse_bins(features, schema.bins)
     tiles = feature_tiles(schema, features, engine.each)
     bins = engine.new_bins(features.shape[0], schema.n_features)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distrf.engines.engine import Engine
 from distrf.engines.rules import ENTROPY_UNIT, LN2, MAX_DEPTH, Criterion, Pruning, Rules, Shape
 from distrf.table import sparse
 from distrf.table.arrays import HostArray
@@ -43,12 +42,7 @@ class Plan:
     pruning: Pruning
     quantiles: bool
     row_bins: RowBins  # that the table's rows take in the schema's views
-    n_stored: int | None = (
-        None  # values, if the table is to stay sparse where an engine can keep it
-    )
-
-    def is_sparse_on(self, engine: Engine) -> bool:
-        return engine.keeps_sparse and self.n_stored is not None
+    n_stored: int | None = None  # values, if the table is to stay sparse
 
     def by_group(self, trees: Sequence[int]) -> dict[int, list[int]]:
         groups: dict[int, list[int]] = {}

@@ -100,9 +100,7 @@ class Predictor:
 
         def adopt(engine: Engine, block: HostArray | SparseBins, schema: Schema) -> Array:
             if isinstance(block, SparseBins):
-                if engine.keeps_sparse:
-                    return block
-                block = block.dense()
+                return block
             piece = Table(block, np.zeros((len(block), 1), np.int32), None)
             return engine.load([piece], schema.bins, Sampling()).bins
 
@@ -168,17 +166,17 @@ class Predictor:
         resources, results = replace(self.resources, device=self._device(features, visits)), []
         with open_engine(resources.handle(on_worker())) as engine:
             deliver = namespace(features).asarray if on_device(features) else engine.export
-            row_bytes = self._bin_bytes(engine, features) + 16 * self.forest.width + 48 + more_bytes
+            row_bytes = self._bin_bytes(features) + 16 * self.forest.width + 48 + more_bytes
             for block in row_blocks(features, max(1, BLOCK_CELLS // row_bytes)):
                 results.append(deliver(compute(engine, to_bins(engine, block, self.forest.schema))))
         return results[0] if len(results) == 1 else namespace(features).concatenate(results)
 
-    def _bin_bytes(self, engine: Engine, features: Features) -> int:
+    def _bin_bytes(self, features: Features) -> int:
         """Return what a row's bins take, on average."""
         schema, n_rows = self.forest.schema, max(1, features.shape[0])
-        if isinstance(features, SparseBins) and engine.keeps_sparse:
+        if isinstance(features, SparseBins):
             return features.nbytes // n_rows
-        if is_kept_sparse(engine, features, schema):
+        if is_kept_sparse(features, schema):
             return sparse_bytes(n_rows, features.nnz) // n_rows
         return schema.n_features
 

@@ -157,7 +157,7 @@ class LocalRunner:
             self._drop_table()
             if not budget.fits_whole(plan, self.engine):
                 self._make_share(plan, expected)
-            elif plan.n_groups == 1 and not plan.is_sparse_on(self.engine):
+            elif plan.n_groups == 1 and plan.n_stored is None:
                 arguments = self._bundle, self._threads, plan, dict(enumerate(expected))
                 self._pieces = {0: [passes.bin_whole_table(self.engine, *arguments)]}
             else:

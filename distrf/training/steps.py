@@ -3,31 +3,44 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import threading
-from collections.abc import Generator, Iterator, Sequence
-
-import numpy as np
+from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from distrf.engines.engine import Engine, Shard
 from distrf.engines.handle import Handle
 from distrf.engines.opening import open_engine
 from distrf.engines.rules import LoadedTable
 from distrf.engines.stop import LONGEST_WAIT, Stop
-from distrf.forest.trees import ExactSums, LeafTargets, Tree
+from distrf.forest.trees import ExactSums, Tree
 from distrf.host import on_worker
-from distrf.table.arrays import Array, namespace
+from distrf.table.arrays import in_turn
+from distrf.training import floors
 from distrf.training.leaf_sums import sum_leaves
+from distrf.training.leaf_targets import (
+    drawn_targets,
+    finishing_bytes,
+    in_groups,
+    with_leaf_targets,
+)
 from distrf.training.plan import Plan
 
-# For each row, that finishing one tree holds at its peak if every row has a leaf of its own.
-FINISHING_BYTES, VALUE_BYTES = 96, 16  # the second for each of a leaf's values
+THREAD_NODES = 8192
 
 
 def grow(
     engine: Engine, table: LoadedTable, plan: Plan, trees: Sequence[int], stop: Stop
 ) -> Iterator[Shard]:
-    """Yield finished trees, in order."""
+    """Yield finished trees, each once."""
+    return floors.grow_in_rounds(
+        functools.partial(_grow, engine, table, stop), engine, plan, trees, stop
+    )
+
+
+def _grow(
+    engine: Engine, table: LoadedTable, stop: Stop, plan: Plan, trees: Sequence[int]
+) -> Generator[Shard, None, None]:
     with contextlib.closing(engine.grow(table, plan.rules, trees, stop)) as batches:
         # Threads finish a tree only after those that wait to be grown, which a time limit may cut.
         has_threads = engine.handle.device == "cpu" and min(engine.handle.width, len(trees)) > 1
@@ -42,7 +55,7 @@ def _finish_on_threads(
 ) -> Generator[Shard, None, None]:
     """Finish trees on the threads that grow them, as many at once as there is room for."""
     first = next(batches)  # growing has now taken its memory
-    arena, each = engine.arena, (FINISHING_BYTES + VALUE_BYTES * plan.rules.width) * len(table.bins)
+    arena, each = engine.arena, finishing_bytes(table, plan.rules.width)
     assert arena is not None
     is_spoken_for = arena.limit is not None and on_worker()  # by the worker's other tasks
     n_more = 0 if is_spoken_for else max(0, min(engine.handle.width, arena.room() // each) - 1)
@@ -59,76 +72,31 @@ def _finish_on_threads(
 
 def _finish(engine: Engine, table: LoadedTable, plan: Plan, batch: Shard, stop: Stop) -> Shard:
     """Whatever reads the table runs in this thread, whose stream and arena a GPU's work needs."""
-    exact: dict[int, ExactSums | None] = {}
-
-    def cut_back(number: int) -> Tree:
+    exact = sum_leaves(batch, engine, table, plan, stop) if plan.pruning else {}
+    batch = cut_back(batch, engine, plan, exact, stop)
+    for some in in_groups(batch, engine, table) if plan.quantiles else ():
         stop.check()
-        return prune_and_clip(batch[number], number, engine, plan, exact.get(number))
-
-    for number, tree in batch.items() if plan.pruning else ():
-        stop.check()
-        exact[number] = sum_leaves(tree, number, engine, table, plan, None)
-    if plan.pruning or plan.rules.directions:
-        batch = dict(zip(batch, engine.each(cut_back, batch), strict=True))
-    for number, tree in batch.items() if plan.quantiles else ():
-        stop.check()
-        keys, counts = count_leaf_targets(tree, number, engine, table, plan)
-        batch[number] = with_leaf_targets(tree, keys, counts, engine)
+        batch |= with_leaf_targets(some, *drawn_targets(some, engine, table, plan), engine)
     return batch
 
 
-def prune_and_clip(
-    tree: Tree, number: int, engine: Engine, plan: Plan, exact: ExactSums | None
-) -> Tree:
-    """Do whichever of the two the plan asks for. `exact` is what `sum_leaves` gives."""
-    if plan.pruning:
-        tree = engine.prune(tree, number, plan.pruning, plan.rules, exact)
-    return engine.clip(tree, plan.rules) if plan.rules.directions else tree
+def cut_back(
+    trees: Shard, engine: Engine, plan: Plan, exact: Mapping[int, ExactSums], stop: Stop
+) -> Shard:
+    """Prune and clip, as the plan asks. Trees that were grown with too high a floor are dropped."""
+    if not (plan.pruning or plan.rules.directions):
+        return trees
 
+    def cut(number: int) -> Tree | None:
+        stop.check()
+        tree, sums = trees[number], exact.get(number)
+        if not floors.is_settled(tree, engine, plan, sums):
+            return None
+        if plan.pruning:
+            tree = engine.prune(tree, number, plan.pruning, plan.rules, sums)
+        return engine.clip(tree, plan.rules) if plan.rules.directions else tree
 
-def count_leaf_targets(
-    tree: Tree, number: int, engine: Engine, table: LoadedTable, plan: Plan
-) -> tuple[Array, Array]:
-    """Return `leaf << 32 | target` for each of the table's in-bag rows, and their counts."""
-    counts = engine.draw_counts(table, plan.rules.draw_keys(number, tree.redraws)[0])
-    drawn = namespace(counts).flatnonzero(counts > 0)
-    keys = engine.leaves(table.bins, tree)[:, 0].take(drawn).astype(np.int64)
-    keys <<= 32
-    keys |= table.targets[:, 0].take(drawn)
-    return keys, counts.take(drawn)
-
-
-def running_counts(keys: Array, counts: Array) -> tuple[Array, Array]:
-    """Return the distinct keys, ascending, and the total count up to and including each."""
-    xp, (keys, counts) = namespace(keys), _by_key(keys, counts)
-    lasts = xp.flatnonzero(xp.append(keys[1:] != keys[:-1], True)[: len(keys)])
-    return keys.take(lasts), xp.cumsum(counts, dtype=np.int64).take(lasts)
-
-
-def _by_key(keys: Array, counts: Array) -> tuple[Array, Array]:
-    """Counts mostly fit in their keys' spare bits, and `sort` is much quicker than `argsort`."""
-    if not len(keys):
-        return keys, counts
-    bits = int(counts.max()).bit_length()
-    if int(keys.max()).bit_length() + bits > 63:
-        order = namespace(keys).argsort(keys)
-        return keys[order], counts[order]
-    packed = keys << bits
-    packed |= counts
-    packed.sort()
-    counts = packed & (1 << bits) - 1
-    packed >>= bits
-    return packed, counts
-
-
-def with_leaf_targets(tree: Tree, keys: Array, counts: Array, engine: Engine) -> Tree:
-    """Take what `count_leaf_targets` gives for the whole table."""
-    xp, (keys, running) = namespace(keys), running_counts(keys, counts)
-    leaves, starts = keys >> 32, xp.zeros(len(tree.nodes) + 1, np.int64)
-    starts[1:] = xp.cumsum(xp.bincount(leaves, minlength=len(tree.nodes)))
-    in_earlier_nodes = xp.where(starts > 0, running.take(xp.maximum(starts - 1, 0)), 0)
-    running -= in_earlier_nodes.take(leaves)
-    steps = xp.empty((len(keys), 2), np.uint32)
-    steps[:, 0], steps[:, 1] = keys.astype(np.uint32), running.astype(np.uint32)
-    kept = LeafTargets(engine.export(starts.astype(np.uint32)), engine.export(steps))
-    return tree._replace(leaf_targets=kept)
+    # Threads would only pass the GIL around among small trees.
+    is_large = sum(len(tree.nodes) for tree in trees.values()) > THREAD_NODES * len(trees)
+    found = (engine.each if is_large else in_turn)(cut, trees)
+    return {number: tree for number, tree in zip(trees, found, strict=True) if tree is not None}

@@ -6,9 +6,7 @@ import pytest
 import scipy.sparse
 
 from distrf import RandomForestClassifier, tune
-from distrf.engines.cpu.engine import CpuEngine
 from distrf.table import rows
-from distrf.training import reusable_table
 from tests.sparse_tables import assert_same_models, documents
 
 X, Y = documents(15_000)  # which has more rows than its sample
@@ -47,25 +45,6 @@ def test_sparse_and_dense_chunks_may_be_mixed():
         lambda own: own.toarray() if own.shape[0] == 1 else own, dtype="f4"
     )
     assert_same_models(*(RandomForestClassifier(**COMMON).fit(own, Y) for own in (mixed, X)))
-
-
-@pytest.mark.parametrize("binner_keeps_sparse", [True, False])
-def test_pieces_that_another_kind_of_engine_binned_are_taken(monkeypatch, binner_keeps_sparse):
-    parameters = COMMON | {"row_groups": 2}  # so that both kinds make pieces
-    expected, load = (
-        RandomForestClassifier(**parameters).fit(X, Y),
-        reusable_table.ReusableTable.load,
-    )
-
-    def load_on_the_other(*arguments):
-        monkeypatch.setattr(CpuEngine, "keeps_sparse", not binner_keeps_sparse)
-        table = load(*arguments)
-        assert (table.shape.n_stored is None) == binner_keeps_sparse
-        return table
-
-    monkeypatch.setattr(CpuEngine, "keeps_sparse", binner_keeps_sparse)
-    monkeypatch.setattr(reusable_table.ReusableTable, "load", load_on_the_other)
-    assert_same_models(RandomForestClassifier(**parameters).fit(X, Y), expected)
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])

@@ -16,7 +16,6 @@ from distrf import (
     RandomForestRegressor,
 )
 from distrf.engines.cpu import sparse_rows
-from distrf.engines.cpu.engine import CpuEngine
 from distrf.table import distinct, rows, stored
 from tests import reference
 from tests.engines.test_reference import assert_equal_forests
@@ -153,17 +152,6 @@ def test_a_warm_start_goes_on_in_either_form_and_warns_alike():
             model.set_params(n_estimators=6, oob_score=False).fit(second * -40, y)
         found.append((str(caught[0].message), model.forest_.fingerprint()))
     assert found[0] == found[1]
-
-
-def test_an_engine_that_keeps_no_table_sparse_is_given_none(monkeypatch):
-    X, y = documents()
-    expected = RandomForestClassifier(**COMMON, **OUT_OF_BAG).fit(X, y)
-    leaves = expected.apply(X)
-    monkeypatch.setattr(CpuEngine, "keeps_sparse", False)
-    monkeypatch.setattr(CpuEngine, "sparse_bins", None)
-    model = RandomForestClassifier(**COMMON, **OUT_OF_BAG).fit(X, y)
-    assert_same_models(model, expected)
-    np.testing.assert_array_equal(model.apply(X), leaves)
 
 
 def test_a_sparse_table_that_does_not_fit_is_streamed():

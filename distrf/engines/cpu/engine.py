@@ -27,7 +27,7 @@ from distrf.engines.cpu import (
 )
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.cpu.drawing import draw, hash_rows
-from distrf.engines.cpu.pruning import prune
+from distrf.engines.cpu.pruning import prune, weakest_split
 from distrf.engines.cpu.sparse_records import as_rows
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
@@ -56,7 +56,6 @@ class CpuEngine(Engine):
     """The engine on this host's threads, with column-major tables."""
 
     arena: Arena
-    keeps_sparse = True
 
     def __init__(self, handle: Handle, arena: Arena) -> None:
         self.handle, self.arena = handle, arena
@@ -245,11 +244,16 @@ class CpuEngine(Engine):
     def prune(
         self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
     ) -> Tree:
-        statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
+        statistic = subtrees.Statistic.of(rules)
         return prune(tree, pruning, rules.root_keys(number)[0], statistic, exact)
 
+    def weakest_split(
+        self, tree: Tree, max_leaves: int, rules: Rules, exact: ExactSums | None
+    ) -> float:
+        return weakest_split(tree, max_leaves, subtrees.Statistic.of(rules), exact)
+
     def clip(self, tree: Tree, rules: Rules) -> Tree:
-        statistic = subtrees.Statistic(rules.criterion, rules.n_classes, rules.n_outputs)
+        statistic = subtrees.Statistic.of(rules)
         return clipping.clip(tree, np.array(rules.directions, np.int8), statistic)
 
     def quantiles(self, bins: Array, forest: Forest, levels: HostArray) -> HostArray:

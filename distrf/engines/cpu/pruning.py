@@ -22,13 +22,28 @@ def prune(
     decreases, (root,) = sum_subtrees(tree, statistic, np.zeros(1, np.int64), exact)
     kept = np.flatnonzero(tree.nodes[:, 1] < LEAF)
     if max_leaves and len(kept) >= max_leaves:
-        keys, kept = np.full(n_nodes, root_key, np.uint64), np.empty(max_leaves - 1, np.int64)
-        _best_first(tree.nodes, decreases, keys, np.empty(max_leaves + 1, np.int64), kept)
+        kept = _best_splits(tree, decreases, root_key, max_leaves)
     if pruning.leaf_cost:
         profits, listed = np.full(n_nodes, -np.inf), np.empty(n_nodes, np.int64)
         profits[kept] = decreases[kept] - pruning.leaf_cost * float(root[0])
         kept = listed[: _list_paying(tree.nodes, profits, listed)]
     return _with_splits(tree, kept, statistic, exact)
+
+
+def weakest_split(
+    tree: Tree, max_leaves: int, statistic: Statistic, exact: ExactSums | None
+) -> float:
+    if len(tree.nodes) < 2 * max_leaves:
+        return 0.0
+    decreases, (root,) = sum_subtrees(tree, statistic, np.zeros(1, np.int64), exact)
+    kept = _best_splits(tree, decreases, 0, max_leaves)  # no order of ties changes the least
+    return float(decreases[kept].min() / root[0])
+
+
+def _best_splits(tree: Tree, decreases: HostArray, root_key: int, max_leaves: int) -> HostArray:
+    keys, kept = np.full(len(tree.nodes), root_key, np.uint64), np.empty(max_leaves - 1, np.int64)
+    _best_first(tree.nodes, decreases, keys, np.empty(max_leaves + 1, np.int64), kept)
+    return kept
 
 
 def _with_splits(

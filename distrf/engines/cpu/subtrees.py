@@ -12,7 +12,7 @@ from numba import types
 
 from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.gains import class_gain, concentration, value_gain
-from distrf.engines.rules import Criterion
+from distrf.engines.rules import Criterion, Rules
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, ExactSums, Tree
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
@@ -24,6 +24,10 @@ class Statistic(NamedTuple):
     criterion: Criterion
     n_classes: tuple[int, ...]
     n_outputs: int
+
+    @classmethod
+    def of(cls, rules: Rules) -> Statistic:
+        return cls(rules.criterion, rules.n_classes, rules.n_outputs)
 
     @property
     def planes(self) -> HostArray:

@@ -70,7 +70,6 @@ class CudaEngine(Engine):
     """
 
     arena: DeviceArena | None
-    keeps_sparse = True
 
     def __init__(self, handle: Handle, arena: Arena | None) -> None:
         assert arena is None or isinstance(arena, DeviceArena)
@@ -265,6 +264,11 @@ class CudaEngine(Engine):
             return predicting.leaves(bins, predicting.cached_trees(trees, self._join))
         return predicting.leaves(bins, DeviceTrees.of([trees], self._join))
 
+    def drawn_targets(
+        self, table: LoadedTable, trees: Sequence[Tree], draw_keys: HostArray
+    ) -> tuple[DeviceArray, DeviceArray]:
+        return predicting.drawn_targets(table, DeviceTrees.of(trees, self._join), draw_keys)
+
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[DeviceArray, DeviceArray | int]:
@@ -300,6 +304,11 @@ class CudaEngine(Engine):
         self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
     ) -> Tree:
         return self._on_host().prune(tree, number, pruning, rules, exact)
+
+    def weakest_split(
+        self, tree: Tree, max_leaves: int, rules: Rules, exact: ExactSums | None
+    ) -> float:
+        return self._on_host().weakest_split(tree, max_leaves, rules, exact)
 
     def clip(self, tree: Tree, rules: Rules) -> Tree:
         return self._on_host().clip(tree, rules)

@@ -18,7 +18,7 @@ from distrf.forest.trees import Tree
 from distrf.table.arrays import HostArray, on_device, to_host
 from distrf.table.rates import Balance, Measure, drawn_totals, row_weights
 from distrf.table.tiles import runs
-from distrf.training import leaf_sums, steps
+from distrf.training import leaf_sums, leaf_targets
 from distrf.training.blocks import Block, Work
 from distrf.training.plan import Plan
 from distrf.training.streaming.share import Pieces
@@ -121,18 +121,20 @@ def sum_leaves(pieces: Pieces, trees: Shard, balances: dict[int, Balance | None]
         for number, tree in trees.items():
             pieces.stop.check()
             how = pieces.engine, table, pieces.plan, balances[number]
-            exact = leaf_sums.sum_leaves(tree, number, *how)
+            exact = leaf_sums.sum_tree(tree, number, *how)
             totals[number] += exact.sums if exact else 0
         del table, how
     return totals
 
 
 def count_leaf_targets(pieces: Pieces, trees: Shard) -> list[dict[int, Any]]:
-    """Return, for each piece and tree, what `steps.count_leaf_targets` gives, without repeats."""
+    """Return, for each piece and tree, what `drawn_targets` gives, without repeats."""
 
     def count_tree(table: LoadedTable, number: int) -> tuple[HostArray, HostArray]:
-        by_row = steps.count_leaf_targets(trees[number], number, pieces.engine, table, pieces.plan)
-        keys, running = map(to_host, steps.running_counts(*by_row))
+        by_row = leaf_targets.drawn_targets(
+            {number: trees[number]}, pieces.engine, table, pieces.plan
+        )
+        keys, running = map(to_host, leaf_targets.running_counts(*by_row))
         return keys, np.diff(running, prepend=0).astype(np.uint32)
 
     def count_all(table: LoadedTable) -> dict[int, tuple[HostArray, HostArray]]:

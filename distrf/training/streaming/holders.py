@@ -25,7 +25,7 @@ class Holders(Protocol):
     """They make up for a holder that is lost."""
 
     def use(self, plan: Plan) -> None:
-        """Take a plan that differs from the last in its seed alone."""
+        """Take a plan that needs no other pieces or memory than the last."""
 
     def limits(self) -> Limits: ...
 

@@ -14,9 +14,10 @@ from distrf.forest.trees import MISSING_LEFT, ExactSums
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 from distrf.table.tiles import runs
-from distrf.training import steps
+from distrf.training import floors, steps
 from distrf.training.blocks import Block, Work
 from distrf.training.leaf_sums import rounded_leaves
+from distrf.training.leaf_targets import with_leaf_targets
 from distrf.training.plan import Plan
 from distrf.training.streaming import actions, weighing
 from distrf.training.streaming.crown import Crown, OpenNode, routes_to
@@ -45,7 +46,10 @@ class StreamedTable:
         return self._checksums
 
     def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
-        self._plan = plan  # a checkpoint may have changed its seed
+        return floors.grow_in_rounds(self._grow, self._engine, plan, trees, self._stop)
+
+    def _grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
+        self._plan = plan
         self._holders.use(plan)
         chooser = self._engine.chooser(plan.schema.bins, plan.rules)
         for number, own in plan.by_group(trees).items():
@@ -117,15 +121,13 @@ class StreamedTable:
         plan, engine = self._plan, self._engine
         trees = {crown.number: crown.tree() for crown in crowns}
         exact = self._sum_leaves(group, trees, crowns) if plan.pruning else {}
-        for number, tree in trees.items():
-            self._stop.check()
-            trees[number] = steps.prune_and_clip(tree, number, engine, plan, exact.get(number))
-        if plan.quantiles:
+        trees = steps.cut_back(trees, engine, plan, exact, self._stop)
+        if plan.quantiles and trees:
             found = self._holders.ask(actions.count_leaf_targets, group, large=dict(trees))
             for number, tree in trees.items():
                 parts = [piece[number] for own in found for piece in own]
                 keys, counts = map(np.concatenate, zip(*parts, strict=True))
-                trees[number] = steps.with_leaf_targets(tree, keys, counts, engine)
+                trees[number] = with_leaf_targets({number: tree}, keys, counts, engine)[number]
         return trees
 
     def _sum_leaves(

@@ -1,0 +1,82 @@
+"""`max_leaf_nodes`, without growing the many nodes that could never be chosen.
+
+Best-first pruning keeps a split only if it, and every split above it, lowers the impurity by at
+least as much as the weakest that is kept. So trees are grown with a *floor* under their splits,
+which is guessed from a shallow tree. A tree whose weakest kept split is clear of the floor is what
+pruning the whole tree would give. Any other is grown again, in a round with a lower floor.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from distrf.engines.engine import Engine, Shard
+from distrf.engines.rules import Pruning
+from distrf.engines.stop import LONGEST_WAIT, Stop
+from distrf.forest.trees import ExactSums, Tree
+from distrf.training.plan import Plan
+
+ROWS_TO_A_LEAF = 8  # with fewer, most of a whole tree is kept anyway
+TRIAL_LEVELS = 2  # of the shallow tree, beyond those that an even tree of that many leaves has
+FLOOR_SHARES = (0.6, 0.1, 0.005)  # of its weakest split, in each round; the last has no floor
+# Engines and pruning round a fall in impurity apart, but by far less than these.
+CLEARANCE, LEAST_FLOOR = 1.001, 1e-9
+
+# Yields finished trees, and leaves out those for which `is_settled` is false.
+Grow: TypeAlias = Callable[[Plan, Sequence[int]], Generator[Shard, None, None]]
+
+
+def grow_in_rounds(
+    grow: Grow, engine: Engine, plan: Plan, trees: Sequence[int], stop: Stop
+) -> Generator[Shard, None, None]:
+    """Under a time limit trees are taken a few at a time, so that none waits for a late round."""
+    if not (weakest := _weakest_of_trial(grow, engine, plan, trees[0]) if trees else 0):
+        yield from grow(plan, trees)
+        return
+    size = 1 if stop.seconds_left < LONGEST_WAIT else len(trees)
+    while trees:
+        waiting, trees, size = list(trees[:size]), trees[size:], 2 * size
+        for share in (*FLOOR_SHARES, 0):
+            done: set[int] = set()
+            with contextlib.closing(grow(_with_floor(plan, share * weakest), waiting)) as shards:
+                for shard in filter(None, shards):
+                    done.update(shard)
+                    yield shard
+            if not (waiting := [tree for tree in waiting if tree not in done]):
+                break
+
+
+def is_settled(tree: Tree, engine: Engine, plan: Plan, exact: ExactSums | None) -> bool:
+    """Whether pruning keeps of this tree what it would keep of the whole one."""
+    max_leaves, floor = plan.pruning.max_leaves, plan.pruning.floor
+    if not (max_leaves and floor):
+        return True
+    return engine.weakest_split(tree, max_leaves, plan.rules, exact) > CLEARANCE * floor
+
+
+def _weakest_of_trial(grow: Grow, engine: Engine, plan: Plan, number: int) -> float:
+    """Return 0 where a floor would save little, or would round as forest version 1 does not."""
+    max_leaves, most_rows = plan.pruning.max_leaves, plan.shape(plan.n_groups).most_rows
+    if not max_leaves or plan.schema.forest_version == 1 or most_rows < ROWS_TO_A_LEAF * max_leaves:
+        return 0
+    depth, n_nodes = (max_leaves - 1).bit_length() + TRIAL_LEVELS, 0
+    while depth < plan.rules.max_depth:
+        rules = replace(plan.rules, max_depth=depth)
+        (shard,) = grow(replace(plan, rules=rules, pruning=Pruning(), quantiles=False), [number])
+        if len(shard[number].nodes) == n_nodes:
+            break
+        if weakest := engine.weakest_split(shard[number], max_leaves, rules, None):
+            return weakest
+        depth, n_nodes = 2 * depth, len(shard[number].nodes)
+    return 0
+
+
+def _with_floor(plan: Plan, floor: float) -> Plan:
+    min_gain = floor / 2 if plan.rules.two_class_gini else floor
+    if floor < LEAST_FLOOR or min_gain <= plan.rules.min_gain:
+        return plan
+    rules, pruning = replace(plan.rules, min_gain=min_gain), replace(plan.pruning, floor=floor)
+    return replace(plan, rules=rules, pruning=pruning)
