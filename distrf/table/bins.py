@@ -83,9 +83,17 @@ class Bins:
     as the engines read them.
     """
 
-    def __init__(self, least: HostArray, greatest: HostArray, counts: HostArray) -> None:
+    def __init__(
+        self,
+        least: HostArray,
+        greatest: HostArray,
+        counts: HostArray,
+        edges: HostArray | None = None,  # exactly what the property would compute
+    ) -> None:
         self.least, self.greatest = least, greatest
         self.counts = counts  # (n_features,) int32; 0 for a feature with no values
+        if edges is not None:
+            vars(self)["edges"] = edges
 
     @classmethod
     def stack(cls, parts: Sequence[Bins]) -> Bins:
