@@ -12,7 +12,7 @@ import numpy as np
 from distrf import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
 from distrf.engines.cuda import geometry, launching, sources, workspace
 from distrf.engines.cuda.arena import DeviceArena
-from distrf.engines.cuda.table import extremes
+from distrf.engines.cuda.table import extremes, sampled_rows
 from tests.problems import table
 from tests.sparse_tables import documents
 from tests.streaming import streamed_at_random
@@ -76,7 +76,8 @@ def main():
     X, y = documents(400, 100)
     RandomForestClassifier(2, max_depth=40, oob_importance=True, device="cuda").fit(X, y)
 
-    # Only tables that are larger than their sample need it, and it reads floats alone.
+    # Only tables that are larger than their sample need these.
+    sampled_rows(1_500, 700)
     extremes(cupy.asarray(table(1_500, 5, missing=0.1)[0]))
     text = "".join(path.read_text() for path in sources.FOLDER.iterdir())
     declared = set(re.findall(r"__global__[^;{]*?void\s+(\w+)", text))

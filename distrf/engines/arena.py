@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 import queue
 import threading
 import traceback
@@ -123,9 +125,12 @@ kept_rows = _KeptRows()
 
 def free_host_bytes(process_limit: int | None = None) -> int:
     """What this process can still take. By default its limit is the host's or its container's."""
-    within_limit = (process_limit or memory_limit()) - psutil.Process().memory_info().rss
+    within_limit = (process_limit or memory_limit()) - _process(os.getpid()).memory_info().rss
     # Kept rows are let go as they are binned, so a table may take their place.
     return max(0, min(int(psutil.virtual_memory().available), within_limit) + kept_rows.own_bytes)
+
+
+_process = functools.lru_cache(1)(psutil.Process)
 
 
 class Spaces(Generic[Space]):

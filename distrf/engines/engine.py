@@ -22,6 +22,7 @@ from distrf.table.arrays import Array, Each, HostArray, to_host
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.rates import Rates, Scaling
+from distrf.table.rows import rows_by_strata
 from distrf.table.sparse import SparseBins
 from distrf.table.tiles import ColumnList, Tile
 from distrf.table.weights import Sampling
@@ -80,6 +81,10 @@ class Engine(ABC):
     def each(self) -> Each:
         """A `map` that runs on this engine's host threads."""
         return self.handle.each
+
+    def sampled_rows(self, span: range, n_rows: int, size: int) -> Array:
+        """As `rows_by_strata`, for a partition that is in this engine's memory."""
+        return rows_by_strata(span, n_rows, size)
 
     def features_at_once(self, n_values: int) -> int:
         """How many features, with a sample of this size, to lay out and find bins for at once."""

@@ -12,7 +12,7 @@ import scipy.sparse
 
 from distrf.lazy import cached_property
 from distrf.table.adapters import Features, as_features, as_targets, as_weights, rows_of
-from distrf.table.arrays import Each, HostArray, in_turn, namespace, on_device, to_host
+from distrf.table.arrays import Array, Each, HostArray, in_turn, namespace, on_device, to_host
 from distrf.table.checksum import content_checksum
 from distrf.table.coded_labels import target_column
 from distrf.table.frame import converted
@@ -57,20 +57,22 @@ class Partition:
         weights = None if self.weights is None else self.weights[rows]
         return Partition(rows_of(self.features, rows), targets, weights)
 
-    def take(self, rows: HostArray, each: Each) -> Partition:
+    def take(self, rows: Array, each: Each) -> Partition:
         """Copy some rows. Targets come to the host; features stay where they are."""
         device_rows = functools.cache(lambda xp: xp.asarray(rows))
+        host_rows = functools.cache(lambda: to_host(rows))
 
         def taken(data: Any) -> Any:
             if on_device(data):
                 return data[device_rows(namespace(data))]
+            listed = host_rows()
             if not isinstance(data, np.ndarray):
-                return data[rows]
+                return data[listed]
             copy = np.empty((len(rows), *data.shape[1:]), data.dtype)
             step = max(1, TAKEN_CELLS // math.prod(data.shape[1:]))
 
             def fill(start: int) -> None:
-                copy[start : start + step] = data[rows[start : start + step]]
+                copy[start : start + step] = data[listed[start : start + step]]
 
             each(fill, range(0, len(rows), step))
             return copy

@@ -20,7 +20,7 @@ MIX_STEP = 0x9E3779B97F4A7C15
 MIX_FIRST = 0xBF58476D1CE4E5B9
 MIX_SECOND = 0x94D049BB133111EB
 
-_SAMPLE_KEY = 1
+SAMPLE_KEY = 1
 _GROUP_KEY = 2
 _HOLDOUT_KEY = 3
 VALUE_KEY = 4
@@ -49,10 +49,6 @@ def sample_size(n_rows: int, n_features: int) -> int:
     return min(n_rows, max(fewest, min(most, SAMPLE_CELLS // n_features)))
 
 
-def sampled_rows(span: range, n_rows: int, n_features: int) -> HostArray:
-    return rows_by_strata(span, n_rows, sample_size(n_rows, n_features))
-
-
 def rows_by_strata(span: range, n_rows: int, size: int) -> HostArray:
     """Return a sample's rows within `span`, ascending and counted from its start.
 
@@ -64,7 +60,7 @@ def rows_by_strata(span: range, n_rows: int, size: int) -> HostArray:
     for start in range(first, stop, STRATA_AT_ONCE):
         strata = np.arange(start, min(start + STRATA_AT_ONCE, stop) + 1)
         bounds = strata * n_rows // size
-        offsets = mix(_SAMPLE_KEY, strata[:-1]) % np.diff(bounds).view(np.uint64)
+        offsets = mix(SAMPLE_KEY, strata[:-1]) % np.diff(bounds).view(np.uint64)
         found.append(bounds[:-1] + offsets.view(np.int64) - span.start)
     rows = np.concatenate(found)
     return rows[slice(*np.searchsorted(rows, [0, len(span)]))]

@@ -27,7 +27,7 @@ from distrf.table.frame import LONG_ROWS, Frame
 from distrf.table.layout import Layout
 from distrf.table.level_limits import require_small_rows
 from distrf.table.partition import Partition
-from distrf.table.rows import sample_size, sampled_rows
+from distrf.table.rows import rows_by_strata, sample_size
 from distrf.table.targets import as_numbers, class_indexes, find_classes, require_finite
 from distrf.table.tiles import tiles_of
 
@@ -41,6 +41,7 @@ class Surveyor(NamedTuple):
     # Gives a tile's (2, n_columns) least and greatest values, NaN for a column that has none.
     extremes: Callable[[Array], HostArray]
     each: Each
+    sampled_rows: Callable[[range, int, int], Array] = rows_by_strata
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ def survey(
         require_finite(column, span.start)
 
     distinct = None
-    if sample_size(n_rows, n_features) < n_rows:
-        sample = partition.take(sampled_rows(span, n_rows, n_features), surveyor.each)
+    if (size := sample_size(n_rows, n_features)) < n_rows:
+        sample = partition.take(surveyor.sampled_rows(span, n_rows, size), surveyor.each)
         feature_range = _feature_range(partition, layout, surveyor)
         if questions.forest_version > 1 and not questions.earlier:
             distinct = find_distinct(partition.features, _numeric(layout), surveyor.each, True)

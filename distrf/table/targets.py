@@ -160,7 +160,7 @@ def find_classes(column: Array) -> HostArray:
     if ends and ends[1] - ends[0] <= 1:  # two passes are much quicker than hashing or sorting
         return np.unique(np.array(ends, column.dtype))
     if on_device(column):
-        classes = to_host(namespace(column).unique(column))
+        classes = _classes_on_device(column, ends)
     else:
         classes = sort_classes(np.asarray(pd.unique(column), column.dtype))
     if fractions := [label for label in classes.tolist() if isinstance(label, float) and label % 1]:
@@ -169,6 +169,16 @@ def find_classes(column: Array) -> HostArray:
             f"such as {fractions[0]}; use a regressor."
         )
     return classes
+
+
+def _classes_on_device(column: Array, ends: list[int] | None) -> HostArray:
+    """Marking a short range of whole numbers is quicker than sorting."""
+    xp = namespace(column)
+    if not ends or ends[0] < 0 or ends[1] > len(column):
+        return to_host(xp.unique(column))
+    is_seen = xp.zeros(ends[1] + 1, bool)
+    is_seen[column] = True
+    return np.flatnonzero(to_host(is_seen)).astype(column.dtype)
 
 
 def sort_classes(labels: HostArray) -> HostArray:

@@ -68,7 +68,7 @@ def survey_bundle(
 
     def finish(index: int, found: Survey | Partition) -> None:
         if isinstance(found, Partition):
-            found = take(index, found, Surveyor(engine.extremes, engine.each))
+            found = take(index, found, Surveyor(engine.extremes, engine.each, engine.sampled_rows))
         pool.add(index, found)
 
     pool = LevelPool(limits_levels=asked.questions.forest_version > 1)

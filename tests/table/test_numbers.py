@@ -6,7 +6,7 @@ import pytest
 
 import distrf
 from distrf import RandomForestClassifier, RandomForestRegressor
-from distrf.table.rows import sampled_rows
+from distrf.table.rows import rows_by_strata, sample_size
 from tests.problems import table
 
 
@@ -49,7 +49,8 @@ def test_a_wide_gap_gets_an_edge_and_a_frequent_value_one_bin(device):
 
 def test_a_rare_indicator_is_split_on(device):
     X = np.zeros((1_000_000, 100), np.uint8)
-    on = np.setdiff1d(np.arange(0, len(X), 30_000), sampled_rows(range(len(X)), *X.shape))[:20]
+    sampled = rows_by_strata(range(len(X)), len(X), sample_size(*X.shape))
+    on = np.setdiff1d(np.arange(0, len(X), 30_000), sampled)[:20]
     X[on, 3] = 1
     assert RandomForestClassifier(3, device=device).fit(X, X[:, 3]).predict(X[on]).all()
 

@@ -20,7 +20,7 @@ def sampled(monkeypatch):
     monkeypatch.setattr(distinct, "HOST_CELLS", 5000)
     monkeypatch.setattr(distinct, "DEVICE_CELLS", 5000)
     monkeypatch.setattr(distinct, "GLANCED_CELLS", 5000)
-    return rows.sampled_rows(range(N_ROWS), N_ROWS, 1)
+    return rows.rows_by_strata(range(N_ROWS), N_ROWS, rows.sample_size(N_ROWS, 1))
 
 
 def columns(dtype=np.float64):

@@ -48,6 +48,21 @@ class Launch(NamedTuple):
     arguments: tuple[int, ...] = ()  # after the batch and the step
 
 
+class Bounds(NamedTuple):
+    """The part of the kernels' `Output` by which cuts are centred."""
+
+    lows: DeviceArray
+    highs: DeviceArray
+    edges: DeviceArray
+    bin_starts: DeviceArray | None = None
+
+    @classmethod
+    def of(cls, bins: Bins, is_sparse: bool, upload: Upload) -> Bounds:
+        own = bins.listed if is_sparse else bins
+        lows, highs, edges = upload([own.lows[None], own.highs[None], own.edges[None]])
+        return cls(lows, highs, edges, upload([bins.listed.starts]) if is_sparse else None)
+
+
 def config_here(shape: Shape, rules: Rules, has_columns: bool) -> geometry.KernelConfig:
     return geometry.configure(
         shape, rules, has_columns, launching.shared_limit(), launching.l2_bytes()
@@ -58,7 +73,7 @@ class Grower:
     """Grows batches of trees on one table under one set of rules. Threads may share it."""
 
     def __init__(
-        self, table: LoadedTable, rules: Rules, columns: DeviceArray | None, upload: Upload
+        self, table: LoadedTable, rules: Rules, columns: DeviceArray | None, bounds: Bounds
     ) -> None:
         self.table, self.rules, self.has_columns = table, rules, columns is not None
         self.is_sparse = table.columns is not None
@@ -69,7 +84,7 @@ class Grower:
             )
         self.config = config_here(table.shape, rules, self.has_columns)
         bins = table.feature_bins
-        self._bounds = _bounds_of(bins, self.is_sparse, upload)
+        self._bounds = bounds
         self._fields = {
             **sparse.row_fields(table.bins),
             "sparse_columns": sparse.columns_struct(table.columns),
@@ -166,7 +181,10 @@ class Grower:
 
     def _set_limits(self, states: Any, tree_weights: list[int], space: Workspace) -> None:
         states["min_gain"] = self.rules.min_gain * np.array(tree_weights, np.float64)
-        states["min_leaf_weight"] = [*map(self.rules.min_leaf_weight, tree_weights)]
+        is_alike = self.rules.min_leaf_fraction == 0
+        states["min_leaf_weight"] = (
+            1 if is_alike else [*map(self.rules.min_leaf_weight, tree_weights)]
+        )
         space.write("trees", states)
 
     def _given_counts(self, keys: HostArray) -> Any:
@@ -266,7 +284,7 @@ class Grower:
             mixed_leaves=mixed_leaves,
             values=values,
             n_mixed=n_mixed,
-            **self._bounds,
+            **self._bounds._asdict(),
         )
         n_words = space.sizes.n_positions // 32
         self.kernels.launch("write_nodes", blocks_for(n_words), BLOCK_THREADS, batch, output)
@@ -275,14 +293,6 @@ class Grower:
                 "fill_values", blocks_for(32 * n_mixed), BLOCK_THREADS, batch, output
             )
         return nodes, values
-
-
-def _bounds_of(bins: Bins, is_sparse: bool, upload: Upload) -> dict[str, Any]:
-    """Return the part of `Output` by which cuts are centred."""
-    own = bins.listed if is_sparse else bins
-    lows, highs, edges = upload([own.lows[None], own.highs[None], own.edges[None]])
-    starts = upload([bins.listed.starts]) if is_sparse else None
-    return {"lows": lows, "highs": highs, "edges": edges, "bin_starts": starts}
 
 
 def _cut(array: HostArray, starts: HostArray) -> list[HostArray]:

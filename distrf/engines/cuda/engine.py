@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
@@ -26,11 +25,11 @@ from distrf.engines.cuda import (
 )
 from distrf.engines.cuda import table as tables
 from distrf.engines.cuda.arena import DeviceArena, rmm_allocator
-from distrf.engines.cuda.batch import Grower
+from distrf.engines.cuda.batch import Bounds, Grower
+from distrf.engines.cuda.bus import LEAST_UPLOAD_BYTES, Bus
 from distrf.engines.cuda.geometry import padded_row_bytes
 from distrf.engines.cuda.pieces import Pass
 from distrf.engines.cuda.predicting import DeviceTrees
-from distrf.engines.cuda.staging import Staging
 from distrf.engines.engine import Engine, OutOfBag, Shard
 from distrf.engines.extremes import host_extremes
 from distrf.engines.forking import delaying_forks
@@ -39,26 +38,17 @@ from distrf.engines.rules import LoadedTable, Pruning, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.engines.swaps import Swaps, SwapTotals
 from distrf.forest.forest import Forest
-from distrf.forest.trees import ExactSums, Tree, starts_of
+from distrf.forest.trees import ExactSums, Tree
 from distrf.table.arrays import Array, DeviceArray, HostArray, on_device
 from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.rates import Scaling, find_rates
 from distrf.table.sparse import SparseBins, sparse_bytes
-from distrf.table.tiles import ColumnList, Tile
+from distrf.table.tiles import Tile
 from distrf.table.weights import BALANCING_BYTES, Sampling
 
 if TYPE_CHECKING:
     from distrf.engines.cpu.engine import CpuEngine
-
-# A host matrix goes up in blocks. Large ones keep the copying threads busy, if there is room.
-LEAST_UPLOAD_BYTES = 16 << 20
-MOST_UPLOAD_BYTES = 256 << 20
-DIRECT_BYTES = 512 << 10  # up to which the driver's own copy is quicker than taking a stream
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Use = Callable[[slice, DeviceArray], object]  # takes some rows' places, and the rows
 
 
 class CudaEngine(Engine):
@@ -75,7 +65,9 @@ class CudaEngine(Engine):
         assert arena is None or isinstance(arena, DeviceArena)
         self.handle, self.arena = handle, arena
         self._allocate = arena.allocate if arena else rmm_allocator() or cupy.cuda.get_allocator()
+        self._bus = Bus(handle, arena, self._allocate)
         self._scopes = contextlib.ExitStack()
+        self._last_bounds: tuple[Any, Any] = None, None  # edges on the host, and all three here
 
     @property
     def name(self) -> str:
@@ -88,23 +80,24 @@ class CudaEngine(Engine):
         return self
 
     def __exit__(self, *exception: Any) -> None:
+        self._last_bounds = None, None
         self._scopes.__exit__(*exception)
 
     def adopt(self, array: Array) -> DeviceArray:
-        return cupy.asarray(array) if on_device(array) else self._join([array])
+        return self._bus.adopt(array)
 
     def export(self, array: Array) -> HostArray:
-        if not on_device(array):
-            return array
-        contiguous = cupy.ascontiguousarray(self.adopt(array))
-        if array.nbytes <= DIRECT_BYTES:
-            return contiguous.get()
-        return self._on_streams(lambda staging, _: staging.download(contiguous), [None])[0]
+        return self._bus.export(array)
 
     def extremes(self, values: Array) -> HostArray:
         if on_device(values):
             return tables.extremes(self.adopt(values))
         return host_extremes(values, self.each)
+
+    def sampled_rows(self, span: range, n_rows: int, size: int) -> Array:
+        if len(span) < n_rows:
+            return super().sampled_rows(span, n_rows, size)
+        return tables.sampled_rows(n_rows, size)
 
     def features_at_once(self, n_values: int) -> int:
         most = super().features_at_once(n_values)
@@ -120,7 +113,7 @@ class CudaEngine(Engine):
         if not self._sortable(shape[1]):
             return super().lay_out(tiles, shape)
         sample, n_missing = cupy.empty(shape), cupy.zeros(shape[0], np.uint32)
-        self._by_block(
+        self._bus.by_block(
             (values, functools.partial(_lay_out, sample[columns, rows], n_missing[columns]))
             for rows, columns, values in tiles
         )
@@ -130,17 +123,24 @@ class CudaEngine(Engine):
         if not (on_device(sample) or self._sortable(sample.shape[1])):
             return self._on_host().find_bins(sample, n_bins)
         bounds, counts = tables.find_bins(self.adopt(sample), n_bins)
-        lows, highs = self.export(bounds)
-        return Bins(lows, highs, counts.get())
+        lows, highs, edges = self.export(bounds)
+        if self.arena and self.arena.limit is None:
+            self._last_bounds = edges, bounds
+        return Bins(lows, highs, counts.get(), edges)
+
+    def _bounds_with(self, edges: Array) -> DeviceArray | None:
+        """Return the lows, highs and edges of bins that were found here, if these are theirs."""
+        return self._last_bounds[1] if self._last_bounds[0] is edges else None
 
     def new_bins(self, n_rows: int, n_features: int) -> DeviceArray:
         self._trim_if_limited()
         return tables.new_bins(n_rows, n_features)
 
     def assign_bins(self, tiles: Iterable[Tile], edges: Array, bins: Array) -> None:
-        device_edges = self.adopt(edges)
+        bounds = self._bounds_with(edges)
+        device_edges = self.adopt(edges) if bounds is None else bounds[2]
         for together in [tiles] if isinstance(tiles, list) else ([tile] for tile in tiles):
-            self._by_block(
+            self._bus.by_block(
                 (values, functools.partial(_assign, device_edges[columns], bins[rows, columns]))
                 for rows, columns, values in together
             )
@@ -172,29 +172,16 @@ class CudaEngine(Engine):
         if isinstance(parts[0], SparseBins):
             stored = SparseBins.join(parts)
             cells, columns = (
-                sparse.adopted(stored, self._join),
-                sparse.columns_of(stored, self._join),
+                sparse.adopted(stored, self._bus.join),
+                sparse.columns_of(stored, self._bus.join),
             )
         else:
-            cells = self._as_rows(parts)
-        targets = self._join([piece.targets for piece in pieces])
+            cells = self._bus.as_rows(parts)
+        targets = self._bus.join([piece.targets for piece in pieces])
         weighted = [piece.weights for piece in pieces if piece.weights is not None]
-        weights = self._join(weighted) if weighted else None
+        weights = self._bus.join(weighted) if weighted else None
         rates = find_rates(targets, weights, drawing, pieces[0].start)
         return LoadedTable(cells, targets, rates, bins, columns)
-
-    def _as_rows(self, parts: Sequence[Array]) -> DeviceArray:
-        first, starts = parts[0], starts_of(parts).tolist()
-        is_laid_out = on_device(first) and first.strides == (padded_row_bytes(first.shape[1]), 1)
-        if len(parts) == 1 and is_laid_out:
-            return first
-        cells = tables.new_bins(starts[-1], first.shape[1])
-        if len(parts) == 1 and pinning.is_pinned(first) and first.flags.f_contiguous:
-            cells[...] = self._join([first.T]).T
-        else:
-            places = (cells[start:end].__setitem__ for start, end in itertools.pairwise(starts))
-            self._by_block(zip(parts, places, strict=True))
-        return cells
 
     def unload(self, table: LoadedTable) -> None:
         """Do nothing: the arena's pool counts the table until its arrays are dropped."""
@@ -207,8 +194,16 @@ class CudaEngine(Engine):
     ) -> Generator[Shard, None, None]:
         assert self.arena is not None
         self._trim_if_limited()
-        grower = Grower(table, rules, growing.columns(table, rules, self.arena), self._join)
+        grower = Grower(
+            table, rules, growing.columns(table, rules, self.arena), self._bounds(table)
+        )
         return growing.grow(grower, trees, stop, self.handle, self.arena)
+
+    def _bounds(self, table: LoadedTable) -> Bounds:
+        is_sparse, bins = table.columns is not None, table.feature_bins
+        if not is_sparse and (found := self._bounds_with(bins.edges)) is not None:
+            return Bounds(*found)
+        return Bounds.of(bins, is_sparse, self._bus.join)
 
     def count(
         self,
@@ -253,26 +248,26 @@ class CudaEngine(Engine):
     ) -> Generator[Tree, None, None]:
         assert self.arena is not None
         handle, arena = self.handle, self.arena
-        return finishing.grow_from(subtrees, bench, rules, stop, handle, arena, self._join)
+        return finishing.grow_from(subtrees, bench, rules, stop, handle, arena, self._bus.join)
 
     def draw_counts(self, table: LoadedTable, key: int) -> DeviceArray:
         return tables.draw_counts(table, key)
 
     def leaves(self, bins: Array, trees: Forest | Tree) -> DeviceArray:
-        bins = sparse.adopted(bins, self._join)
+        bins = sparse.adopted(bins, self._bus.join)
         if isinstance(trees, Forest):
-            return predicting.leaves(bins, predicting.cached_trees(trees, self._join))
-        return predicting.leaves(bins, DeviceTrees.of([trees], self._join))
+            return predicting.leaves(bins, predicting.cached_trees(trees, self._bus.join))
+        return predicting.leaves(bins, DeviceTrees.of([trees], self._bus.join))
 
     def drawn_targets(
         self, table: LoadedTable, trees: Sequence[Tree], draw_keys: HostArray
     ) -> tuple[DeviceArray, DeviceArray]:
-        return predicting.drawn_targets(table, DeviceTrees.of(trees, self._join), draw_keys)
+        return predicting.drawn_targets(table, DeviceTrees.of(trees, self._bus.join), draw_keys)
 
     def leaf_sums(
         self, bins: Array, forest: Forest, out_of_bag: OutOfBag | None = None
     ) -> tuple[DeviceArray, DeviceArray | int]:
-        bins = sparse.adopted(bins, self._join)
+        bins = sparse.adopted(bins, self._bus.join)
         return predicting.leaf_sums(bins, self._runs(forest), forest.width, out_of_bag)
 
     def add_swapped(
@@ -320,8 +315,8 @@ class CudaEngine(Engine):
     def explain(self, bins: Array, forest: Forest) -> DeviceArray:
         credits = cupy.zeros((max(1, forest.width), forest.schema.n_players, len(bins)))
         if len(bins):
-            bins = self._as_rows([bins.dense()]) if isinstance(bins, SparseBins) else bins
-            explaining.add_credits(bins, self._on_host().edges(forest), self._join, credits)
+            bins = self._bus.as_rows([bins.dense()]) if isinstance(bins, SparseBins) else bins
+            explaining.add_credits(bins, self._on_host().edges(forest), self._bus.join, credits)
         return credits
 
     def importances(self, forest: Forest) -> HostArray:
@@ -329,8 +324,8 @@ class CudaEngine(Engine):
 
     def _runs(self, forest: Forest) -> Iterable[DeviceTrees]:
         if self.arena is None:
-            return [predicting.cached_trees(forest, self._join)]
-        return predicting.runs_of_trees(forest, self._join, self.arena)
+            return [predicting.cached_trees(forest, self._bus.join)]
+        return predicting.runs_of_trees(forest, self._bus.join, self.arena)
 
     def _on_host(self) -> CpuEngine:
         """An engine for the work that has no kernel here, on this handle's host threads."""
@@ -343,74 +338,6 @@ class CudaEngine(Engine):
         """Free the pool's idle blocks, as a lasting array cut from one would hold all of it."""
         if self.arena and self.arena.limit is not None:
             self.arena.trim()
-
-    def _on_streams(
-        self, work: Callable[[Staging, Item], Result], items: Iterable[Item]
-    ) -> list[Result]:
-        def run(lane: int, item: Item) -> Result:
-            with cupy.cuda.using_allocator(self._allocate):
-                return work(self.handle.stagings[lane], item)
-
-        launching.wait()
-        return self.handle.map(run, items)
-
-    def _by_block(self, matrices: Iterable[tuple[Array, Use]]) -> None:
-        """Pass each matrix's rows to its use on the device, a host matrix's a block at a time."""
-        on_host = []
-        for values, use in matrices:
-            is_small = isinstance(values, np.ndarray) and values.nbytes <= DIRECT_BYTES // 64
-            if on_device(values) or is_small:
-                use(slice(None), cupy.asarray(values))
-            else:
-                on_host.append((values, use))
-        if not on_host:
-            return
-        n_bytes, blocks = self._block_bytes(sum(values.nbytes for values, _ in on_host)), []
-        for values, use in on_host:
-            step = -(-n_bytes // (values.shape[1] * values.dtype.itemsize))
-            blocks += [(values, slice(at, at + step), use) for at in range(0, len(values), step)]
-        self._on_streams(lambda staging, block: _upload(staging, *block), blocks)
-
-    def _block_bytes(self, total: int) -> int:
-        n_bytes = min(MOST_UPLOAD_BYTES, total // self.handle.width)
-        if n_bytes > LEAST_UPLOAD_BYTES:
-            room = self.arena.room() if self.arena else 0
-            n_bytes = min(n_bytes, room // (4 * self.handle.width))
-        return max(n_bytes, LEAST_UPLOAD_BYTES)
-
-    def _join(self, parts: Sequence[Array]) -> DeviceArray:
-        """Concatenate on the device. A lone part that is there already is not copied."""
-        if len(parts) == 1 and on_device(parts[0]):
-            return cupy.ascontiguousarray(self.adopt(parts[0]))
-        starts = starts_of(parts).tolist()
-        joined = cupy.empty((starts[-1], *parts[0].shape[1:]), parts[0].dtype)
-
-        if len(parts) == 1 and pinning.is_pinned(parts[0]) and parts[0].flags.c_contiguous:
-            return pinning.upload(parts[0], joined)
-        if not any(map(on_device, parts)) and joined.nbytes <= DIRECT_BYTES:
-            joined.set(np.ascontiguousarray(np.concatenate(parts), joined.dtype))
-            launching.wait()
-            return joined
-        if not any(map(on_device, parts)):
-            self._on_streams(lambda staging, _: staging.upload(parts, joined), [None])
-            return joined
-        for start, part in zip(starts, parts, strict=False):
-            joined[start : start + len(part)] = self.adopt(part)
-        return joined
-
-
-def _upload(staging: Staging, values: HostArray | ColumnList, rows: slice, use: Use) -> None:
-    if isinstance(values, ColumnList):
-        columns = [column[rows] for column in values.columns]
-        block = cupy.empty((len(columns), len(columns[0])), values.dtype)
-        staging.upload(columns, block)
-        use(rows, block.T)
-        return
-    by_column = abs(values.strides[0]) < abs(values.strides[1])
-    source = values[rows].T if by_column else values[rows]
-    block = cupy.empty(source.shape, source.dtype)
-    staging.upload([source], block)
-    use(rows, block.T if by_column else block)
 
 
 def _lay_out(sample: DeviceArray, n_missing: DeviceArray, rows: slice, values: DeviceArray) -> None:

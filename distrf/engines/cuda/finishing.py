@@ -12,7 +12,7 @@ from distrf.engines.arena import Spaces
 from distrf.engines.counting import Bench, NodeRows, Subtree
 from distrf.engines.cuda import launching, pinning
 from distrf.engines.cuda.arena import DeviceArena
-from distrf.engines.cuda.batch import Grower
+from distrf.engines.cuda.batch import Bounds, Grower
 from distrf.engines.cuda.geometry import padded_row_bytes
 from distrf.engines.cuda.growing import batch_bytes
 from distrf.engines.cuda.staging import Staging, Upload
@@ -38,7 +38,9 @@ class SubtreeSpace:
         targets = cupy.empty((n_rows, rules.n_outputs), np.int32)
         rates = Rates(most, poisson=False, most_rows=n_rows)  # which only sizes the entries
         self._table = LoadedTable(new_bins(n_rows, n_features), targets, rates, bench.feature_bins)
-        self._grower = Grower(self._table, rules, None, upload)
+        self._grower = Grower(
+            self._table, rules, None, Bounds.of(bench.feature_bins, False, upload)
+        )
         self._workspace = Workspace(Sizes(self._grower.config, rules, 1))
 
     def grow(self, subtree: Subtree, staging: Staging, stop: Stop) -> Tree:

@@ -48,7 +48,7 @@ STACK_PLANES = 2 * EXPLAINED_POINTS + 1  # products, totals, and whether the row
 _SHARED_NAMES = (
     (bins, "BIN_SLOTS MISSING_BIN WIDTH_UNITS CAP_UNITS MOST_CAPS"),
     (counting, "NO_SLOT MOST_TARGET GATHERED_SLOTS"),
-    (rows, "MIX_STEP MIX_FIRST MIX_SECOND"),
+    (rows, "MIX_STEP MIX_FIRST MIX_SECOND SAMPLE_KEY"),
     (rules, "SHUFFLE_ROUNDS ENTROPY_UNIT LOG_TERMS LN2 ROOT_HALF"),
     (swaps, "HALF_BITS"),
     (targets, "SHARE_ONE"),

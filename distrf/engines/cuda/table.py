@@ -30,6 +30,12 @@ def extremes(values: DeviceArray) -> HostArray:
     return np.stack([np.fmin.reduce(by_block), np.fmax.reduce(by_block)])
 
 
+def sampled_rows(n_rows: int, size: int) -> DeviceArray:
+    rows = cupy.empty(size, np.int64)
+    _launch("sample_rows", blocks_for(size), BLOCK_THREADS, np.uint64(n_rows), size, rows)
+    return rows
+
+
 def lay_out(values: DeviceArray, sample: DeviceArray, n_missing: DeviceArray) -> None:
     grid, stride = _grid(values, 1), np.uint64(sample.strides[0] // sample.itemsize)
     _launch("lay_out", grid, BLOCK_THREADS, _matrix(values), sample, stride, n_missing)
@@ -37,14 +43,14 @@ def lay_out(values: DeviceArray, sample: DeviceArray, n_missing: DeviceArray) ->
 
 def sorting_bytes(n_values: int) -> int:
     """What `find_bins` holds for one feature: its sample, starts, steps and bounds."""
-    return (8 + 4 + 8) * n_values + 2 * 8 * BIN_SLOTS
+    return (8 + 4 + 8) * n_values + 3 * 8 * BIN_SLOTS
 
 
 def find_bins(sample: DeviceArray, n_bins: int) -> tuple[DeviceArray, DeviceArray]:
-    """Return the lows and highs of `Bins` as one array, and the counts."""
+    """Return the lows, highs and edges of `Bins` as one array, and the counts."""
     n_features, n_values = sample.shape
     _sort_rows(sample)
-    bounds, counts = cupy.empty((2, n_features, BIN_SLOTS)), cupy.empty(n_features, np.int32)
+    bounds, counts = cupy.empty((3, n_features, BIN_SLOTS)), cupy.empty(n_features, np.int32)
     starts = cupy.empty((n_features, n_values + 1), np.uint32)
     steps = cupy.empty((n_features, n_values), np.uint64)
     placing = struct(
@@ -54,11 +60,13 @@ def find_bins(sample: DeviceArray, n_bins: int) -> tuple[DeviceArray, DeviceArra
         steps=steps,
         lows=bounds[0],
         highs=bounds[1],
+        edges=bounds[2],
         counts=counts,
         n_values=n_values,
         n_bins=n_bins,
     )
     _launch("place_bins", n_features, WIDE_THREADS, placing)
+    _launch("place_edges", n_features, BIN_SLOTS, placing)
     return bounds, counts
 
 

@@ -47,6 +47,7 @@ struct Placing {
   u64* steps;       // [feature][n_values], scratch
   double* lows;     // [feature][BIN_SLOTS]
   double* highs;
+  double* edges;
   u32* counts;
   u32 n_values;
   u32 n_bins;
@@ -107,4 +108,18 @@ extern "C" __global__ __launch_bounds__(WIDE_THREADS) void place_bins(Placing pl
   lows[0] = value(0);
   highs[position / cap] = value(n_gaps);
   placing.counts[feature] = position / cap + 1;
+}
+
+// A block of BIN_SLOTS threads for each feature, after `place_bins`. Writes `edges` as
+// table/bins.py does.
+extern "C" __global__ void place_edges(Placing placing) {
+  u64 slot = u64(blockIdx.x) * BIN_SLOTS + threadIdx.x;
+  double edge = infinity();
+  if (threadIdx.x + 1 < placing.counts[blockIdx.x]) {
+    double below = placing.highs[slot];
+    double above = placing.lows[slot + 1];
+    double middle = below * 0.5 + above * 0.5;
+    edge = middle >= below && middle < above ? middle : below;
+  }
+  placing.edges[slot] = edge;
 }

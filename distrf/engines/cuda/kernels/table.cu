@@ -38,6 +38,14 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void find_extremes(Matrix
   extremes[u64(2 * blockIdx.y + 1) * matrix.n_columns + column] = greatest;
 }
 
+// A thread for each of the sample's rows. Writes its number, as `rows_by_strata` finds it.
+extern "C" __global__ void sample_rows(u64 n_rows, u32 size, u64* rows) {
+  u64 stratum = blockIdx.x * blockDim.x + threadIdx.x;
+  if (stratum >= size) return;
+  u64 first = stratum * n_rows / size;
+  rows[stratum] = first + mix(SAMPLE_KEY, stratum) % ((stratum + 1) * n_rows / size - first);
+}
+
 // A grid of (columns, any number). Writes each column as a row of `sample`, and adds to
 // `n_missing`.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void lay_out(Matrix matrix, double* sample,
