@@ -2,7 +2,7 @@
 
 Best-first pruning keeps a split only if it, and every split above it, lowers the impurity by at
 least as much as the weakest that is kept. So trees are grown with a *floor* under their splits,
-which is guessed from a shallow tree. A tree whose weakest kept split is clear of the floor is what
+which is guessed from a trial tree. A tree whose weakest kept split is clear of the floor is what
 pruning the whole tree would give. Any other is grown again, in a round with a lower floor.
 """
 
@@ -14,14 +14,19 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from distrf.engines.engine import Engine, Shard
-from distrf.engines.rules import Pruning
+from distrf.engines.rules import Pruning, Rules
 from distrf.engines.stop import LONGEST_WAIT, Stop
 from distrf.forest.trees import ExactSums, Tree
 from distrf.training.plan import Plan
 
 ROWS_TO_A_LEAF = 8  # with fewer, most of a whole tree is kept anyway
-TRIAL_LEVELS = 2  # of the shallow tree, beyond those that an even tree of that many leaves has
-FLOOR_SHARES = (0.6, 0.1, 0.005)  # of its weakest split, in each round; the last has no floor
+TRIAL_LEVELS = 2  # of a shallow trial, beyond those that an even tree of that many leaves has
+REFINED_TREES = 4  # from which a second trial, at any depth, saves more than it takes
+FLOOR_SHARES = (
+    0.7,
+    0.3,
+    0.02,
+)  # of the trial's weakest split, in each round; the last has no floor
 # Engines and pruning round a fall in impurity apart, but by far less than these.
 CLEARANCE, LEAST_FLOOR = 1.001, 1e-9
 
@@ -33,7 +38,7 @@ def grow_in_rounds(
     grow: Grow, engine: Engine, plan: Plan, trees: Sequence[int], stop: Stop
 ) -> Generator[Shard, None, None]:
     """Under a time limit trees are taken a few at a time, so that none waits for a late round."""
-    if not (weakest := _weakest_of_trial(grow, engine, plan, trees[0]) if trees else 0):
+    if not (weakest := _weakest_of_trial(grow, engine, plan, trees)):
         yield from grow(plan, trees)
         return
     size = 1 if stop.seconds_left < LONGEST_WAIT else len(trees)
@@ -57,21 +62,28 @@ def is_settled(tree: Tree, engine: Engine, plan: Plan, exact: ExactSums | None) 
     return engine.weakest_split(tree, max_leaves, plan.rules, exact) > CLEARANCE * floor
 
 
-def _weakest_of_trial(grow: Grow, engine: Engine, plan: Plan, number: int) -> float:
+def _weakest_of_trial(grow: Grow, engine: Engine, plan: Plan, trees: Sequence[int]) -> float:
     """Return 0 where a floor would save little, or would round as forest version 1 does not."""
     max_leaves, most_rows = plan.pruning.max_leaves, plan.shape(plan.n_groups).most_rows
-    if not max_leaves or plan.schema.forest_version == 1 or most_rows < ROWS_TO_A_LEAF * max_leaves:
+    if (
+        not (max_leaves and trees)
+        or plan.schema.forest_version == 1
+        or most_rows < ROWS_TO_A_LEAF * max_leaves
+    ):
         return 0
-    depth, n_nodes = (max_leaves - 1).bit_length() + TRIAL_LEVELS, 0
-    while depth < plan.rules.max_depth:
-        rules = replace(plan.rules, max_depth=depth)
-        (shard,) = grow(replace(plan, rules=rules, pruning=Pruning(), quantiles=False), [number])
-        if len(shard[number].nodes) == n_nodes:
-            break
-        if weakest := engine.weakest_split(shard[number], max_leaves, rules, None):
-            return weakest
-        depth, n_nodes = 2 * depth, len(shard[number].nodes)
-    return 0
+
+    def attempt(rules: Rules) -> tuple[float, int]:
+        (shard,) = grow(replace(plan, rules=rules, pruning=Pruning(), quantiles=False), trees[:1])
+        (tree,) = shard.values()
+        return engine.weakest_split(tree, max_leaves, rules, None), len(tree.nodes)
+
+    depth, weakest, sizes = (max_leaves - 1).bit_length() + TRIAL_LEVELS, 0.0, [-1, 0]
+    while not weakest and depth < plan.rules.max_depth and sizes[-1] > sizes[-2]:
+        weakest, n_nodes = attempt(replace(plan.rules, max_depth=depth))
+        depth, sizes = 2 * depth, [*sizes, n_nodes]
+    if weakest and len(trees) >= REFINED_TREES:
+        return max(weakest, attempt(_with_floor(plan, weakest / CLEARANCE).rules)[0])
+    return weakest
 
 
 def _with_floor(plan: Plan, floor: float) -> Plan:

@@ -54,9 +54,8 @@ INLINE void visit_stored(const Batch& batch, const Item& item, u32 feature, Visi
   }
 }
 
-INLINE void add_to_cell(const Batch& batch, u32* cell, Entry entry) {
-  add_row(batch, cell, entry);
-  if (batch.counts_rows) atomicAdd(cell + (batch.n_planes - 1) * plane_cells(batch), 1);
+INLINE void add_to_cell(const Batch& batch, u32* histogram, u32 cell, Entry entry) {
+  add_rows(batch, Run<Entry, 1>{entry}, &cell, histogram);
 }
 
 // Adds each of a node's rows to a histogram, in the cell of the lane that reads it.
@@ -72,7 +71,7 @@ INLINE void sum_node(const Batch& batch, const Item& item, u32* totals) {
     }
 #pragma unroll
     for (u32 own = 0; own < CELLS_AHEAD; own++) {
-      if (entries[own]) add_to_cell(batch, totals + lane(), entries[own]);
+      if (entries[own]) add_to_cell(batch, totals, lane(), entries[own]);
     }
   }
   __syncthreads();
@@ -104,7 +103,7 @@ INLINE void try_stored(const Batch& batch, const Item& item, u32 index, const u3
   u32 feature = candidate(batch, item.key, index);
   bool has_stored = false;
   visit_stored<WARP>(batch, item, feature, [&](const StoredCell& cell) {
-    add_to_cell(batch, histogram + (cell.bin == MISSING_BIN ? batch.n_bins : cell.bin), cell.entry);
+    add_to_cell(batch, histogram, cell_of(batch, cell.bin), cell.entry);
     has_stored = true;
   });
   __syncwarp();

@@ -5,10 +5,6 @@
 #pragma once
 #include "batch.cuh"
 
-// A thread takes this many neighbouring positions at once. Their entries come in wide loads, their
-// gathers are in flight together, and their bins are stashed in one store.
-constexpr u32 RUN_ROWS = 8;
-
 extern __shared__ __align__(16) u32 shared_histograms[];
 
 INLINE u32 plane_cells(const Batch& batch) {
@@ -17,6 +13,10 @@ INLINE u32 plane_cells(const Batch& batch) {
 
 INLINE u32 histogram_cells(const Batch& batch) {
   return batch.n_planes * plane_cells(batch);
+}
+
+INLINE u32 cell_of(const Batch& batch, u32 bin) {
+  return bin == MISSING_BIN ? batch.n_bins : bin;
 }
 
 // Over all outputs.
@@ -37,24 +37,61 @@ INLINE bool is_low_plane(const Batch& batch, u32 plane) {
   return !CLASSIFY && plane % 2 == 1 && plane < low_plane(n_outputs(batch));
 }
 
-INLINE void add_with_carry(const Batch& batch, u32* low_cell, u64 amount) {
+// Returns what must be added to the high word.
+INLINE u32 add_low(u32* low_cell, u64 amount) {
   u32 low = amount;
-  u32 high = upper_half(amount) + (atomicAdd(low_cell, low) > ~low);
-  if (high) atomicAdd(low_cell + plane_cells(batch), high);
+  return upper_half(amount) + (atomicAdd(low_cell, low) > ~low);
 }
 
-// `cell` is the row's bin in the first plane.
-template <class Stored>
-INLINE void add_row(const Batch& batch, u32* cell, Stored entry) {
-  u32 count = count_of(batch, entry);
-  if (!CLASSIFY) atomicAdd(cell, count);
-  for (u32 output = 0; output < n_outputs(batch); output++) {
-    u32 target = target_of(batch, entry, output);
+// A thread takes some neighbouring positions at once. Their entries come in wide loads, their
+// gathers and additions are in flight together, and their bins are stashed in one store.
+template <class Stored, u32 ROWS>
+struct __align__(ROWS * sizeof(Stored) < 16 ? ROWS * sizeof(Stored) : 16) Run {
+  Stored entries[ROWS];  // 0 outside the node, which adds nothing; a row in the bag has a count
+};
+
+template <class Stored, u32 ROWS>
+INLINE void add_output(const Batch& batch, const Run<Stored, ROWS>& run, const u32* cells,
+                       u32 output, u32* histogram) {
+  u32 targets[ROWS];
+#pragma unroll
+  for (u32 own = 0; own < ROWS; own++) {
+    targets[own] = target_of(batch, run.entries[own], output);
+  }
+  u32* plane =
+      histogram + (CLASSIFY ? first_plane(batch, output) : low_plane(output)) * plane_cells(batch);
+  u32 highs[ROWS];
+#pragma unroll
+  for (u32 own = 0; own < ROWS; own++) {
+    u32 count = count_of(batch, run.entries[own]);
     if (CLASSIFY) {
-      atomicAdd(cell + (first_plane(batch, output) + target) * plane_cells(batch), count);
+      atomicAdd(plane + targets[own] * plane_cells(batch) + cells[own], count);
     } else {
-      add_with_carry(batch, cell + low_plane(output) * plane_cells(batch), u64(count) * target);
+      highs[own] = add_low(plane + cells[own], u64(count) * targets[own]);
     }
+  }
+#pragma unroll
+  for (u32 own = 0; own < ROWS; own++) {
+    if (!CLASSIFY && highs[own]) atomicAdd(plane + plane_cells(batch) + cells[own], highs[own]);
+  }
+}
+
+// `cells` has each row's place in a plane.
+template <class Stored, u32 ROWS>
+INLINE void add_rows(const Batch& batch, const Run<Stored, ROWS>& run, const u32* cells,
+                     u32* histogram) {
+#pragma unroll
+  for (u32 own = 0; own < ROWS; own++) {
+    if (!CLASSIFY) atomicAdd(histogram + cells[own], count_of(batch, run.entries[own]));
+  }
+  for (u32 output = 0; output < n_outputs(batch); output++) {
+    add_output(batch, run, cells, output, histogram);
+  }
+  if (!batch.counts_rows) return;
+  u32* rows = histogram + (batch.n_planes - 1) * plane_cells(batch);
+#pragma unroll
+  for (u32 own = 0; own < ROWS; own++) {
+    atomicAdd(rows + cells[own], u32(run.entries[own] != 0));
   }
 }
 
@@ -83,12 +120,8 @@ struct Gather {
 };
 
 template <class Stored>
-struct __align__(16) Run {
-  Stored entries[RUN_ROWS];  // 0 outside the node; a row in the bag has a count
-};
-
-template <class Stored>
-INLINE void stash_run(const Run<Stored>& run, const u32* bins, bool is_whole, u8* stash) {
+INLINE void stash_run(const Run<Stored, RUN_ROWS>& run, const u32* bins, bool is_whole, u8* stash) {
+  static_assert(RUN_ROWS == sizeof(uint2));
   if (is_whole) {
     *(uint2*)stash = {bins[0] | bins[1] << 8 | bins[2] << 16 | bins[3] << 24,
                       bins[4] | bins[5] << 8 | bins[6] << 16 | bins[7] << 24};
@@ -100,36 +133,33 @@ INLINE void stash_run(const Run<Stored>& run, const u32* bins, bool is_whole, u8
   }
 }
 
-template <class Stored>
+template <u32 THREADS, class Stored>
 INLINE void gather_rows(const Batch& batch, const Stored* source, const Gather& gather) {
+  constexpr u32 ROWS = THREADS == WARP ? WARP_RUN_ROWS : RUN_ROWS;
   auto [begin, end] = gather.positions;
-  for (u32 first = (begin / RUN_ROWS + gather.first_run) * RUN_ROWS; first < end;
-       first += gather.stride * RUN_ROWS) {
-    Run<Stored> run = *(const Run<Stored>*)(source + first);
-    bool is_whole = first >= begin && first + RUN_ROWS <= end;
+  for (u32 first = (begin / ROWS + gather.first_run) * ROWS; first < end;
+       first += gather.stride * ROWS) {
+    Run<Stored, ROWS> run = *(const Run<Stored, ROWS>*)(source + first);
+    bool is_whole = first >= begin && first + ROWS <= end;
     if (!is_whole) {
 #pragma unroll
-      for (u32 own = 0; own < RUN_ROWS; own++) {
+      for (u32 own = 0; own < ROWS; own++) {
         if (first + own - begin >= end - begin) run.entries[own] = 0;
       }
     }
-    u32 bins[RUN_ROWS];
+    u32 bins[ROWS];
 #pragma unroll
-    for (u32 own = 0; own < RUN_ROWS; own++) {
+    for (u32 own = 0; own < ROWS; own++) {
       bins[own] = bin_of(batch, run.entries[own], gather.column);
     }
-    if (gather.stash) stash_run(run, bins, is_whole, gather.stash + first);
-#pragma unroll
-    for (u32 own = 0; own < RUN_ROWS; own++) {
-      if (bins[own] == MISSING_BIN) bins[own] = batch.n_bins;
-      add_row(batch, gather.histogram + bins[own], run.entries[own]);  // no branch: 0 adds nothing
+    if constexpr (THREADS > WARP) {
+      if (gather.stash) stash_run(run, bins, is_whole, gather.stash + first);
     }
-    if (!batch.counts_rows) continue;
-    u32* rows = gather.histogram + (batch.n_planes - 1) * plane_cells(batch);
 #pragma unroll
-    for (u32 own = 0; own < RUN_ROWS; own++) {
-      atomicAdd(rows + bins[own], u32(run.entries[own] != 0));
+    for (u32 own = 0; own < ROWS; own++) {
+      bins[own] = cell_of(batch, bins[own]);
     }
+    add_rows(batch, run, bins, gather.histogram);
   }
 }
 
@@ -168,9 +198,9 @@ INLINE void fill_histograms(const Batch& batch, const Item& item, Range position
                   histograms + member * histogram_cells(batch),
                   in_order ? nullptr : stash_of<THREADS>(batch, index)};
     if (has_wide_entries(batch)) {
-      gather_rows(batch, entries_at<u64>(batch, item.depth), gather);
+      gather_rows<THREADS>(batch, entries_at<u64>(batch, item.depth), gather);
     } else {
-      gather_rows(batch, entries_at<u32>(batch, item.depth), gather);
+      gather_rows<THREADS>(batch, entries_at<u32>(batch, item.depth), gather);
     }
     if (first_run == 0) gather.histogram[bin_count_cell(batch)] = bin_count;
   }
@@ -186,10 +216,10 @@ INLINE void flush_histograms(const Batch& batch, const u32* own, u32 n_candidate
     for (u32 bin = lane(); bin <= batch.n_bins; bin += WARP) {
       u32 cell = index * plane_cells(batch) + bin;
       if (own[cell] == 0) continue;
-      if (is_low) {
-        add_with_carry(batch, totals + cell, own[cell]);
-      } else {
+      if (!is_low) {
         atomicAdd(totals + cell, own[cell]);
+      } else if (add_low(totals + cell, own[cell])) {
+        atomicAdd(totals + cell + plane_cells(batch), 1);
       }
     }
   }

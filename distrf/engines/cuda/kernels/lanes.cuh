@@ -59,19 +59,18 @@ struct Ranking {
   }
 };
 
+// From the lowest bit up, so that the last one to differ decides.
 INLINE Ranking rank_bins(u32 bin, u32 mask) {
-  Ranking ranking{0, mask};
+  u32 less = 0;
+  u32 through = ALL_LANES;
 #pragma unroll
-  for (u32 bit = BIN_SLOTS / 2; bit > 0; bit /= 2) {
-    u32 ones = vote(bin & bit);
-    if (bin & bit) {
-      ranking.less |= ranking.equal & ~ones;
-      ranking.equal &= ones;
-    } else {
-      ranking.equal &= ~ones;
-    }
+  for (u32 bit = 1; bit < BIN_SLOTS; bit *= 2) {
+    u32 zeros = ~vote(bin & bit);
+    u32 own = bin & bit ? ALL_LANES : 0;
+    less = (zeros & own) | (less & (zeros | own));
+    through = (zeros & own) | (through & (zeros | own));
   }
-  return ranking;
+  return {less & mask, through & ~less & mask};
 }
 
 struct RankedSums {

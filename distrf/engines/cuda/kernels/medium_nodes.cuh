@@ -59,7 +59,8 @@ INLINE void grow_block_nodes(const Batch& batch, u32 step, u32* histograms) {
 
 // Any number of blocks, which take nodes in turn, with shared memory for `block_group` histograms.
 // Makes each of this step's `block_items` a leaf, or splits it and queues its children.
-extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 3) void grow_blocks(BATCH, u32 step) {
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS,
+                                        3 - SEVERAL_OUTPUTS) void grow_blocks(BATCH, u32 step) {
   grow_block_nodes(batch, step, shared_histograms);
 }
 

@@ -36,7 +36,7 @@ template <class Sum>
 INLINE Cells<Sum> load_plane(const Batch& batch, const Pass& pass, u32 plane) {
   uint4 own = load_quad(batch, pass, plane, pass.segment);
   Sum missing = pass.histogram[plane * plane_cells(batch) + batch.n_bins];
-  Cells<Sum> cells{{own.x, own.y, own.z, own.w}, 0, missing};
+  Cells<Sum> cells{{Sum(own.x), Sum(own.y), Sum(own.z), Sum(own.w)}, 0, missing};
   if (pass.two_segments) {
     uint4 other = load_quad(batch, pass, plane, 1 - pass.segment);
     cells.other = Sum(other.x) + other.y + other.z + other.w;
@@ -45,13 +45,13 @@ INLINE Cells<Sum> load_plane(const Batch& batch, const Pass& pass, u32 plane) {
 }
 
 template <class Sum>
-INLINE Cells<Sum> add_scaled(Cells<Sum> cells, const Cells<Sum>& more, u32 shift) {
+INLINE Cells<Sum> add_scaled(Cells<Sum> cells, const Cells<Sum>& more, Sum scale) {
 #pragma unroll
   for (u32 index = 0; index < LANE_BINS; index++) {
-    cells.own[index] += more.own[index] << shift;
+    cells.own[index] += more.own[index] * scale;
   }
-  cells.other += more.other << shift;
-  cells.missing += more.missing << shift;
+  cells.other += more.other * scale;
+  cells.missing += more.missing * scale;
   return cells;
 }
 

@@ -15,6 +15,13 @@ INLINE float rough(u64 value) {  // two conversions of 32 bits are quicker than 
   return __fmaf_rn(upper_half(value), 0x1p32f, u32(value));
 }
 
+// Of a product of weights, which is never a denormal and so needs none of a division's care.
+INLINE float inverse(float product) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(product));
+  return result;
+}
+
 template <class Sum>
 struct ValueScores {
   Running<u32> weights;
@@ -33,7 +40,7 @@ struct ValueScores {
     float left = rough(sums.left[own]) * right_weight;
     float right = rough(sums.total - sums.left[own]) * left_weight;
     float spread = __fmaf_rn(left + right, SLACK, fabsf(left - right));
-    return __fdividef(spread, left_weight * right_weight) * spread;
+    return spread * inverse(left_weight * right_weight) * spread;
   }
 };
 
@@ -54,7 +61,7 @@ struct ClassScores {
     float right_weight = rough(weights.total - weights.left[own]);
     float children = rough(left[own]) * right_weight + rough(right[own]) * left_weight;
     float scale = rough(weights.total) * (1 + SLACK);
-    return __fdividef(children, left_weight * right_weight) * scale - rough(whole);
+    return children * inverse(left_weight * right_weight) * scale - rough(whole);
   }
 };
 
@@ -99,7 +106,7 @@ INLINE ClassScores score_classes(const Batch& batch, const Pass& pass, u32 outpu
 INLINE Running<u64> run_up_targets(const Batch& batch, const Pass& pass, u32 output) {
   Cells<u64> low = load_plane<u64>(batch, pass, low_plane(output));
   Cells<u64> high = load_plane<u64>(batch, pass, low_plane(output) + 1);
-  return run_up(add_scaled(low, high, 32), pass);
+  return run_up(add_scaled(low, high, 1ull << 32), pass);
 }
 
 // Of the one output, where a target of two classes is 0 or 1.
@@ -116,10 +123,40 @@ INLINE void add_scores(SummedScores& sum, const Scores& scores) {
   }
 }
 
+// Whether a cut's squared error over several outputs may reach `floor`. Even the running sums are
+// float32 here, so a side's sum may be out by SLACK of the total.
+INLINE bool may_reach(const Batch& batch, const Pass& pass, float floor) {
+  Running<u32> weights = run_up(load_plane<u32>(batch, pass, 0), pass);
+  float weight = rough(weights.total);
+  float squares[LANE_BINS] = {};
+#pragma unroll 2
+  for (u32 output = 0; output < batch.n_outputs; output++) {
+    Cells<float> cells = load_plane<float>(batch, pass, low_plane(output));
+    Cells<float> high = load_plane<float>(batch, pass, low_plane(output) + 1);
+    Running<float> sums = run_up(add_scaled(cells, high, 0x1p32f), pass);
+    float error = 2 * SLACK * sums.total * weight;
+#pragma unroll
+    for (u32 own = 0; own < LANE_BINS; own++) {
+      float spread =
+          fabsf(__fmaf_rn(sums.left[own], weight, -sums.total * rough(weights.left[own]))) + error;
+      spread *= 0x1p-32f;  // or its square could overflow
+      squares[own] = __fmaf_rn(spread, spread, squares[own]);
+    }
+  }
+  bool reaches = false;
+#pragma unroll
+  for (u32 own = 0; own < LANE_BINS; own++) {
+    float product = rough(weights.left[own]) * rough(weights.total - weights.left[own]);
+    float scale = 0x1p64f * (1 + SLACK * batch.n_outputs);
+    reaches |= parts_rows(weights, own) && squares[own] * inverse(product) * scale >= floor;
+  }
+  return any_lane(reaches);
+}
+
 INLINE auto score_cuts(const Batch& batch, const Pass& pass) {
 #if TWO_CLASS_GINI
   Cells<u32> ones = load_plane<u32>(batch, pass, 1);
-  Cells<u32> all = add_scaled(load_plane<u32>(batch, pass, 0), ones, 0);
+  Cells<u32> all = add_scaled(load_plane<u32>(batch, pass, 0), ones, 1u);
   return ValueScores<u32>{run_up(all, pass), run_up(ones, pass)};
 #elif SEVERAL_OUTPUTS
   SummedScores sum{};

@@ -5,7 +5,7 @@
 #include "sorting.cuh"
 #include "sparse.cuh"
 
-constexpr u32 RUN_ROWS = 16;  // read together, so that column-major input uses whole sectors too
+constexpr u32 READ_ROWS = 16;  // read together, so that column-major input uses whole sectors too
 
 // A grid of (tiles of 32 columns, any number). Writes [blockIdx.y][least, greatest][column], NaN
 // where the block saw no value.
@@ -17,10 +17,10 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void find_extremes(Matrix
   bool in_range = column < matrix.n_columns;
   double least = value_of(MISSING_KEY);
   double greatest = least;
-  for (u64 first = (blockIdx.y * WARPS + warp_index()) * RUN_ROWS;
-       in_range && first < matrix.n_rows; first += gridDim.y * WARPS * RUN_ROWS) {
+  for (u64 first = (blockIdx.y * WARPS + warp_index()) * READ_ROWS;
+       in_range && first < matrix.n_rows; first += gridDim.y * WARPS * READ_ROWS) {
 #pragma unroll
-    for (u32 offset = 0; offset < RUN_ROWS; offset++) {
+    for (u32 offset = 0; offset < READ_ROWS; offset++) {
       double value = value_at(matrix, min(first + offset, matrix.n_rows - 1), column);
       least = fmin(least, value);
       greatest = fmax(greatest, value);
