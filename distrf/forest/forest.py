@@ -83,7 +83,8 @@ class Forest:
             [len(tree.nodes) for tree in self.trees],
         ]
         digest = hashlib.sha256(json.dumps(header).encode())
-        digest.update(self.schema.bins.edges.data)
+        for run in self.schema.bins.in_runs():
+            digest.update(run.edges.data)
         if views := self.schema.views:
             digest.update(json.dumps(views.outline()).encode())
             for array in views.arrays():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ EDGES_AT_ONCE = (
     60  # features; larger temporaries come as fresh pages, which cost more than the work
 )
 LISTED_AT_ONCE = 1 << 14  # bins, for the same reason
+PADDED_AT_ONCE = 256  # features, whose slots then stay in cache
 
 # How bins are placed when a feature has more distinct values than bins; docs/forest.md explains it.
 WIDTH_UNITS = 2**60  # the finite range of a feature, in the integers that measure gaps
@@ -68,19 +69,29 @@ class BinList:
         )
         return found
 
-    def padded(self, bounds: HostArray, n_slots: int = BIN_SLOTS) -> HostArray:
-        """Return (n_features, n_slots) from a value for each bin, padded with infinity."""
-        slots = np.full((len(self.counts), n_slots), np.inf)
-        slots[np.arange(n_slots, dtype=np.int32) < self.counts[:, None]] = bounds
+    def run(self, first: int, stop: int) -> BinList:
+        """Return consecutive features' bins, which are not copied."""
+        own = slice(self.starts[first], self.starts[min(stop, len(self.counts))])
+        lows = self.lows[own]
+        highs = lows if self.highs is self.lows else self.highs[own]
+        return BinList(lows, highs, self.counts[first:stop])
+
+    def padded(self, bounds: HostArray, slots: HostArray | None = None) -> HostArray:
+        """Fill (n_features, BIN_SLOTS) with a value for each bin, and then with infinity."""
+        slots = np.empty((len(self.counts), BIN_SLOTS)) if slots is None else slots
+        width = self.counts.max(initial=0)
+        if len(bounds) == len(slots) * int(width):
+            slots[:, :width], slots[:, width:] = bounds.reshape(len(slots), width), np.inf
+        else:
+            slots[:] = np.inf
+            slots[:, :width][np.arange(width, dtype=np.int32) < self.counts[:, None]] = bounds
         return slots
 
 
 class Bins:
     """The least and greatest sampled value of each bin.
 
-    `least` and `greatest` are (n_features, n_slots) float64, padded with infinity. A loaded model
-    has only the slots that some feature uses. `lows` and `highs` are the same with all BIN_SLOTS,
-    as the engines read them.
+    `lows` and `highs` are (n_features, BIN_SLOTS) float64, padded with infinity.
     """
 
     def __init__(
@@ -90,7 +101,7 @@ class Bins:
         counts: HostArray,
         edges: HostArray | None = None,  # exactly what the property would compute
     ) -> None:
-        self.least, self.greatest = least, greatest
+        self.lows, self.highs = least, greatest
         self.counts = counts  # (n_features,) int32; 0 for a feature with no values
         if edges is not None:
             vars(self)["edges"] = edges
@@ -107,7 +118,7 @@ class Bins:
 
     @property
     def nbytes(self) -> int:
-        return int(self.least.nbytes + self.greatest.nbytes)
+        return int(self.lows.nbytes + self.highs.nbytes)
 
     @cached_property
     def listed(self) -> BinList:
@@ -117,8 +128,10 @@ class Bins:
     def of(self, features: slice | HostArray) -> BinList:
         counts = self.counts[features]
         own = features, slice(counts.max(initial=0))
+        if (counts == own[1].stop).all():
+            return BinList(self.lows[own].flatten(), self.highs[own].flatten(), counts)
         used = np.arange(own[1].stop, dtype=np.int32) < counts[:, None]
-        return BinList(self.least[own][used], self.greatest[own][used], counts)
+        return BinList(self.lows[own][used], self.highs[own][used], counts)
 
     def replaced(self, features: HostArray, bins: BinList) -> Bins:
         """Return a copy in which some features, given in ascending order, have other bins."""
@@ -127,13 +140,9 @@ class Bins:
         counts[features] = bins.counts
         return Bins(lows, highs, counts)
 
-    @cached_property
-    def lows(self) -> HostArray:
-        return _with_all_slots(self.least)
-
-    @cached_property
-    def highs(self) -> HostArray:
-        return _with_all_slots(self.greatest)
+    def in_runs(self) -> Iterator[Bins]:
+        """Yield consecutive features' bins, so that reading their slots keeps no more padding."""
+        yield self
 
     @cached_property
     def edges(self) -> HostArray:
@@ -145,7 +154,7 @@ class Bins:
         edges, width = np.full((len(self.counts), BIN_SLOTS), np.inf), max(1, self.counts.max())
         for start in range(0, len(edges), EDGES_AT_ONCE):
             own = slice(start, start + EDGES_AT_ONCE)
-            below, above = self.greatest[own, : width - 1], self.least[own, 1:width]
+            below, above = self.highs[own, : width - 1], self.lows[own, 1:width]
             inner = np.arange(1, width, dtype=np.int32) < self.counts[own, None]
             np.copyto(edges[own, : width - 1], _edges_between(below, above), where=inner)
         return edges
@@ -166,16 +175,6 @@ class UnpaddedBins(Bins):
         return int(self.listed.lows.nbytes + self.listed.highs.nbytes)
 
     @cached_property
-    def least(self) -> HostArray:
-        return self.listed.padded(self.listed.lows, self.counts.max(initial=1))
-
-    @cached_property
-    def greatest(self) -> HostArray:
-        listed = self.listed
-        is_least = listed.highs is listed.lows
-        return self.least if is_least else listed.padded(listed.highs, self.counts.max(initial=1))
-
-    @cached_property
     def lows(self) -> HostArray:
         return self.listed.padded(self.listed.lows)
 
@@ -185,10 +184,20 @@ class UnpaddedBins(Bins):
 
     @cached_property
     def edges(self) -> HostArray:
-        return self.listed.padded(self.listed.edges)
+        edges = np.empty((len(self.counts), BIN_SLOTS))
+        for first in range(0, len(edges), PADDED_AT_ONCE):
+            own = self.listed.run(first, first + PADDED_AT_ONCE)
+            own.padded(own.edges, edges[first : first + PADDED_AT_ONCE])
+        return edges
+
+    def in_runs(self) -> Iterator[Bins]:
+        for first in range(0, len(self.counts), PADDED_AT_ONCE):
+            yield UnpaddedBins(self.listed.run(first, first + PADDED_AT_ONCE))
 
     def of(self, features: slice | HostArray) -> BinList:
         listed, counts = self.listed, self.counts[features]
+        if isinstance(features, slice) and features.step is None:
+            return listed.run(*features.indices(len(self.counts))[:2])
         places = places_of(listed.starts[:-1][features], counts)
         return BinList(listed.lows[places], listed.highs[places], counts)
 
@@ -212,9 +221,3 @@ def _edges_between(below: HostArray, above: HostArray) -> HostArray:
     with np.errstate(invalid="ignore"):
         middle = below * 0.5 + above * 0.5
     return np.where((middle >= below) & (middle < above), middle, below)
-
-
-def _with_all_slots(bounds: HostArray) -> HostArray:
-    if bounds.shape[1] == BIN_SLOTS:
-        return bounds
-    return np.pad(bounds, ((0, 0), (0, BIN_SLOTS - bounds.shape[1])), constant_values=np.inf)

@@ -94,8 +94,10 @@ class Checkpoint:
         shaping += [plan.n_trees, plan.n_groups, plan.pruning.max_leaves, plan.quantiles]
         shaping += [plan.pruning.leaf_cost] if plan.pruning.leaf_cost else []
         digest = hashlib.sha256(json.dumps(shaping).encode())
-        digest.update(plan.schema.bins.lows.data)
-        digest.update(plan.schema.bins.highs.data)
+        for run in plan.schema.bins.in_runs():
+            digest.update(run.lows.data)
+        for run in plan.schema.bins.in_runs():
+            digest.update(run.highs.data)
         name = f"distrf-{digest.hexdigest()[:32]}" + f".v{version}" * (version > 1)
         self._folder = f"{root}/{name}"
         self._shown = f"{locations.shown(locations.absolute(location)).rstrip('/')}/{name}"

@@ -33,6 +33,10 @@ def as_documented(bins, shifts):
     return bytes(own[byte] for byte in range(16) for own in ordered)
 
 
+def as_bytes(arrays):
+    return {name: own.tobytes() for name, own in arrays.items()}
+
+
 @pytest.mark.parametrize(
     "counts",
     [[0], [255] * 9, [0, 1, 2, 7, 8, 9, 16, 17, 254, 255, 3] * 3, [2, 255, 2, 2, 0], [0, 9]],
@@ -45,9 +49,22 @@ def test_bins_are_written_as_documented_and_read_back(counts, band_bins, monkeyp
     arrays = bounds.encode_bins(bins)
     assert zlib.decompress(arrays["bin_bounds"]) == as_documented(bins, arrays["bin_shifts"])
     decoded = bounds.decode_bins(arrays)
-    assert decoded.least.shape == (len(counts), max(1, *counts))
+    assert decoded.nbytes == 16 * sum(counts)
+    assert as_bytes(bounds.encode_bins(decoded)) == as_bytes(arrays)
     for name in ("lows", "highs", "counts", "edges"):
         assert getattr(decoded, name).tobytes() == getattr(make_bins(counts), name).tobytes()
+
+
+@pytest.mark.parametrize("counts", [[3, 0, 3, 3], [0, 1, 200, 2, 0]], ids=len)
+def test_bins_of_one_value_each_are_read_into_one_array(counts):
+    padded = make_bins(counts)
+    padded.highs[:] = padded.lows
+    arrays = bounds.encode_bins(padded)
+    assert zlib.decompress(arrays["bin_bounds"]) == as_documented(padded, arrays["bin_shifts"])
+    decoded = bounds.decode_bins(arrays)
+    assert decoded.listed.highs is decoded.listed.lows
+    assert decoded.highs.tobytes() == padded.highs.tobytes()
+    assert as_bytes(bounds.encode_bins(decoded)) == as_bytes(arrays)
 
 
 @pytest.mark.parametrize("name", ["classifier", "regressor"])
