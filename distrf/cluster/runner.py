@@ -114,8 +114,7 @@ class ClusterRunner:
             self._dispatcher.require_a_worker()
         except MemoryLimitError:
             return False
-        is_sparse = plan.n_stored is not None  # and its shares would not be
-        return is_sparse or not is_faster_spread(plan, len(self._session.threads()))
+        return not is_faster_spread(plan, len(self._session.threads()))
 
     def checksums(self, plan: Plan) -> list[int]:
         if self._spread:

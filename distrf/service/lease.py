@@ -158,7 +158,7 @@ def _estimate(resources: Resources, plan: Plan) -> tuple[int, int, int, int]:
         with tasks.worker_engine(resources) as engine:
             on_host, on_device, per_thread = worker_memory.estimate(plan, engine)
     except DeviceError:  # other workers may have a GPU
-        return budget.pieces_bytes(plan, plan.n_groups), 0, 0, 0
+        return budget.table_bytes(plan, plan.n_groups), 0, 0, 0
     if not on_device:
         return on_host, 0, per_thread, 0
     import cupy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from distrf.engines.arena import Arena, free_host_bytes
@@ -20,7 +21,7 @@ ONE_TREE = "the table and one tree"
 # Free memory changes during a fit, so one that divides it leaves this much and an eighth unused.
 SPARE_BYTES = 128 << 20
 RATE_BYTES = 8  # of the one rate that all rows of an unweighted table share
-UNEVEN_GROUPS = 1.125
+UNEVEN_GROUPS = 10  # a group gets more stored values than its estimate once in e**10, at most
 
 
 def fits_whole(plan: Plan, engine: Engine) -> bool:
@@ -71,9 +72,13 @@ def table_shape(plan: Plan, n_groups: int) -> Shape:
     shape = plan.shape(n_groups)
     if plan.n_stored is None:
         return shape
-    # Rows are dealt to groups by a hash, so one group may get somewhat more than its part.
-    most = int(plan.n_stored / n_groups * UNEVEN_GROUPS) + shape.n_features
-    return replace(shape, n_stored=min(plan.n_stored, most))
+    return replace(shape, n_stored=_most_stored(plan.n_stored, n_groups, shape.n_features))
+
+
+def _most_stored(n_stored: int, n_groups: int, longest_row: int) -> int:
+    """Rows are dealt to groups by a hash, so Bernstein's inequality bounds what one group gets."""
+    mean, scale = n_stored / n_groups, UNEVEN_GROUPS * longest_row
+    return min(n_stored, math.ceil(mean + math.sqrt(2 * scale * mean) + 2 / 3 * scale))
 
 
 def table_bytes(plan: Plan, n_groups: int) -> int:

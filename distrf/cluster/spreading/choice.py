@@ -15,8 +15,9 @@ def is_faster_spread(plan: Plan, n_workers: int) -> bool:
     """A copy costs each worker every row once. A share costs it its own rows for every tree.
 
     So spreading wins where the trees are far fewer than the workers, or as few and very shallow.
+    It never does for a sparse table, whose shares would be dense.
     """
-    if plan.n_groups > 1 or budget.pieces_bytes(plan, 1) < LEAST_BYTES:
+    if plan.n_groups > 1 or plan.n_stored is not None or budget.table_bytes(plan, 1) < LEAST_BYTES:
         return False
     row_bytes = node_row_bytes(plan)
     tree_cost = min(FINISHING_COST * row_bytes, ROUTED_ROW_COST * plan.rules.max_depth)

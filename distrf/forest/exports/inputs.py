@@ -10,6 +10,7 @@ is a cut between codes. An added view is its bin.
 from __future__ import annotations
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 from distrf.table.columns import NUMBERS
 from distrf.table.frame import converted
 from distrf.table.schema import Schema
+from distrf.table.sparse import starts_from
 from distrf.table.tiles import tiles_of
 from distrf.table.views.reading import viewed_frames
 from distrf.table.views.view import View, n_slots
@@ -26,9 +28,22 @@ from distrf.table.views.view import View, n_slots
 BINNED_KINDS = ("date", "duration")
 
 
+class Thresholds(NamedTuple):
+    """Feature f owns places `starts[f]` to `starts[f + 1]`, and at least one."""
+
+    values: HostArray
+    starts: HostArray
+
+    def of(self, features: HostArray, cuts: HostArray) -> HostArray:
+        """A cut past a feature's last bin is as one at that bin."""
+        lasts = self.starts[1:].take(features) - 1
+        return self.values.take(np.minimum(self.starts.take(features) + cuts, lasts))
+
+
 def inner_edges(schema: Schema, feature: int) -> HostArray:
     """Return a feature's edges without the infinite last one."""
-    return schema.bins.edges[feature, : max(schema.bins.counts[feature] - 1, 0)]
+    bins = schema.bins.listed
+    return bins.edges[bins.starts[feature] : bins.starts[feature + 1]][:-1]
 
 
 def level_order(view: View) -> HostArray:
@@ -54,22 +69,25 @@ def missing_bins(schema: Schema) -> HostArray:
     return bins
 
 
-def thresholds(schema: Schema, dtype: np.dtype[np.floating]) -> HostArray:
-    """Return (n_features, BIN_SLOTS): for each cut, the greatest value of `dtype` that goes left.
+def thresholds(schema: Schema, dtype: np.dtype[np.floating]) -> Thresholds:
+    """Return, for each cut, the greatest value of `dtype` that goes left.
 
     It warns of columns that have a bin with no such value in it.
     """
-    edges = schema.bins.edges.copy()
+    bins = schema.bins.listed
+    edges = np.insert(bins.edges, bins.starts[:-1][bins.counts == 0], np.inf)
+    starts = starts_from(np.maximum(bins.counts, 1))
     for feature, column in enumerate(schema.layout.columns):
         if column.kind in BINNED_KINDS:
-            n_edges = len(inner_edges(schema, feature))
-            edges[feature, :n_edges] = np.arange(n_edges) + 0.5
+            own = edges[starts[feature] : starts[feature + 1] - 1]
+            own[:] = np.arange(len(own)) + 0.5
     rounded = _round_down(edges, dtype)
-    inner = np.arange(1, BIN_SLOTS) < schema.bins.counts[:, None]
-    merged = np.flatnonzero((inner & (rounded[:, 1:] == rounded[:, :-1])).any(axis=1))
+    is_repeat = np.append(False, rounded[1:] == rounded[:-1])
+    is_repeat[starts[:-1]] = False
+    merged = np.flatnonzero(np.logical_or.reduceat(is_repeat, starts[:-1]))
     for view in schema.views.own:
-        n_left = np.cumsum(np.bincount(view.bins[:-2], minlength=BIN_SLOTS))
-        rounded[view.group[0]] = n_left - 0.5
+        own = rounded[starts[view.group[0]] : starts[view.group[0] + 1]]
+        own[:] = np.cumsum(np.bincount(view.bins[:-2], minlength=BIN_SLOTS))[: len(own)] - 0.5
     if len(merged):
         labels = ", ".join(map(schema.layout.label, merged.tolist()))
         warnings.warn(
@@ -78,7 +96,7 @@ def thresholds(schema: Schema, dtype: np.dtype[np.floating]) -> HostArray:
             "shift or scale the column and fit again.",
             stacklevel=4,
         )
-    return rounded
+    return Thresholds(rounded, starts)
 
 
 def encode(schema: Schema, features: Features, dtype: np.dtype[np.floating]) -> HostArray:

@@ -95,7 +95,7 @@ def _port(name: str, dtype: np.dtype[Any], *columns: int) -> onnx.ValueInfoProto
     return helper.make_tensor_value_info(name, element, ["rows", *columns])
 
 
-def _fill_ensemble(node: Any, forest: Forest, thresholds: HostArray, room: int) -> None:
+def _fill_ensemble(node: Any, forest: Forest, thresholds: inputs.Thresholds, room: int) -> None:
     """Write the trees into the ensemble's attributes, or raise ValueError past `room` bytes.
 
     Protobuf reads messages laid end to end as one, and joins their lists. So each tree is encoded

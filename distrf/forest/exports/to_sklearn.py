@@ -100,10 +100,10 @@ def _class_attributes(classes: list[HostArray]) -> dict[str, Any]:
     return {"classes_": classes, "n_classes_": [len(own) for own in classes]}
 
 
-def _with_finite_extremes(thresholds: HostArray) -> HostArray:
+def _with_finite_extremes(thresholds: inputs.Thresholds) -> inputs.Thresholds:
     """scikit-learn refuses infinities, so let float32's least and greatest go where they go."""
-    inside = np.clip(thresholds, -_FLOAT32_MAX, np.nextafter(_FLOAT32_MAX, 0))
-    return np.where(thresholds == np.inf, thresholds, inside)
+    inside = np.clip(thresholds.values, -_FLOAT32_MAX, np.nextafter(_FLOAT32_MAX, 0))
+    return thresholds._replace(values=np.where(thresholds.values == np.inf, np.inf, inside))
 
 
 def _state(tree: Unpacked, forest: Forest) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distrf.forest.exports.inputs import Thresholds
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, MISSING_LEFT, Tree, leaf_sums
 from distrf.lazy import cached_property
 from distrf.table.arrays import HostArray
@@ -25,13 +26,13 @@ class Unpacked:
     missing_left: HostArray
 
     @classmethod
-    def of(cls, tree: Tree, thresholds: HostArray, missing_bins: HostArray) -> Unpacked:
+    def of(cls, tree: Tree, thresholds: Thresholds, missing_bins: HostArray) -> Unpacked:
         """In a view, missing values may have a bin of the ordinary kind."""
         is_leaf = tree.nodes[:, 1] >= LEAF
         is_split = ~is_leaf
         tests, left = (words * is_split for words in tree.nodes.T)
         feature, cuts = (tests >> FEATURE_SHIFT).astype(np.int64), tests & 0xFF
-        threshold = thresholds.take(feature * thresholds.shape[1] + cuts)
+        threshold = thresholds.of(feature, cuts)
         threshold[np.flatnonzero(is_leaf)] = 0
         missing_left = tests & MISSING_LEFT > 0
         if (missing_bins != MISSING_BIN).any():
