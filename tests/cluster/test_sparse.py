@@ -1,13 +1,20 @@
-"""Workers copy a sparse table as it is, and grow the dense table's forest."""
+"""Workers copy a sparse table as it is, or else spread it, and grow the dense table's forest."""
+
+from unittest import mock
 
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
 
-from distrf import RandomForestClassifier, tune
+from distrf import DeviceError, RandomForestClassifier, tune
+from distrf.cluster import tasks
+from distrf.cluster.spreading import choice
+from distrf.service import lease
 from distrf.table import rows
+from distrf.training import budget
 from tests.sparse_tables import assert_same_models, documents
+from tests.streaming import held, peak
 
 X, Y = documents(15_000)  # which has more rows than its sample
 COMMON = {"n_estimators": 4, "random_state": 0, "max_depth": 10, "device": "cpu"}
@@ -31,6 +38,36 @@ def test_workers_hold_a_sparse_table_and_give_the_dense_results(client, where, r
     for worker in model.fit_report_.workers:
         assert worker.placement == "device"
         assert worker.peak_bytes < np.prod(X.shape) // row_groups
+
+
+@pytest.mark.parametrize("where", ["chunks", "client"])
+def test_a_sparse_table_that_fits_no_worker_is_spread(client, where):
+    own = scipy.sparse.vstack([X] * 2, "csr"), np.tile(Y, 2)
+    parameters = {**COMMON, "max_depth": 4, "max_features": 3, "oob_score": True, "n_jobs": 1}
+    whole = RandomForestClassifier(**parameters).fit(*own)
+    limit = peak(whole) * 3 // 4
+    model = RandomForestClassifier(**parameters, max_memory=limit, client=client)
+    chunks = da.from_array(own[0], (4000, -1), asarray=False)
+    model.fit(chunks if where == "chunks" else own[0], own[1])
+    assert "device" not in held(model)
+    assert peak(model) <= limit
+    assert sum(worker.rows for worker in model.fit_report_.workers) == len(own[1])
+    assert_same_models(model, whole)
+
+
+def test_a_sparse_table_is_not_spread_for_speed(client, monkeypatch):
+    monkeypatch.setattr(choice, "LEAST_BYTES", 0)
+    model = RandomForestClassifier(1, max_depth=2, device="cpu", client=client)
+    assert held(model.fit(X.toarray(), Y)) == {"host"}
+    assert held(model.fit(X, Y)) == {"device"}
+
+
+def test_a_job_whose_driver_has_no_gpu_asks_for_the_stored_values_memory():
+    with mock.patch.object(budget, "fits_whole", wraps=budget.fits_whole) as asked:
+        RandomForestClassifier(**COMMON).fit(X, Y)
+    with mock.patch.object(tasks, "worker_engine", side_effect=DeviceError("No GPU.")):
+        on_host, *_ = lease._estimate(None, asked.call_args.args[0])
+    assert 5 * X.nnz < on_host < np.prod(X.shape) // 3
 
 
 @pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_array])
