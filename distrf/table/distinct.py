@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 
 from distrf.table.adapters import Features
@@ -219,6 +220,9 @@ def _sorted_columns(bits: Array, columns: HostArray) -> Array:
 
 def _sorted_out(bits: Array, columns: HostArray) -> tuple[HostArray, HostArray]:
     """Return the distinct cells of some columns: each one's column, and its bits."""
+    if bits.shape[1] == 1 and not on_device(bits):  # Arrow hashes a few values in half the time
+        found = pa.array(bits[:, 0]).unique().to_numpy()
+        return np.repeat(columns, len(found)), found
     xp, ordered = namespace(bits), _sorted_columns(bits, columns)
     is_new = xp.ones(ordered.shape, bool)
     is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 from dataclasses import replace
 
+import numpy as np
+
 from distrf.table.cells import Level
 from distrf.table.columns import Column
 from distrf.table.distinct import Distinct
@@ -25,6 +27,7 @@ class LevelPool:
         self._n_bytes: collections.Counter[int] = collections.Counter()  # of levels, by column
         self._distinct, self._listing = Pile(Distinct.merge), -1  # and the partition to get them
         self._surveys: dict[int, Survey] = {}
+        self._wide: Survey | None = None  # whose layout and extremes the sparse ones share
         self._columns: dict[int, list[Column]] = {}  # of the surveys that have given up levels
         # By column and kind: the first partition that had levels, and all of them.
         self._levels: dict[tuple[int, str], tuple[int, set[Level]]] = {}
@@ -45,6 +48,12 @@ class LevelPool:
                         require_small(layout.label(index), len(levels), self._n_bytes[index])
                     columns[index] = Column(column.kind, ())
             survey = replace(survey, layout=Layout(layout.names, ()))
+        elif survey.n_stored is not None and survey.n_rows:
+            wide = self._wide = self._wide or survey
+            if layout == wide.layout:
+                np.fmin(wide.extremes[0], survey.extremes[0], out=wide.extremes[0])
+                np.fmax(wide.extremes[1], survey.extremes[1], out=wide.extremes[1])
+                survey = replace(survey, layout=wide.layout, extremes=wide.extremes)
         self._surveys[partition] = survey
 
     def surveys(self) -> list[Survey]:

@@ -81,6 +81,7 @@ class Survey:
     distinct: Distinct | None  # of numbers, if the sample may have missed some
     checksum: int | None = None  # of input that may be read again
     n_stored: int | None = None  # values, if its features are a sparse matrix
+    longest_row: int = 0  # in those values
 
 
 def survey(
@@ -111,7 +112,7 @@ def survey(
         sample = partition if is_whole else partition.take(rows, surveyor.each)
         feature_range = np.full((2, n_features), np.nan)
 
-    classify = questions.classify
+    classify, is_sparse = questions.classify, scipy.sparse.issparse(partition.features)
     return Survey(
         start=span.start,
         n_rows=partition.n_rows,
@@ -128,7 +129,8 @@ def survey(
         outside=_count_outside(sample.features, questions.earlier) if questions.earlier else None,
         greatest_weight=1.0 if partition.weights is None else partition.weights.max(initial=0),
         distinct=distinct,
-        n_stored=partition.features.nnz if scipy.sparse.issparse(partition.features) else None,
+        n_stored=partition.features.nnz if is_sparse else None,
+        longest_row=int(np.diff(partition.features.indptr).max(initial=0)) if is_sparse else 0,
     )
 
 

@@ -72,7 +72,7 @@ def table_shape(plan: Plan, n_groups: int) -> Shape:
     shape = plan.shape(n_groups)
     if plan.n_stored is None:
         return shape
-    return replace(shape, n_stored=_most_stored(plan.n_stored, n_groups, shape.n_features))
+    return replace(shape, n_stored=_most_stored(plan.n_stored, n_groups, plan.longest_row))
 
 
 def _most_stored(n_stored: int, n_groups: int, longest_row: int) -> int:

@@ -43,6 +43,7 @@ class Plan:
     quantiles: bool
     row_bins: RowBins  # that the table's rows take in the schema's views
     n_stored: int | None = None  # values, if the table is to stay sparse
+    longest_row: int = 0  # in those values
 
     def by_group(self, trees: Sequence[int]) -> dict[int, list[int]]:
         groups: dict[int, list[int]] = {}
@@ -105,6 +106,7 @@ def make_plan(settings: Settings, finished: Finished, surveys: Sequence[Survey])
         quantiles=settings.quantiles,
         row_bins=finished.growing,
         n_stored=_stored_values(schema, surveys, n_rows),
+        longest_row=max(survey.longest_row for survey in surveys),
     )
 
 

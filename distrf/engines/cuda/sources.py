@@ -28,7 +28,6 @@ TINY_THREADS = 128
 CHAIN_THREADS = 512  # as many as have the registers to scan
 TINY_ROWS = 32  # a row to a lane
 RUN_ROWS = 8  # that a thread of a block adds to a histogram at once
-WARP_RUN_ROWS = 4  # a warp's nodes are small, and longer runs would leave its lanes idle
 ROW_WINDOWS = BLOCK_THREADS  # into which chunks are sorted by their rows
 SUMMING, PARTING = range(2)  # the stages of a step that chunks are sorted for
 DRAWN_ROWS = 2048  # that a block draws

@@ -28,11 +28,9 @@ INLINE u32 below(u64 hashed, u32 limit) {
 
 INLINE u32 unit_draw(u64 hashed) {
   constexpr u32 limits[] = {UNIT_DRAW_LIMITS};
-  constexpr u32 USUAL = 5;  // one draw in 1,700 is larger
   u32 count = 0;
 #pragma unroll
   for (u32 index = 0; index < sizeof(limits) / sizeof(u32); index++) {
-    if (index == USUAL + 1 && count <= USUAL) break;
     count += upper_half(hashed) >= limits[index];
   }
   return count;

@@ -135,7 +135,10 @@ INLINE void stash_run(const Run<Stored, RUN_ROWS>& run, const u32* bins, bool is
 
 template <u32 THREADS, class Stored>
 INLINE void gather_rows(const Batch& batch, const Stored* source, const Gather& gather) {
-  constexpr u32 ROWS = THREADS == WARP ? WARP_RUN_ROWS : RUN_ROWS;
+  // A warp holds few of the larger histograms, and long runs of its few rows would leave lanes
+  // idle.
+  constexpr bool IS_SHORT = THREADS == WARP && (ONE_SET_OF_CLASSES || SEVERAL_OUTPUTS);
+  constexpr u32 ROWS = IS_SHORT ? RUN_ROWS / 2 : RUN_ROWS;
   auto [begin, end] = gather.positions;
   for (u32 first = (begin / ROWS + gather.first_run) * ROWS; first < end;
        first += gather.stride * ROWS) {
