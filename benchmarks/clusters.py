@@ -32,9 +32,10 @@ def dask_cuda(options: Options) -> Iterator[Figure]:
     with LocalCUDACluster(n_workers=1, **LOCAL) as cluster, Client(cluster) as client:
         for name, (X, y, _, _) in tables(options).items():
             alone, model = (forest(distrf, name, device="cuda") for _ in range(2))
+            rows = persisted(client, X, y)
             fits = {
                 "alone": functools.partial(alone.fit, X, y),
-                "cluster": functools.partial(model.fit, *persisted(client, X, y)),
+                "cluster": functools.partial(model.fit, *rows),
             }
             median_seconds(fits, 1)
             seconds = median_seconds(fits, options.rounds)
@@ -47,7 +48,7 @@ def dask_cuda(options: Options) -> Iterator[Figure]:
             yield Figure("seconds that dask-cuda adds", name, added, None, allowed, details)
             if name == "tall":
                 limited = forest(distrf, name, n_estimators=STREAMED_TREES, max_memory=X.size)
-                median_seconds({"streamed": functools.partial(limited.fit, X, y)}, 2)
+                median_seconds({"streamed": functools.partial(limited.fit, *rows)}, 2)
                 steps = projection.Steps.of(model, alone, limited, X.shape, _network())
                 yield from projection.figures(steps)
 

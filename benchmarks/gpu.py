@@ -36,7 +36,7 @@ def fit(options: Options) -> Iterator[Figure]:
         seconds = _median_fit(models, cupy.asarray(X), cupy.asarray(y))
         ratios.append(peer_seconds / seconds)
         details = {"seconds": seconds, "peer_seconds": peer_seconds}
-        yield Figure(label, name, ratios[-1], 25, None, details)
+        yield Figure(label, name, ratios[-1], 33, None, details)
 
         scores = [workloads.score(name, y_test, model.predict(X_test)) for model in models]
         details = {"mean": statistics.mean(scores), "least": min(scores), "cuML": peer_score}
@@ -50,7 +50,7 @@ def fit(options: Options) -> Iterator[Figure]:
         from_host = "times as fast as cuML on the GPU, fit from NumPy at the default bins"
         yield Figure(from_host, name, peer_seconds / seconds, 15, None, details)
         cupy.get_default_memory_pool().free_all_blocks()
-    yield Figure(label, "geometric mean", statistics.geometric_mean(ratios), 50)
+    yield Figure(label, "geometric mean", statistics.geometric_mean(ratios), 70)
 
 
 def _median_fit(models: list[Any], X: Any, y: Any) -> float:
@@ -94,6 +94,6 @@ def predict(options: Options) -> Iterator[Figure]:
             "times as fast as nvForest, GPU predict",
             f"{len(X):,} rows, depth {depth or 'unlimited'}",
             peer_seconds / seconds,
-            1,
+            2,
             details={"seconds": seconds, "peer_seconds": peer_seconds},
         )

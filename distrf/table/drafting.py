@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -185,8 +184,9 @@ def _bin_stored(
 
 def _extremes(layout: Layout, surveys: Sequence[Survey]) -> HostArray:
     """Return (2, n_features): the true least and greatest values, which the sample may lack."""
-    lows = functools.reduce(np.fmin, (own.extremes[0] for own in surveys), np.nan)
-    highs = functools.reduce(np.fmax, (own.extremes[1] for own in surveys), np.nan)
+    lows, highs = np.full((2, len(layout.columns)), np.nan)
+    for survey in surveys:
+        lows, highs = np.fmin(lows, survey.extremes[0]), np.fmax(highs, survey.extremes[1])
     for index, column in enumerate(layout.columns):
         if column.levels is not None and not np.isnan(lows[index]):
             lows[index], highs[index] = 0, len(column.levels) - 1
