@@ -17,6 +17,8 @@ from tests.problems import table
 from tests.sparse_tables import documents
 from tests.streaming import streamed_at_random
 
+OUT_OF_BAG = {"oob_score": True, "oob_importance": True}
+
 
 def allocate_apart(self, sizes):
     self.sizes = sizes
@@ -27,11 +29,15 @@ def allocate_apart(self, sizes):
 def cases():
     X, y = table(1_500, 5, 0, missing=0.1)
     classes, weights = np.digitize(y, [-1, 0, 1]), np.exp(np.nan_to_num(X[:, 1]))
-    out_of_bag = {"oob_score": True, "oob_importance": True}
     yield RandomForestClassifier(n_bins=64), X, y > 0, None
-    yield RandomForestClassifier(min_samples_leaf=2, **out_of_bag), X, classes, None
+    yield RandomForestClassifier(min_samples_leaf=2, **OUT_OF_BAG), X, classes, None
     yield RandomForestRegressor(max_features=2, quantiles=True, max_depth=9), X, y, None
-    yield RandomForestRegressor(criterion="poisson", max_depth=8), X, np.exp(np.c_[y, -y]), weights
+    yield (
+        RandomForestRegressor(criterion="poisson", max_leaf_nodes=60),
+        X,
+        np.exp(np.c_[y, -y]),
+        weights,
+    )
     yield ExtraTreesClassifier(criterion="entropy", max_depth=8), X, np.c_[classes, y > 0], weights
     yield RandomForestClassifier(max_depth=2, max_features=1), X[:600], np.arange(600) % 250, None
     yield RandomForestClassifier(max_depth=1), *table(9_000, 1), None
@@ -44,7 +50,8 @@ def cases():
         classes,
         None,
     )
-    yield RandomForestRegressor(monotonic_cst=[1, -1, 0, 0, 1], **out_of_bag), X, y, None
+    yield RandomForestRegressor(max_depth=6), X, y[:, None] * np.sin(np.arange(1, 6)), None
+    yield RandomForestRegressor(monotonic_cst=[1, -1, 0, 0, 1], **OUT_OF_BAG), X, y, None
 
 
 def main():
@@ -73,8 +80,8 @@ def main():
             with streamed_at_random(index, len(X)):
                 model.set_params(n_estimators=1, max_depth=4).fit(rows, y, weights)
 
-    X, y = documents(400, 100)
-    RandomForestClassifier(2, max_depth=40, oob_importance=True, device="cuda").fit(X, y)
+    X, y = documents(400)
+    RandomForestClassifier(2, max_depth=40, device="cuda", **OUT_OF_BAG).fit(X, y)
 
     # Only tables that are larger than their sample need these.
     sampled_rows(1_500, 700)

@@ -88,6 +88,8 @@ def with_booleans(layout: Layout, bins: Bins) -> Layout:
     is_binary[is_binary] = few.count(is_other) == 0
     marked = (
         columns.with_values_known(column, own, layout.label(at))
+        if own or column is not NUMBERS
+        else column
         for at, (column, own) in enumerate(zip(layout.columns, is_binary.tolist(), strict=True))
     )
     return Layout(layout.names, tuple(marked))

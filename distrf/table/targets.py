@@ -51,7 +51,8 @@ class Labels:
         """
         xp = namespace(sums)
         if self.n_outputs == 1 and self.n_classes[0] <= 2:
-            sums = xp.concatenate([n_trees * SHARE_ONE - sums, sums], axis=1)
+            total = n_trees * SHARE_ONE
+            return [xp.concatenate([total - sums, sums][: self.n_classes[0]], axis=1) / total]
         stops = np.cumsum(self.n_classes).tolist()
         parts = [sums[:, stop - n : stop] for stop, n in zip(stops, self.n_classes, strict=True)]
         return [part / part.sum(axis=1, keepdims=True) for part in parts]

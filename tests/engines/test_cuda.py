@@ -118,11 +118,11 @@ def test_entries_too_long_for_their_targets_give_one_forest():
     assert_devices_agree(ExtraTreesRegressor, X, y, np.exp(3 * np.nan_to_num(X[:, 1])))
 
 
-def test_many_outputs_give_one_forest():
-    X, y = table(3_000, 5, 0)
-    assert_devices_agree(
-        RandomForestRegressor, X, y[:, None] * np.sin(np.arange(130)), n_estimators=2
-    )
+@pytest.mark.parametrize(("n_rows", "n_outputs"), [(3_000, 130), (60_000, 3), (60_000, 9)])
+def test_many_outputs_give_one_forest(n_rows, n_outputs):
+    X, y = table(n_rows, 5, 0, missing=0.02)
+    y = y[:, None] * np.sin(np.arange(n_outputs))
+    assert_devices_agree(RandomForestRegressor, X, y, n_estimators=2)
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {0: 0.3, 2: 11}])

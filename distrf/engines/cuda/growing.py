@@ -28,7 +28,7 @@ BATCH_POSITIONS = 1 << 25  # more gains little, and takes memory from others on 
 # On a table that outgrows L2, the trees of a batch share each window of it, so more pay.
 ORDERED_POSITIONS = 1 << 27
 BATCH_GATHERS = 1 << 30  # of one level, so that the first trees come soon
-LEAST_POSITIONS = 1 << 23  # a smaller batch costs more in launches than another stream gains
+LEAST_POSITIONS = 1 << 22  # a smaller batch costs more in launches than another stream gains
 BATCH_TREES = 4096
 MEMORY_SHARE = 0.9  # the rest is for the pool's rounding and for what the caller does with trees
 MIXED_SHARE = 0.25  # of leaves that are expected to need a row of class shares

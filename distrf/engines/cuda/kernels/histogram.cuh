@@ -52,12 +52,7 @@ struct __align__(ROWS * sizeof(Stored) < 16 ? ROWS * sizeof(Stored) : 16) Run {
 
 template <class Stored, u32 ROWS>
 INLINE void add_output(const Batch& batch, const Run<Stored, ROWS>& run, const u32* cells,
-                       u32 output, u32* histogram) {
-  u32 targets[ROWS];
-#pragma unroll
-  for (u32 own = 0; own < ROWS; own++) {
-    targets[own] = target_of(batch, run.entries[own], output);
-  }
+                       const u32* targets, u32 output, u32* histogram) {
   u32* plane =
       histogram + (CLASSIFY ? first_plane(batch, output) : low_plane(output)) * plane_cells(batch);
   u32 highs[ROWS];
@@ -84,8 +79,21 @@ INLINE void add_rows(const Batch& batch, const Run<Stored, ROWS>& run, const u32
   for (u32 own = 0; own < ROWS; own++) {
     if (!CLASSIFY) atomicAdd(histogram + cells[own], count_of(batch, run.entries[own]));
   }
-  for (u32 output = 0; output < n_outputs(batch); output++) {
-    add_output(batch, run, cells, output, histogram);
+  // A row's targets share a sector, which would leave the L1 cache between one output and the next.
+  constexpr u32 AT_ONCE = SEVERAL_OUTPUTS ? 4 : 1;
+  for (u32 first = 0; first < n_outputs(batch); first += AT_ONCE) {
+    u32 targets[AT_ONCE][ROWS];
+#pragma unroll
+    for (u32 index = 0; index < ROWS * AT_ONCE; index++) {
+      u32 output = min(first + index % AT_ONCE, n_outputs(batch) - 1);
+      targets[index % AT_ONCE][index / AT_ONCE] =
+          target_of(batch, run.entries[index / AT_ONCE], output);
+    }
+#pragma unroll
+    for (u32 offset = 0; offset < AT_ONCE; offset++) {
+      if (first + offset < n_outputs(batch))
+        add_output(batch, run, cells, targets[offset], first + offset, histogram);
+    }
   }
   if (!batch.counts_rows) return;
   u32* rows = histogram + (batch.n_planes - 1) * plane_cells(batch);

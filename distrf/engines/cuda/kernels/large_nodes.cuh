@@ -12,7 +12,7 @@ INLINE u32 round_size(const Batch& batch, u32 n_tried) {
 // Any number of blocks, which take chunks in turn, with shared memory for `chunk_group` histograms.
 // Adds each chunk's rows to its node's `large_histograms`, and notes whether its targets differ.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS,
-                                        4 - SEVERAL_OUTPUTS) void sum_chunks(BATCH, u32 step) {
+                                        SEVERAL_OUTPUTS ? 2 : 4) void sum_chunks(BATCH, u32 step) {
   Step& lengths = batch.steps[step];
   for (u32 index; (index = take_ticket(&lengths.next_histogram)) < lengths.n_chunks;) {
     Chunk chunk = step_chunk(batch, step, index);

@@ -60,7 +60,7 @@ INLINE void grow_block_nodes(const Batch& batch, u32 step, u32* histograms) {
 // Any number of blocks, which take nodes in turn, with shared memory for `block_group` histograms.
 // Makes each of this step's `block_items` a leaf, or splits it and queues its children.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS,
-                                        3 - SEVERAL_OUTPUTS) void grow_blocks(BATCH, u32 step) {
+                                        SEVERAL_OUTPUTS ? 2 : 3) void grow_blocks(BATCH, u32 step) {
   grow_block_nodes(batch, step, shared_histograms);
 }
 
@@ -74,7 +74,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void grow_spilled_blocks(
 #endif
 
 // More would spill registers. Outside data centres, a multiprocessor may hold only 16 blocks.
-constexpr u32 RESIDENT_WARPS = IN_DATA_CENTRE ? 20 : 16;
+constexpr u32 RESIDENT_WARPS = IN_DATA_CENTRE && !SEVERAL_OUTPUTS ? 20 : 16;
 
 // A node's smaller child is grown first, so each node that waits has twice the rows of the next.
 constexpr u32 MOST_WAITING = 16;

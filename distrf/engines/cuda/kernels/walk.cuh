@@ -47,8 +47,10 @@ INLINE u32 feature_of(uint2 split) {
   return split.x >> FEATURE_SHIFT;
 }
 
+// A value is compared with the cut, and a missing one with the flag that lies just above that.
 INLINE u32 child_for(uint2 split, u32 bin) {
-  return split.y + !goes_left(bin, split.x & 0xFF, split.x >> 8 & 1);
+  static_assert(MISSING_LEFT > MISSING_BIN);
+  return split.y + ((split.x & (bin == MISSING_BIN ? MISSING_LEFT : 0xFF)) < bin);
 }
 
 // Returns the leaf's index and its payload.
