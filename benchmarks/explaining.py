@@ -1,4 +1,4 @@
-"""`explain` beside shap, and `oob_importance` beside its fit.
+"""`explain` beside shap and XGBoost, and `oob_importance` beside its fit.
 
 `explain` is timed on the default forest of adult.parquet, in the folder DISTRF_TEST_DATA.
 """
@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,16 @@ from benchmarks.measuring import Figure, Options, forest, median_seconds
 
 ADULT = Path(os.environ.get("DISTRF_TEST_DATA", ""), "adult.parquet")
 CPU_ROWS, SHAP_ROWS, GPU_ROWS = 512, 16, 10_000
+# Its trees are smaller than distrf's, so it takes more of them to have as many nodes.
+XGBOOST_FOREST = {
+    "device": "cuda",
+    "num_parallel_tree": 175,
+    "max_depth": 30,
+    "subsample": 0.632,
+    "colsample_bynode": 0.25,
+    "lambda": 0,
+    "eta": 1,
+}
 
 
 def on_the_cpu(options: Options) -> Iterator[Figure]:
@@ -46,9 +57,25 @@ def on_a_gpu(options: Options) -> Iterator[Figure]:
     if not ADULT.exists():
         return
     model, X = _fitted("cuda")
-    model.explain(X[:GPU_ROWS])
-    seconds = median_seconds({"": functools.partial(model.explain, X[:GPU_ROWS])}, options.rounds)
-    yield Figure("seconds to explain", f"adult, {GPU_ROWS} rows", seconds[""], None, 1)
+    calls = {"distrf": functools.partial(model.explain, X[:GPU_ROWS])}
+    details = {"nodes": model.forest_.n_nodes}
+    if importlib.util.find_spec("xgboost"):
+        calls["XGBoost"], details["peer_nodes"] = _xgboost_shap(model, X)
+    median_seconds(calls, 1)
+    seconds = median_seconds(calls, options.rounds)
+    case = f"adult, {GPU_ROWS} rows"
+    yield Figure("seconds to explain", case, seconds["distrf"], None, 1, details | seconds)
+
+
+def _xgboost_shap(model: Any, X: pd.DataFrame) -> tuple[Callable[[], object], int]:
+    """Return a call of GPU SHAP on XGBoost's own random forest, and that forest's nodes."""
+    import xgboost
+
+    rows = model.encode_for_export(X)
+    y = pd.factorize(pd.read_parquet(ADULT, columns=["target"]).target)[0]
+    booster = xgboost.train(XGBOOST_FOREST, xgboost.DMatrix(rows, y), 1)
+    n_nodes = sum(tree.count("\n") for tree in booster.get_dump())
+    return lambda: booster.predict(xgboost.DMatrix(rows[:GPU_ROWS]), pred_contribs=True), n_nodes
 
 
 def importance(options: Options) -> Iterator[Figure]:
