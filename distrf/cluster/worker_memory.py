@@ -63,8 +63,8 @@ def _on_host(engine: Engine) -> bool:
 
 def _host_bytes(plan: Plan, engine: Engine, n_groups: int) -> int:
     """Return the host memory that a group's table and one tree take, beside the table's pieces."""
-    if not _on_host(engine):
-        return 0
+    if not _on_host(engine):  # whose host joins sparse pieces, and lists them again by column
+        return 0 if plan.n_stored is None else 2 * budget.table_bytes(plan, n_groups)
     working = max(_scratch_bytes(plan, engine, n_groups), budget.weighing_bytes(plan, n_groups))
     return budget.table_bytes(plan, n_groups) + working
 

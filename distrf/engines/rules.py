@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -110,6 +110,10 @@ class Shape:
     most_count: int  # of one row
     weighted: bool
     n_stored: int | None = None  # cells, if the table is sparse
+    n_bins: int = 0  # of all features together, likewise
+
+    def sparse(self, n_stored: int, bins: Bins) -> Shape:
+        return replace(self, n_stored=n_stored, n_bins=int(bins.counts.sum()))
 
     def host_bytes(self, n_outputs: int) -> int:
         """Of its bins, targets and weights, with no padding."""
@@ -135,9 +139,12 @@ class LoadedTable:
         units = -(-int(rates.values.max()) // RATE_ONE)
         most_count = units * len(UNIT_DRAW_LIMITS) if rates.poisson else units
         n_rows, n_features = self.bins.shape
-        n_stored = self.bins.n_stored if isinstance(self.bins, SparseBins) else None
-        weighted = len(rates.values) > 1
-        return Shape(n_rows, n_features, most_bins, rates.most_rows, most_count, weighted, n_stored)
+        shape = Shape(
+            n_rows, n_features, most_bins, rates.most_rows, most_count, len(rates.values) > 1
+        )
+        if isinstance(self.bins, SparseBins):
+            return shape.sparse(self.bins.n_stored, self.feature_bins)
+        return shape
 
     @property
     def nbytes(self) -> int:

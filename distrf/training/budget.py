@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from distrf.engines.arena import Arena, free_host_bytes
 from distrf.engines.engine import Engine, Shard
@@ -27,12 +26,13 @@ UNEVEN_GROUPS = 10  # a group gets more stored values than its estimate once in 
 def fits_whole(plan: Plan, engine: Engine) -> bool:
     """Whether a fit in one process has room for a group's table and one tree.
 
-    With row groups, the host keeps every group's pieces beside the table that is in use.
+    With row groups or a sparse table, the host keeps every piece beside the table that is in use.
     """
     arena, n_bytes = engine.arena, whole_bytes(plan, engine)
     assert arena is not None
     on_host = table_bytes(plan, 1) + n_bytes * (arena.place == "host")
-    return n_bytes <= arena.room() and (plan.n_groups == 1 or on_host <= Arena().room())
+    has_no_pieces = plan.n_groups == 1 and plan.n_stored is None
+    return n_bytes <= arena.room() and (has_no_pieces or on_host <= Arena().room())
 
 
 def whole_bytes(plan: Plan, engine: Engine) -> int:
@@ -72,7 +72,7 @@ def table_shape(plan: Plan, n_groups: int) -> Shape:
     shape = plan.shape(n_groups)
     if plan.n_stored is None:
         return shape
-    return replace(shape, n_stored=_most_stored(plan.n_stored, n_groups, plan.longest_row))
+    return shape.sparse(_most_stored(plan.n_stored, n_groups, plan.longest_row), plan.schema.bins)
 
 
 def _most_stored(n_stored: int, n_groups: int, longest_row: int) -> int:

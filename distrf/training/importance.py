@@ -31,7 +31,7 @@ DONOR_CELLS = 1 << 22
 DONOR_ROWS = (256, 1 << 16)  # the fewest and the most
 DONOR_SALT = 1 << 32  # under a root's key; its children and its random cuts take smaller ones
 BLOCK_ROWS = 1 << 16  # about a second of one thread, for a hundred trees
-WALKED_CELLS = 1 << 22  # that a GPU sends to its host at once
+WALKED_CELLS = 1 << 22  # of a host's dense table, that stay in cache for all the trees
 
 
 class Importances(NamedTuple):
@@ -127,9 +127,8 @@ class Swapping(ForestWork[Losses]):
         swaps = Swaps(self.donors, keys, schema.views.readers(len(schema.layout.columns)))
         totals = SwapTotals.zeros(self.forest)
         moments = np.zeros((2, 0 if self.rules.n_classes else self.rules.n_outputs), object)
-        step = (
-            BLOCK_ROWS if isinstance(table.bins, SparseBins) else WALKED_CELLS // schema.n_features
-        )
+        is_cached = isinstance(table.bins, np.ndarray)
+        step = WALKED_CELLS // schema.n_features if is_cached else BLOCK_ROWS
         for run in runs(len(table.targets[own]), step):
             rows = slice(own.start + run.start, own.start + run.stop)
             targets, bag = engine.export(table.targets[rows]), self.bag(table, block.group, rows)

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from distrf import RandomForestClassifier
+from distrf.engines.cpu.engine import CpuEngine
 from distrf.table.rows import group_of_rows
 
 
@@ -19,3 +20,14 @@ def test_a_row_group_that_is_dealt_more_long_rows_is_streamed_if_it_does_not_fit
     (worker,) = model.set_params(max_memory=limit).fit(X, y).fit_report_.workers
     assert worker.placement != "device"
     assert model.forest_.fingerprint() == whole.fingerprint()
+
+
+def test_a_row_group_of_a_sparse_table_is_sized_with_the_bins_of_all(monkeypatch):
+    """A GPU holds them."""
+    shapes, least_bytes = [], CpuEngine.least_bytes
+    monkeypatch.setattr(CpuEngine, "least_bytes", lambda *a: shapes.append(a[1]) or least_bytes(*a))
+    X = scipy.sparse.random_array((4_000, 200), density=0.01, format="csr", rng=0)
+    model = RandomForestClassifier(8, max_depth=1, row_groups=8, device="cpu").fit(
+        X, np.arange(4_000) % 2
+    )
+    assert shapes[0].n_stored < X.nnz < shapes[0].n_bins == model.forest_.schema.bins.counts.sum()

@@ -61,6 +61,9 @@ class Spread:
             self._release(self._plan)
             self._plan = Shared(self._session, plan, "plan")
 
+    def rest(self) -> None:
+        """Do nothing, as no round leaves anything behind."""
+
     def close(self) -> None:
         for holder in self.roster.present.values():
             self.roster.close(holder)

@@ -110,10 +110,8 @@ class Grower:
 
     @staticmethod
     def own_bytes(shape: Shape) -> int:
-        n_bins = BIN_SLOTS * shape.n_features
-        if shape.n_stored is not None:
-            n_bins = min(n_bins, shape.n_stored + 2 * shape.n_features)
-        return 3 * 8 * n_bins + 5 * shape.n_features + SMALL_ARRAYS_BYTES
+        n_bins = BIN_SLOTS * shape.n_features if shape.n_stored is None else shape.n_bins
+        return 3 * 8 * n_bins + 13 * shape.n_features + SMALL_ARRAYS_BYTES
 
     def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
         batch = struct("Batch", **self._fields, **space.batch_fields())

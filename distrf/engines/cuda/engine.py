@@ -44,11 +44,13 @@ from distrf.table.binned import Table
 from distrf.table.bins import Bins
 from distrf.table.rates import Scaling, find_rates
 from distrf.table.sparse import SparseBins, sparse_bytes
-from distrf.table.tiles import Tile
+from distrf.table.tiles import Tile, runs
 from distrf.table.weights import BALANCING_BYTES, Sampling
 
 if TYPE_CHECKING:
     from distrf.engines.cpu.engine import CpuEngine
+
+EXPORTED_CELLS = 1 << 22  # at once, for importances that the GPU has no room to find
 
 
 class CudaEngine(Engine):
@@ -171,10 +173,8 @@ class CudaEngine(Engine):
         parts, columns = [piece.bins for piece in pieces], None
         if isinstance(parts[0], SparseBins):
             stored = SparseBins.join(parts)
-            cells, columns = (
-                sparse.adopted(stored, self._bus.join),
-                sparse.columns_of(stored, self._bus.join),
-            )
+            cells = sparse.adopted(parts[0] if len(parts) == 1 else stored, self._bus.join)
+            columns = sparse.columns_of(stored, self._bus.join)
         else:
             cells = self._bus.as_rows(parts)
         targets = self._bus.join([piece.targets for piece in pieces])
@@ -282,15 +282,12 @@ class CudaEngine(Engine):
     ) -> None:
         if self.arena and 4 * (swaps.donors.nbytes + totals.errors.nbytes) > self.arena.room():
             bag = replace(bag, rates=replace(bag.rates, values=self.export(bag.rates.values)))
-            self._on_host().add_swapped(
-                bins.on_host() if isinstance(bins, SparseBins) else self.export(bins),
-                targets,
-                forest,
-                bag,
-                swaps,
-                totals,
-                stop,
-            )
+            for own in runs(len(bins), EXPORTED_CELLS // bins.shape[1]):
+                cells = (
+                    bins[own].on_host() if isinstance(bins, SparseBins) else self.export(bins[own])
+                )
+                some = cells, targets[own], forest, replace(bag, rates=bag.rates.of(own))
+                self._on_host().add_swapped(*some, swaps, totals, stop)
             return
         rows, n_classes = (bins, cupy.asarray(targets)), forest.schema.targets.n_classes
         swapping.add_swapped(rows, self._runs(forest), n_classes, bag, swaps, totals)

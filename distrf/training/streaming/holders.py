@@ -25,7 +25,10 @@ class Holders(Protocol):
     """They make up for a holder that is lost."""
 
     def use(self, plan: Plan) -> None:
-        """Take a plan that needs no other pieces or memory than the last."""
+        """Take the fit's plan with another seed, or with rules that stop trees sooner."""
+
+    def rest(self) -> None:
+        """Give back what only growing needs."""
 
     def limits(self) -> Limits: ...
 

@@ -31,6 +31,9 @@ class LocalHolder:
     def use(self, plan: Plan) -> None:
         self._plan = plan
 
+    def rest(self) -> None:
+        self._room = None
+
     def limits(self) -> Limits:
         sizes = self._share.sizes
         result_bytes = min(MOST_RESULT_BYTES, sizes.moved_bytes)

@@ -84,9 +84,9 @@ class Sizes:
         )
 
     def room_rows(self, plan: Plan) -> int:
-        """How many rows a GPU may gather in a pass. Each takes under half of what a run's does."""
+        """How many rows a GPU may gather in a pass, in under half of the room for gathering."""
         tree_rows = plan.shape(plan.n_groups).most_rows
-        return min(2 * self.run_rows, GATHERED_TREES * tree_rows, MOST_GATHERED_ROWS)
+        return min(self.run_rows, GATHERED_TREES * tree_rows, MOST_GATHERED_ROWS)
 
 
 def subtree_shape(plan: Plan, n_rows: int) -> Shape:

@@ -46,7 +46,10 @@ class StreamedTable:
         return self._checksums
 
     def grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
-        return floors.grow_in_rounds(self._grow, self._engine, plan, trees, self._stop)
+        try:
+            yield from floors.grow_in_rounds(self._grow, self._engine, plan, trees, self._stop)
+        finally:
+            self._holders.rest()
 
     def _grow(self, plan: Plan, trees: Sequence[int]) -> Generator[Shard, None, None]:
         self._plan = plan

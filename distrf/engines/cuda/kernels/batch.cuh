@@ -162,7 +162,7 @@ struct Batch {
   Chunk* queued_chunks;
   Chunk* ordered_chunks;
   u32* windows;             // [step][to sum, to part][counted, placed][ROW_WINDOWS] chunks
-  u32* large_histograms;    // zero until they are summed
+  u32* large_histograms;    // zero before any rows are added to them
   u32* spilled_histograms;  // a block's, where shared memory is too small
   uint2* slots;             // a split is {test with its last left bin, position of its cut}
   u8* marks;  // by position: a split's first right bin; then again, 1 where a mixed leaf starts
