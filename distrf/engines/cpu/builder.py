@@ -17,7 +17,7 @@ from distrf.engines.cpu.compiling import at, helper, i64, inline, kernel, reads,
 from distrf.engines.cpu.drawing import mix
 from distrf.engines.cpu.records import (
     DATA,
-    LIMITS,
+    LIMITS_BY_KIND,
     LOW_HALF,
     REPACK_BELOW,
     SCAN_SPACE,
@@ -62,7 +62,6 @@ def add_root_rows(
     return n_in_bag
 
 
-@kernel((DATA, LIMITS, SCAN_SPACE, WORK, types.int64, types.uint64, reads(types.uint8)))
 def grow_tree(
     data: Data,
     limits: Limits,
@@ -111,8 +110,15 @@ def grow_tree(
                 n_frames, n_nodes = n_frames + 2, n_nodes + 2
                 continue
 
-        n_mixed = make_leaf(node, index, start, n_mixed, data, limits, scan, work)
+        n_mixed = make_leaf(node, index, start, n_mixed, limits, scan, work)
     return n_nodes, n_mixed
+
+
+_ROOT = types.int64, types.uint64, reads(types.uint8)
+BUILDERS = {
+    kind: kernel((DATA, limits, SCAN_SPACE, WORK, *_ROOT))(grow_tree)
+    for kind, limits in LIMITS_BY_KIND.items()
+}
 
 
 @inline
@@ -121,13 +127,12 @@ def make_leaf(
     index: int,
     start: int,
     n_mixed: int,
-    data: Data,
     limits: Limits,
     scan: ScanSpace,
     work: Work,
 ) -> int:
     """Write the node whose positions begin at `start`, and return the number of mixed leaves."""
-    payload, tags = _payload(node, data, limits, scan), node.tags
+    payload, tags = _payload(node, limits, scan), node.tags
     if payload == MIXED and limits.width:
         for position in range(len(tags)):
             work.tags[0, at(start + position)] = tags[position]
@@ -194,7 +199,7 @@ def rounded_mean(total: int, weight: int) -> int:
 
 
 @inline
-def _payload(node: Node, data: Data, limits: Limits, scan: ScanSpace) -> int:
+def _payload(node: Node, limits: Limits, scan: ScanSpace) -> int:
     """Return a leaf's value or class, or MIXED if it needs a row of `values`."""
     if limits.n_outputs > 1:
         return MIXED
@@ -202,7 +207,7 @@ def _payload(node: Node, data: Data, limits: Limits, scan: ScanSpace) -> int:
         return (node.tags[0] & LOW_HALF) * limits.share_unit
     if limits.width:
         return MIXED
-    total = scan.class_totals[1] if data.n_classes[0] else node.total
+    total = scan.class_totals[1] if limits.classes else node.total
     return rounded_mean(total * limits.share_unit, node.weight)
 
 

@@ -45,7 +45,7 @@ class HostChooser:
 
     def may_split(self, root: Root, totals: Totals) -> bool:
         limits = as_limits(self._rules, self._shape, root)
-        return may_split.py_func(totals.n_rows, totals.weight, 0, limits)  # type: ignore[attr-defined]
+        return may_split(totals.n_rows, totals.weight, 0, limits)
 
     def choose(self, root: Root, features: HostArray, cells: HostArray) -> Choice | None:
         totals = Totals.of(cells[0], self._rules)
@@ -102,7 +102,7 @@ def _choose(
                 node = _take_classes(cells[member], first, limits, scan, tags[:n_classes])
             else:
                 node = _take_values(cells[member], 1 + output, weight, scan, tags)
-            gain, cuts = score_cuts(tried, node, n_rows, n_classes, True, limits, scan, output > 0)
+            gain, cuts = score_cuts(tried, node, n_rows, True, limits, scan, output > 0)
             first += n_classes
         if gain > best.gain:
             best, chosen = describe_split(gain, feature, cuts, limits.random_cuts, scan), member

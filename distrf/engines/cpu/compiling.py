@@ -18,12 +18,11 @@ from numba.core.registry import cpu_target
 
 from distrf.engines import cache
 from distrf.engines.cpu.caching import FunctionCache
+from distrf.engines.cpu.linking import OPTIONS, Compiler, declare_helper
 from distrf.engines.forking import delaying_forks
 from distrf.table.arrays import HostArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 at: Any = np.uint64
 u64: Any = np.uint64
@@ -32,12 +31,14 @@ i64: Any = np.int64
 
 def inline(function: Function) -> Function:
     """A helper that becomes part of its callers."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    declare_helper(function, inlined=True)
+    return function
 
 
 def helper(function: Function) -> Function:
     """A helper that is called, because it is large and seldom needed."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    declare_helper(function, inlined=False)
+    return function
 
 
 def reads(dtype: Any, ndim: int = 1, layout: str = "C") -> Any:
@@ -81,7 +82,7 @@ class Kernel:
         return all(stored.read(signature, context) for signature in self._signatures)
 
     def _build(self) -> Any:
-        dispatcher = numba.njit(**_OPTIONS)(self._function)
+        dispatcher = numba.njit(pipeline_class=Compiler, **OPTIONS)(self._function)
         stored = dispatcher._cache = FunctionCache(self._function)
         lock = cache.compiling(stored.folder, self._function.__name__)
         # Loading takes no lock, which a frozen process would keep from all others on its host.

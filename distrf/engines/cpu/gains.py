@@ -38,7 +38,7 @@ def log(x: float) -> float:
 
 
 def _count_log_count(count: int) -> int:
-    return int(count * log.py_func(count) * ENTROPY_UNIT) if count else 0  # type: ignore[attr-defined]
+    return int(count * log(count) * ENTROPY_UNIT) if count else 0
 
 
 _COUNT_LOG_COUNT = np.array([_count_log_count(count) for count in range(_TABLED_COUNTS)])

@@ -21,6 +21,7 @@ from distrf.engines.cpu.records import (
     ScanSpace,
     Work,
     allocate,
+    narrowed,
     scan_arrays,
     work_arrays,
 )
@@ -155,8 +156,12 @@ def as_data(cells: HostArray | SparseBins, targets: HostArray, bins: Bins, rules
 
 
 def as_limits(rules: Rules, shape: Shape, root: Root) -> Limits:
+    criterion = Criterion.SQUARED_ERROR if rules.two_class_gini else rules.criterion
     return Limits(
-        criterion=int(Criterion.SQUARED_ERROR if rules.two_class_gini else rules.criterion),
+        criterion=int(criterion),
+        classes=bool(rules.n_classes) and not rules.two_class_gini,
+        quadratic=criterion in (Criterion.GINI, Criterion.SQUARED_ERROR),
+        constrained=bool(rules.directions),
         n_outputs=rules.n_outputs,
         max_features=rules.max_features,
         shuffle_bits=shuffle_bits(shape.n_features),
@@ -182,11 +187,13 @@ def _build(
     cells: Cells | None = None,
 ) -> Tree:
     """Grow the node whose `n_rows` have been added to the scratch space. `cells` are sparse."""
-    common = data, limits, scratch.scan, scratch.work, n_rows, np.uint64(key), stop.flag
+    common = scratch.scan, scratch.work, n_rows, np.uint64(key), stop.flag
     if cells is None:
-        n_nodes, n_mixed = builder.grow_tree(*common)
+        limits = narrowed(limits)
+        n_nodes, n_mixed = builder.BUILDERS[type(limits)](data, limits, *common)
     else:
-        n_nodes, n_mixed = sparse_builder.grow_sparse_tree(*common, cells, scratch.sparse)
+        sparse = cells, scratch.sparse
+        n_nodes, n_mixed = sparse_builder.grow_sparse_tree(data, limits, *common, *sparse)
     stop.check()
     nodes = np.empty((n_nodes, 2), np.uint32)
     builder.number_nodes(scratch.work, nodes)

@@ -12,13 +12,15 @@ count times target fits as well, its tallies are *packed*, with fields just wide
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import reads
+from distrf.engines.cpu.gains import GINI, SQUARED_ERROR
+from distrf.engines.cpu.linking import record
 from distrf.engines.cpu.vectors import LANES
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS
@@ -28,6 +30,7 @@ UNPACKED = 32
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
 FRAME_FIELDS = 7
 CUT_SLOTS = BIN_SLOTS + 8  # loops over cuts take up to eight at a time, and overrun
+_PLAIN = {"quadratic": True, "constrained": False, "n_outputs": 1}
 
 
 class Data(NamedTuple):
@@ -46,6 +49,9 @@ class Limits(NamedTuple):
     """One tree's rules, in the types that Numba takes."""
 
     criterion: int
+    classes: bool  # whether targets are summed by class, and not as values
+    quadratic: bool  # whether the criterion is Gini or squared error
+    constrained: bool  # whether any feature has a direction
     n_outputs: int
     max_features: int
     shuffle_bits: int
@@ -58,6 +64,27 @@ class Limits(NamedTuple):
     share_unit: int  # what a target of 1 becomes in a leaf
     width: int
     repack: bool
+
+
+class PlainValues(Limits):
+    """The usual tasks have classes of their own, and each a builder that is compiled for no more."""
+
+    FIXED: ClassVar = _PLAIN | {"criterion": SQUARED_ERROR, "classes": False}
+
+
+class PlainClasses(Limits):
+    FIXED: ClassVar = _PLAIN | {"criterion": GINI, "classes": True}
+
+
+PLAIN_KINDS = PlainValues, PlainClasses
+
+
+def narrowed(limits: Limits) -> Limits:
+    """Return the limits as the plain kind that they are, if any."""
+    for kind in PLAIN_KINDS:
+        if all(getattr(limits, name) == value for name, value in kind.FIXED.items()):
+            return kind(*limits)
+    return limits
 
 
 class ScanSpace(NamedTuple):
@@ -143,9 +170,14 @@ def allocate(arrays: Arrays, make: Callable[..., HostArray]) -> dict[str, HostAr
     return {name: make(size, dtype) for name, (size, dtype) in arrays.items()}
 
 
-SCAN_SPACE = numba.typeof(ScanSpace(**allocate(scan_arrays(2, 2), np.empty)))
-WORK = numba.typeof(Work(**allocate(work_arrays(2, 2, 2, 2), np.empty)))
-DATA = types.NamedTuple(
+def scratch_type(kind: type, arrays: Arrays) -> Any:
+    return record(kind, map(numba.typeof, kind(**allocate(arrays, np.empty))))
+
+
+SCAN_SPACE = scratch_type(ScanSpace, scan_arrays(2, 2))
+WORK = scratch_type(Work, work_arrays(2, 2, 2, 2))
+DATA = record(
+    Data,
     [
         reads(types.uint8),
         reads(types.int32, 2),
@@ -155,9 +187,8 @@ DATA = types.NamedTuple(
         *[reads(types.float64)] * 3,
         reads(types.int8),
     ],
-    Data,
 )
 _SCALARS = {"int": types.int64, "float": types.float64, "bool": types.boolean}
-LIMITS = types.NamedTuple(
-    [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()], Limits
-)
+_LIMIT_FIELDS = [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()]
+LIMITS = record(Limits, _LIMIT_FIELDS)
+LIMITS_BY_KIND = {kind: record(kind, _LIMIT_FIELDS) for kind in (Limits, *PLAIN_KINDS)}

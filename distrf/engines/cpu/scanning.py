@@ -21,7 +21,6 @@ from distrf.engines.cpu.gains import (
     CONTRARY,
     GINI,
     NO_GAIN,
-    SQUARED_ERROR,
     class_gain,
     gini_gain,
     squared_error_gain,
@@ -85,19 +84,19 @@ class Cuts(NamedTuple):
 
 @inline
 def scan_cuts(
-    candidate: Candidate, node: Node, n_classes: int, limits: Limits, scan: ScanSpace, add: bool
+    candidate: Candidate, node: Node, limits: Limits, scan: ScanSpace, add: bool
 ) -> tuple[float, Cuts]:
     """Return the best gain. `add` keeps the gains of earlier outputs."""
     bin_steps = len(scan.class_totals) // LANES + (limits.criterion != GINI) * node.n_present
     dense = len(node.rows) * DENSE_STEPS_PER_ROW > candidate.n_bins * bin_steps
     dense |= candidate.direction != 0  # `_mark_contrary` reads the histogram
-    if not n_classes:
+    if not limits.classes:
         add_values(candidate.column, candidate.next_column, node, scan)
     elif dense:
         add_classes(candidate.column, node.rows, node.tags, scan.class_tallies, scan.seen)
     else:
         chain_rows(candidate.column, node, scan)
-    return score_cuts(candidate, node, len(node.rows), n_classes, dense, limits, scan, add)
+    return score_cuts(candidate, node, len(node.rows), dense, limits, scan, add)
 
 
 @inline
@@ -105,7 +104,6 @@ def score_cuts(
     candidate: Candidate,
     node: Node,
     n_rows: int,
-    n_classes: int,
     dense: bool,
     limits: Limits,
     scan: ScanSpace,
@@ -117,7 +115,7 @@ def score_cuts(
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
     for side in range(first_side if cuts.n_occupied > 1 else 2, 2):
         missing_left, tallies = side == MISSING_GO_LEFT, scan.left_tallies[side]
-        if not n_classes:
+        if not limits.classes:
             sum_left_values(cuts.n_occupied, missing_left, node, scan, tallies)
         elif dense:
             sum_left_classes(cuts.n_occupied, missing_left, node, limits.criterion, scan, tallies)
@@ -125,15 +123,15 @@ def score_cuts(
             sum_left_chains(missing_left, node, limits.criterion, scan, tallies)
         gains = scan.gains[side]
         first, stop = _allowed_cuts(cuts, node, n_rows, limits, tallies, gains)
-        if limits.criterion in (GINI, SQUARED_ERROR):
-            gain = _score_in_lanes(first, stop, node, n_classes, scan, side, add)
+        if limits.quadratic:
+            gain = _score_in_lanes(first, stop, node, limits, scan, side, add)
         else:
-            gain = _score_in_turn(first, stop, node, limits.criterion, n_classes, scan, side, add)
-        if candidate.direction:
-            gain = _mark_contrary(first, stop, node, candidate.direction, n_classes, scan, side)
+            gain = _score_in_turn(first, stop, node, limits, scan, side, add)
+        if limits.constrained and candidate.direction:
+            gain = _mark_contrary(first, stop, node, candidate.direction, limits, scan, side)
         best = max(best, gain)
 
-    if not n_classes:
+    if not limits.classes:
         clear_values(node, scan)
     elif dense:
         clear_classes(cuts.n_occupied, scan)
@@ -204,7 +202,7 @@ def _small_floats(lanes: Any) -> Any:
 
 @inline
 def _score_in_lanes(
-    first: int, stop: int, node: Node, n_classes: int, scan: ScanSpace, side: int, add: bool
+    first: int, stop: int, node: Node, limits: Limits, scan: ScanSpace, side: int, add: bool
 ) -> float:
     """Write the Gini or squared-error gains of cuts `first` to `stop`, and return the best."""
     tallies, gains = scan.left_tallies[side], scan.gains[side]
@@ -214,10 +212,10 @@ def _score_in_lanes(
         tally = load(tallies, cut, LANES)
         left_weight = _small_floats(tally >> bits & (1 << bits) - 1)
         right_weight = weight - left_weight
-        if bits != UNPACKED:  # then the total is below 2**42, and its floats are exact
+        if not limits.classes and bits != UNPACKED:  # then the total is below 2**42, and its floats are exact
             left = _small_floats(tally >> 2 * bits)
             gain = squared_error_gain(left, whole - left, left_weight, right_weight)
-        elif n_classes:
+        elif limits.classes:
             left = as_floats(load(scan.lefts, cut, LANES))
             right = as_floats(load(scan.rights, cut, LANES))
             gain = gini_gain(left, right, whole, left_weight, right_weight)
@@ -238,8 +236,7 @@ def _score_in_turn(
     first: int,
     stop: int,
     node: Node,
-    criterion: int,
-    n_classes: int,
+    limits: Limits,
     scan: ScanSpace,
     side: int,
     add: bool,
@@ -250,11 +247,11 @@ def _score_in_turn(
         left = scan.lefts[at(cut)] if bits == UNPACKED else tally >> 2 * bits
         left_weight = unpack(tally, bits)[1]
         right_weight = node.weight - left_weight
-        if n_classes:
+        if limits.classes:
             right = scan.rights[at(cut)]
-            gain = class_gain(criterion, left, right, node.total, left_weight, right_weight)
+            gain = class_gain(limits.criterion, left, right, node.total, left_weight, right_weight)
         else:
-            gain = value_gain(criterion, left, node.total - left, left_weight, right_weight)
+            gain = value_gain(limits.criterion, left, node.total - left, left_weight, right_weight)
         if add:
             gain = gains[at(cut)] + gain
         gains[at(cut)] = gain
@@ -264,17 +261,17 @@ def _score_in_turn(
 
 @helper
 def _mark_contrary(
-    first: int, stop: int, node: Node, direction: int, n_classes: int, scan: ScanSpace, side: int
+    first: int, stop: int, node: Node, direction: int, limits: Limits, scan: ScanSpace, side: int
 ) -> float:
     """Lower to CONTRARY the gains of cuts whose means are out of order, and return the best.
 
     The cut between all the values and the missing ones is free.
     """
     tallies, gains, best, bits = scan.left_tallies[side], scan.gains[side], NO_GAIN, node.field_bits
-    total = scan.class_totals[1] if n_classes else node.total
+    total = scan.class_totals[1] if limits.classes else node.total
     left = (scan.class_tallies[MISSING_BIN, 1] >> 32) * (side == MISSING_GO_LEFT)
     for cut in range(1, stop):
-        if n_classes:
+        if limits.classes:
             left += scan.class_tallies[scan.occupied[cut - 1], 1] >> 32
         else:
             left = scan.lefts[cut] if bits == UNPACKED else tallies[cut] >> 2 * bits

@@ -104,7 +104,7 @@ def grow_sparse_tree(
                 continue
 
         leaf = sum_node(rows[own], tags[own], data, limits, scan)
-        n_mixed = make_leaf(leaf, index, start, n_mixed, data, limits, scan, work)
+        n_mixed = make_leaf(leaf, index, start, n_mixed, limits, scan, work)
     return n_nodes, n_mixed
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import frozen, reads
-from distrf.engines.cpu.records import Arrays, allocate
+from distrf.engines.cpu.linking import record
+from distrf.engines.cpu.records import Arrays, scratch_type
 from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape
 from distrf.table.arrays import HostArray
 from distrf.table.sparse import SparseBins
@@ -82,7 +82,7 @@ def sparse_arrays(shape: Shape, rules: Rules) -> Arrays:
 
 
 _BY_LINE = reads(types.int64), reads(types.int32), reads(types.uint8)
-SPARSE_ROWS = types.NamedTuple([*_BY_LINE, reads(types.uint8)], SparseRows)
-CELLS = types.NamedTuple([SPARSE_ROWS, *_BY_LINE], Cells)
+SPARSE_ROWS = record(SparseRows, [*_BY_LINE, reads(types.uint8)])
+CELLS = record(Cells, [SPARSE_ROWS, *_BY_LINE])
 _SMALL = sparse_arrays(Shape(2, 2, 2, 2, 2, False, 2), Rules(0, Criterion.GINI, (2,), 1, 1))
-SPARSE_WORK = numba.typeof(SparseWork(**allocate(_SMALL, np.empty)))
+SPARSE_WORK = scratch_type(SparseWork, _SMALL)

@@ -267,6 +267,6 @@ def _score(
         if not n_classes:
             scan.histogram[at(2 * zero_bin)], scan.histogram[at(2 * zero_bin + 1)] = tally, total
         scan.seen[at(zero_bin)] = n_found < n_rows
-        found = score_cuts(tried, summed, n_rows, n_classes, True, limits, scan, output > 0)
+        found = score_cuts(tried, summed, n_rows, True, limits, scan, output > 0)
         first += max(1, n_classes)
     return found

@@ -44,14 +44,14 @@ class Split(NamedTuple):
 def sum_node(rows: HostArray, tags: HostArray, data: Data, limits: Limits, scan: ScanSpace) -> Node:
     if limits.n_outputs > 1:
         return _sum_outputs(rows, tags, data.targets)
-    return _sum_output(rows, tags, data.n_classes[0], limits, scan)
+    return _sum_output(rows, tags, limits, scan)
 
 
 @inline
 def _sum_output(
-    rows: HostArray, tags: HostArray, n_classes: int, limits: Limits, scan: ScanSpace
+    rows: HostArray, tags: HostArray, limits: Limits, scan: ScanSpace
 ) -> Node:
-    if n_classes:
+    if limits.classes:
         return sum_classes(rows, tags, limits.criterion, scan)
     return sum_values(rows, tags)
 
@@ -83,9 +83,9 @@ def find_split(
     Its gain is NO_GAIN if no feature has one.
     """
     best = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0)
-    n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, data, limits)
+    n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, limits)
     round_end, bits = limits.max_features, limits.shuffle_bits
-    if limits.n_outputs == 1 and not data.n_classes[0]:
+    if limits.n_outputs == 1 and not limits.classes:
         node = pack_values(node, location.spare_tags)
     following = candidate(location.key, 0, n_features, bits)
     for index in range(n_features):
@@ -114,12 +114,12 @@ def find_split(
 
 
 @inline
-def _unbeatable_gain(node: Node, data: Data, limits: Limits) -> float:
+def _unbeatable_gain(node: Node, limits: Limits) -> float:
     """Return a gain at which `find_split` may stop, as no later candidate could do better."""
     if len(node.rows) == 2:
         return CONTRARY / 2  # all other cuts have one gain
     if node.weight < EXACT_WEIGHT and limits.n_outputs == 1 and limits.criterion != ENTROPY:
-        if data.n_classes[0]:
+        if limits.classes:
             return float(node.weight * node.weight - node.total)
         if limits.share_unit > 1:
             return float(node.total * (node.weight - node.total))
@@ -143,10 +143,10 @@ def _scan_outputs(
             for index in range(len(tags)):
                 row = node.tags[index] & LOW_HALF
                 tags[index] = node.tags[index] - row + data.targets[at(row), output]
-            summed = _sum_output(node.rows, tags, data.n_classes[output], limits, scan)
-            if not data.n_classes[output]:
+            summed = _sum_output(node.rows, tags, limits, scan)
+            if not limits.classes:
                 summed = pack_values(summed, tags)
-        found = scan_cuts(tried, summed, data.n_classes[output], limits, scan, output > 0)
+        found = scan_cuts(tried, summed, limits, scan, output > 0)
     return found
 
 
