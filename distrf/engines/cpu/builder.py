@@ -201,7 +201,7 @@ def rounded_mean(total: int, weight: int) -> int:
 @inline
 def _payload(node: Node, limits: Limits, scan: ScanSpace) -> int:
     """Return a leaf's value or class, or MIXED if it needs a row of `values`."""
-    if limits.n_outputs > 1:
+    if limits.several:
         return MIXED
     if node.n_present == 1:
         return (node.tags[0] & LOW_HALF) * limits.share_unit

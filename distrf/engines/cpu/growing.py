@@ -128,8 +128,9 @@ def _new_scratch(shape: Shape, rules: Rules) -> Scratch:
 
 def _scratch_arrays(shape: Shape, rules: Rules) -> tuple[Arrays, Arrays, Arrays]:
     packed_rows = min(shape.n_rows, shape.most_rows * REPACK_BELOW) * _repacks(shape, rules)
+    outputs_in_lanes = rules.n_outputs * (shape.n_stored is None and _scores_in_lanes(rules))
     return (
-        scan_arrays(shape.most_rows, max((2, *rules.n_classes))),
+        scan_arrays(shape.most_rows, max((2, *rules.n_classes)), outputs_in_lanes),
         work_arrays(shape.most_rows, shape.n_features, rules.max_depth, packed_rows),
         sparse_arrays(shape, rules),
     )
@@ -137,6 +138,12 @@ def _scratch_arrays(shape: Shape, rules: Rules) -> tuple[Arrays, Arrays, Arrays]
 
 def _repacks(shape: Shape, rules: Rules) -> bool:
     return shape.n_stored is None and shape.n_features <= WIDE * rules.max_features
+
+
+def _scores_in_lanes(rules: Rules) -> bool:
+    two_classes = rules.criterion == Criterion.GINI and max(rules.n_classes) <= 2
+    as_values = two_classes or rules.criterion == Criterion.SQUARED_ERROR
+    return rules.n_outputs > 1 and as_values and not rules.directions
 
 
 def as_data(cells: HostArray | SparseBins, targets: HostArray, bins: Bins, rules: Rules) -> Data:
@@ -163,6 +170,8 @@ def as_limits(rules: Rules, shape: Shape, root: Root) -> Limits:
         quadratic=criterion in (Criterion.GINI, Criterion.SQUARED_ERROR),
         constrained=bool(rules.directions),
         n_outputs=rules.n_outputs,
+        several=rules.n_outputs > 1,
+        in_lanes=_scores_in_lanes(rules),
         max_features=rules.max_features,
         shuffle_bits=shuffle_bits(shape.n_features),
         max_depth=rules.max_depth - root.depth,

@@ -30,7 +30,9 @@ UNPACKED = 32
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
 FRAME_FIELDS = 7
 CUT_SLOTS = BIN_SLOTS + 8  # loops over cuts take up to eight at a time, and overrun
-_PLAIN = {"quadratic": True, "constrained": False, "n_outputs": 1}
+_PLAIN = {"quadratic": True, "constrained": False, "several": False, "in_lanes": False}
+OUTPUT_LANES = 8  # of 64 bits, which fill a cache line
+LINE_BYTES = 64
 
 
 class Data(NamedTuple):
@@ -53,6 +55,8 @@ class Limits(NamedTuple):
     quadratic: bool  # whether the criterion is Gini or squared error
     constrained: bool  # whether any feature has a direction
     n_outputs: int
+    several: bool  # whether there is more than one
+    in_lanes: bool  # whether outputs.py scores them
     max_features: int
     shuffle_bits: int
     max_depth: int
@@ -76,15 +80,21 @@ class PlainClasses(Limits):
     FIXED: ClassVar = _PLAIN | {"criterion": GINI, "classes": True}
 
 
-PLAIN_KINDS = PlainValues, PlainClasses
+class PlainOutputs(Limits):
+    FIXED: ClassVar = _PLAIN | {"several": True, "in_lanes": True}
+
+
+class AnyOther(Limits):
+    FIXED: ClassVar = {"in_lanes": False}
+
+
+KINDS = PlainValues, PlainClasses, PlainOutputs, AnyOther
 
 
 def narrowed(limits: Limits) -> Limits:
-    """Return the limits as the plain kind that they are, if any."""
-    for kind in PLAIN_KINDS:
-        if all(getattr(limits, name) == value for name, value in kind.FIXED.items()):
-            return kind(*limits)
-    return limits
+    """Return the limits as the first kind that they are."""
+    fields = limits._asdict().items()
+    return next(kind(*limits) for kind in KINDS if kind.FIXED.items() <= fields)
 
 
 class ScanSpace(NamedTuple):
@@ -103,6 +113,10 @@ class ScanSpace(NamedTuple):
     class_totals: HostArray
     class_lefts: HostArray
     present: HostArray  # the classes that the node has
+    output_sums: HostArray  # by group of outputs, bin and lane; all zero between candidates
+    output_lefts: HostArray  # by group, cut and lane
+    output_totals: HostArray
+    squares: HostArray  # by cut
 
 
 class Work(NamedTuple):
@@ -132,7 +146,8 @@ class Node(NamedTuple):
 Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  # shapes and dtypes
 
 
-def scan_arrays(n_rows: int, n_classes: int) -> Arrays:
+def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Arrays:
+    n_groups = -(-outputs_in_lanes // OUTPUT_LANES)
     n_classes += -n_classes % LANES  # padded with classes that never occur
     return {
         "seen": (BIN_SLOTS, np.uint8),
@@ -148,6 +163,10 @@ def scan_arrays(n_rows: int, n_classes: int) -> Arrays:
         "class_totals": (n_classes, np.int64),
         "class_lefts": (n_classes, np.int64),
         "present": (n_classes + 1, np.uint32),
+        "output_sums": ((n_groups, BIN_SLOTS * OUTPUT_LANES), np.int64),
+        "output_lefts": ((n_groups, BIN_SLOTS * OUTPUT_LANES), np.int64),
+        "output_totals": (n_groups * OUTPUT_LANES, np.int64),
+        "squares": (CUT_SLOTS, np.float64),
     }
 
 
@@ -167,14 +186,21 @@ def work_arrays(n_rows: int, n_features: int, max_depth: int, packed_rows: int) 
 
 
 def allocate(arrays: Arrays, make: Callable[..., HostArray]) -> dict[str, HostArray]:
-    return {name: make(size, dtype) for name, (size, dtype) in arrays.items()}
+    """Each array begins on a cache line, so that a vector at a round place lies in one."""
+    made = {}
+    for name, (size, dtype) in arrays.items():
+        n_bytes = int(np.prod(size)) * np.dtype(dtype).itemsize
+        memory = make(n_bytes + LINE_BYTES, np.uint8)
+        start = -memory.ctypes.data % LINE_BYTES
+        made[name] = memory[start : start + n_bytes].view(dtype).reshape(size)
+    return made
 
 
 def scratch_type(kind: type, arrays: Arrays) -> Any:
     return record(kind, map(numba.typeof, kind(**allocate(arrays, np.empty))))
 
 
-SCAN_SPACE = scratch_type(ScanSpace, scan_arrays(2, 2))
+SCAN_SPACE = scratch_type(ScanSpace, scan_arrays(2, 2, 2))
 WORK = scratch_type(Work, work_arrays(2, 2, 2, 2))
 DATA = record(
     Data,
@@ -191,4 +217,4 @@ DATA = record(
 _SCALARS = {"int": types.int64, "float": types.float64, "bool": types.boolean}
 _LIMIT_FIELDS = [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()]
 LIMITS = record(Limits, _LIMIT_FIELDS)
-LIMITS_BY_KIND = {kind: record(kind, _LIMIT_FIELDS) for kind in (Limits, *PLAIN_KINDS)}
+LIMITS_BY_KIND = {kind: record(kind, _LIMIT_FIELDS) for kind in KINDS}

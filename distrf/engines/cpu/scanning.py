@@ -11,7 +11,7 @@ has missing values, twice. Cut k is the one before `occupied[k]`::
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,8 +45,8 @@ from distrf.engines.cpu.vectors import (
     lane,
     lanes_of,
     load,
+    small_floats,
     store,
-    view_as_floats,
     where,
 )
 from distrf.table.arrays import HostArray
@@ -59,7 +59,6 @@ _SET_BITS = np.array(
     [sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint8
 )
 _OFFSETS = tuple(range(LANES))
-_BITS_OF_2_52 = 0x433 << 52  # plus a smaller number, they are the float64 of 2**52 plus it
 
 
 class Candidate(NamedTuple):
@@ -110,7 +109,7 @@ def score_cuts(
     add: bool,
 ) -> tuple[float, Cuts]:
     """As `scan_cuts`, once the node's `n_rows` are summed by bin. It clears those sums."""
-    cuts, best = _list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
+    cuts, best = list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
 
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
     for side in range(first_side if cuts.n_occupied > 1 else 2, 2):
@@ -122,7 +121,7 @@ def score_cuts(
         else:
             sum_left_chains(missing_left, node, limits.criterion, scan, tallies)
         gains = scan.gains[side]
-        first, stop = _allowed_cuts(cuts, node, n_rows, limits, tallies, gains)
+        first, stop = allowed_cuts(cuts, node, n_rows, limits, tallies, gains)
         if limits.quadratic:
             gain = _score_in_lanes(first, stop, node, limits, scan, side, add)
         else:
@@ -142,7 +141,7 @@ def score_cuts(
 
 
 @inline
-def _list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSpace) -> Cuts:
+def list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSpace) -> Cuts:
     occupied, n_occupied = scan.occupied, 0
     has_missing = scan.seen[MISSING_BIN] != 0
     for start in range(0, max(candidate.n_bins, has_missing * BIN_SLOTS, 1), 64):
@@ -162,7 +161,7 @@ def _list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSp
 
 
 @inline
-def _allowed_cuts(
+def allowed_cuts(
     cuts: Cuts, node: Node, node_rows: int, limits: Limits, tallies: HostArray, gains: HostArray
 ) -> tuple[int, int]:
     """Narrow the cuts to those that leave enough on both sides. The others get no gain."""
@@ -195,12 +194,6 @@ def _is_enough(n_rows: int, weight: int, limits: Limits) -> bool:
 
 
 @inline
-def _small_floats(lanes: Any) -> Any:
-    """Convert integers below 2**52, in fewer steps than `as_floats` where vectors lack that."""
-    return view_as_floats(lanes + _BITS_OF_2_52) - 2.0**52
-
-
-@inline
 def _score_in_lanes(
     first: int, stop: int, node: Node, limits: Limits, scan: ScanSpace, side: int, add: bool
 ) -> float:
@@ -210,10 +203,10 @@ def _score_in_lanes(
     best, offsets = lanes_of((NO_GAIN, NO_GAIN, NO_GAIN, NO_GAIN)), lanes_of(_OFFSETS)
     for cut in range(first, stop, LANES):
         tally = load(tallies, cut, LANES)
-        left_weight = _small_floats(tally >> bits & (1 << bits) - 1)
+        left_weight = small_floats(tally >> bits & (1 << bits) - 1)
         right_weight = weight - left_weight
         if not limits.classes and bits != UNPACKED:  # then the total is below 2**42, and its floats are exact
-            left = _small_floats(tally >> 2 * bits)
+            left = small_floats(tally >> 2 * bits)
             gain = squared_error_gain(left, whole - left, left_weight, right_weight)
         elif limits.classes:
             left = as_floats(load(scan.lefts, cut, LANES))

@@ -9,6 +9,7 @@ from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import candidate
 from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
 from distrf.engines.cpu.intrinsics import choose
+from distrf.engines.cpu.outputs import scan_in_lanes, total_outputs
 from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Work
 from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, locate, scan_cuts, unpack
 from distrf.engines.cpu.sums import pack_values, sum_classes, sum_values
@@ -42,7 +43,7 @@ class Split(NamedTuple):
 
 @inline
 def sum_node(rows: HostArray, tags: HostArray, data: Data, limits: Limits, scan: ScanSpace) -> Node:
-    if limits.n_outputs > 1:
+    if limits.several:
         return _sum_outputs(rows, tags, data.targets)
     return _sum_output(rows, tags, limits, scan)
 
@@ -58,7 +59,7 @@ def _sum_output(
 
 @helper
 def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
-    """Give only the weight and the purity; `_scan_outputs` sums each output in turn."""
+    """Give only the weight and the purity; the outputs are summed only if the node is scanned."""
     weight, differences = 0, 0
     first = targets[at(tags[0] & LOW_HALF)]
     for index in range(len(tags)):
@@ -85,7 +86,9 @@ def find_split(
     best = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0)
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, limits)
     round_end, bits = limits.max_features, limits.shuffle_bits
-    if limits.n_outputs == 1 and not limits.classes:
+    if limits.in_lanes:
+        total_outputs(node, data.targets, scan)
+    elif not limits.several and not limits.classes:
         node = pack_values(node, location.spare_tags)
     following = candidate(location.key, 0, n_features, bits)
     for index in range(n_features):
@@ -103,7 +106,12 @@ def find_split(
         next_column = location.cells[at(following * location.height) :]
         n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
         tried = Candidate(column, next_column, feature, n_bins, direction, location.key)
-        gain, cuts = _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
+        if limits.in_lanes:
+            gain, cuts = scan_in_lanes(tried, node, data.targets, limits, scan, best.gain)
+        elif limits.several:
+            gain, cuts = _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
+        else:
+            gain, cuts = scan_cuts(tried, node, limits, scan, False)
         if cuts.n_occupied == 1:
             work.constant_until[at(feature)] = location.end
         if gain > best.gain:
@@ -118,7 +126,7 @@ def _unbeatable_gain(node: Node, limits: Limits) -> float:
     """Return a gain at which `find_split` may stop, as no later candidate could do better."""
     if len(node.rows) == 2:
         return CONTRARY / 2  # all other cuts have one gain
-    if node.weight < EXACT_WEIGHT and limits.n_outputs == 1 and limits.criterion != ENTROPY:
+    if node.weight < EXACT_WEIGHT and not limits.several and limits.criterion != ENTROPY:
         if limits.classes:
             return float(node.weight * node.weight - node.total)
         if limits.share_unit > 1:
@@ -133,19 +141,17 @@ def _scan_outputs(
     data: Data,
     limits: Limits,
     scan: ScanSpace,
-    spare_tags: HostArray,
+    tags: HostArray,
 ) -> tuple[float, Cuts]:
+    """Scan one output after another. `tags` is scratch."""
     found = NO_GAIN, Cuts(0, 0, 0, False, 0, 0)
     for output in range(limits.n_outputs):
-        summed = node
-        if limits.n_outputs > 1:
-            tags = spare_tags
-            for index in range(len(tags)):
-                row = node.tags[index] & LOW_HALF
-                tags[index] = node.tags[index] - row + data.targets[at(row), output]
-            summed = _sum_output(node.rows, tags, limits, scan)
-            if not limits.classes:
-                summed = pack_values(summed, tags)
+        for index in range(len(tags)):
+            row = node.tags[index] & LOW_HALF
+            tags[index] = node.tags[index] - row + data.targets[at(row), output]
+        summed = _sum_output(node.rows, tags, limits, scan)
+        if not limits.classes:
+            summed = pack_values(summed, tags)
         found = scan_cuts(tried, summed, limits, scan, output > 0)
     return found
 

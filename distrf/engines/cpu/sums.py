@@ -60,7 +60,7 @@ def sum_classes(rows: HostArray, tags: HostArray, criterion: int, scan: ScanSpac
 
 
 @inline
-def _tally(tag: int) -> int:
+def tally_of(tag: int) -> int:
     return (tag & ~LOW_HALF) + 1
 
 
@@ -129,7 +129,7 @@ def _add_unpacked(
             _add_pair(histogram, slot, pairs[offset])
     for index in range(n_whole, len(rows)):
         bin_, tag = column[rows[at(index)]], tags[at(index)]
-        _add_pair(histogram, bin_, lanes_of((_tally(tag), _product(tag))))
+        _add_pair(histogram, bin_, lanes_of((tally_of(tag), _product(tag))))
         seen[bin_] = 1
     if n_whole:
         _merge_lanes(histogram, 2, seen)
@@ -180,7 +180,7 @@ def add_classes(
 ) -> None:
     for index in range(len(rows)):
         bin_, tag = column[rows[index]], tags[index]
-        class_tallies[bin_, at(tag & LOW_HALF)] += _tally(tag)
+        class_tallies[bin_, at(tag & LOW_HALF)] += tally_of(tag)
         seen[bin_] = 1
 
 
@@ -250,7 +250,7 @@ def sum_left_chains(
         label, count = at(tag & LOW_HALF), tag >> 32
         before, total = scan.class_lefts[label], scan.class_totals[label]
         now = scan.class_lefts[label] = before + count
-        tally += _tally(tag)
+        tally += tally_of(tag)
         if criterion == GINI:  # the same differences, with half the multiplications
             moved = count * (before + now)
             left, right = left + moved, right + moved - 2 * count * total

@@ -6,12 +6,12 @@ These are LLVM's generic vectors, so they suit any processor. Nothing here check
 
 from __future__ import annotations
 
-import functools
 import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 4  # of 64 bits, which fill an AVX2 register
@@ -39,6 +39,11 @@ def _gather(builder: Any, vector: Any, values: list[Any]) -> Any:
     for index, value in enumerate(values):
         lanes = builder.insert_element(lanes, value, _index(index))
     return lanes
+
+
+def _slice(builder: Any, lanes: Any, start: int, count: int) -> Any:
+    chosen = ir.Constant(ir.VectorType(ir.IntType(32), count), list(range(start, start + count)))
+    return builder.shuffle_vector(lanes, lanes, chosen)
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
@@ -114,6 +119,30 @@ def load(_typing: Any, array: Any, start: Any, count: Any) -> Any:
     return lanes(array, types.int64, count), generate
 
 
+@intrinsic(prefer_literal=True)
+def load_widened(_typing: Any, array: Any, start: Any, n_wanted: Any, count: Any) -> Any:
+    """As `load`, from 32 bits to 64. Lanes past `n_wanted` are 0, and their memory is not read."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    narrow, wide = Lanes(array.dtype, count.literal_value), Lanes(types.int64, count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        offsets = ir.Constant(context.get_value_type(wide), list(range(wide.count)))
+        limit = _as_lanes(context, builder, arguments[2], types.int64, wide)
+        operands = [
+            _address(context, builder, signature, arguments, narrow),
+            _index(4),  # the alignment
+            builder.icmp_signed("<", offsets, limit),
+            ir.Constant(context.get_value_type(narrow), None),
+        ]
+        kind = ir.FunctionType(operands[-1].type, [own.type for own in operands])
+        name = f"llvm.masked.load.v{wide.count}i32.p0"
+        loaded = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        return builder.zext(loaded, offsets.type)
+
+    return wide(array, types.int64, types.int64, count), generate
+
+
 @intrinsic
 def store(_typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -145,11 +174,14 @@ def lane(_typing: Any, lanes: Any, index: Any) -> Any:
 
 @intrinsic
 def total_of(_typing: Any, lanes: Any) -> Any:
-    """Add up integer lanes."""
+    """Add up the lanes, a half to a half."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        parts = [builder.extract_element(arguments[0], _index(k)) for k in range(lanes.count)]
-        return functools.reduce(builder.add, parts)
+        add = builder.fadd if isinstance(lanes.dtype, types.Float) else builder.add
+        rest = arguments[0]
+        while half := rest.type.count // 2:
+            rest = add(_slice(builder, rest, 0, half), _slice(builder, rest, half, half))
+        return builder.extract_element(rest, _index(0))
 
     return lanes.dtype(lanes), generate
 
@@ -201,11 +233,13 @@ def as_floats(_typing: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def view_as_floats(_typing: Any, lanes: Any) -> Any:
-    """Take 64-bit lanes for float64, bit for bit."""
+def small_floats(_typing: Any, lanes: Any) -> Any:
+    """Convert integers below 2**52, in fewer steps than `as_floats` where vectors lack that."""
     result = Lanes(types.float64, lanes.count)
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
+        offset = ir.Constant(context.get_value_type(result), [2.0**52] * lanes.count)
+        bits = builder.or_(arguments[0], builder.bitcast(offset, arguments[0].type))
+        return builder.fsub(builder.bitcast(bits, offset.type), offset)
 
     return result(lanes), generate
