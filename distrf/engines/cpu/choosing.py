@@ -19,11 +19,12 @@ from distrf.engines.cpu.records import (
     Limits,
     Node,
     ScanSpace,
+    Split,
     allocate,
     scan_arrays,
 )
 from distrf.engines.cpu.scanning import Candidate, Cuts, score_cuts
-from distrf.engines.cpu.splitting import Split, as_test, describe_split, is_worth_making, may_split
+from distrf.engines.cpu.splitting import as_test, describe_split, is_worth_making, may_split
 from distrf.engines.cpu.sums import sum_classes
 from distrf.engines.rules import Rules, Shape, shuffle_bits
 from distrf.table.arrays import HostArray

@@ -164,13 +164,15 @@ def as_data(cells: HostArray | SparseBins, targets: HostArray, bins: Bins, rules
 
 def as_limits(rules: Rules, shape: Shape, root: Root) -> Limits:
     criterion = Criterion.SQUARED_ERROR if rules.two_class_gini else rules.criterion
+    quadratic = criterion in (Criterion.GINI, Criterion.SQUARED_ERROR)
     return Limits(
         criterion=int(criterion),
         classes=bool(rules.n_classes) and not rules.two_class_gini,
-        quadratic=criterion in (Criterion.GINI, Criterion.SQUARED_ERROR),
+        quadratic=quadratic,
         constrained=bool(rules.directions),
         n_outputs=rules.n_outputs,
         several=rules.n_outputs > 1,
+        plain=quadratic and rules.n_outputs == 1 and not rules.directions,
         in_lanes=_scores_in_lanes(rules),
         max_features=rules.max_features,
         shuffle_bits=shuffle_bits(shape.n_features),

@@ -27,7 +27,7 @@ from distrf.engines.cpu.vectors import (
     Lanes,
     as_bits,
     as_floats,
-    lane,
+    highest_of,
     lanes_of,
     load,
     load_widened,
@@ -66,7 +66,7 @@ def total_outputs(node: Node, targets: HostArray, scan: ScanSpace) -> None:
 def scan_in_lanes(
     tried: Candidate, node: Node, targets: HostArray, limits: Limits, scan: ScanSpace, floor: float
 ) -> tuple[float, Cuts]:
-    """As `scan_cuts` for all outputs, but a best gain below `floor` may be given as NO_GAIN."""
+    """Return the best gain and the cuts. A gain below `floor` may be given as NO_GAIN."""
     _add_rows(tried, node, targets, scan)
     cuts, best = list_cuts(tried, node, limits.random_cuts, scan), NO_GAIN
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
@@ -137,7 +137,7 @@ def _estimate(
         estimates = where(offsets < stop - cut, estimates, NO_GAIN)
         store(scan.gains[side], cut, estimates)
         best = where(estimates > best, estimates, best)
-    return max(lane(best, 0), lane(best, 1), lane(best, 2), lane(best, 3))
+    return highest_of(best)
 
 
 @inline

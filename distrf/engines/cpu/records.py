@@ -30,9 +30,13 @@ UNPACKED = 32
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
 FRAME_FIELDS = 7
 CUT_SLOTS = BIN_SLOTS + 8  # loops over cuts take up to eight at a time, and overrun
-_PLAIN = {"quadratic": True, "constrained": False, "several": False, "in_lanes": False}
+_PLAIN = {"plain": True, "quadratic": True, "constrained": False, "several": False, "in_lanes": False}
 OUTPUT_LANES = 8  # of 64 bits, which fill a cache line
 LINE_BYTES = 64
+LISTED = 8  # candidates at a time
+GROUP = 4  # candidates whose histograms one pass fills
+GROUPED_CLASSES = 64  # with more, a group's histograms do not stay in cache
+FEW_ROWS = 16  # up to here, comparing every two rows costs less than histograms
 
 
 class Data(NamedTuple):
@@ -56,6 +60,7 @@ class Limits(NamedTuple):
     constrained: bool  # whether any feature has a direction
     n_outputs: int
     several: bool  # whether there is more than one
+    plain: bool  # quadratic, with one output and no constraint
     in_lanes: bool  # whether outputs.py scores them
     max_features: int
     shuffle_bits: int
@@ -81,11 +86,11 @@ class PlainClasses(Limits):
 
 
 class PlainOutputs(Limits):
-    FIXED: ClassVar = _PLAIN | {"several": True, "in_lanes": True}
+    FIXED: ClassVar = _PLAIN | {"plain": False, "several": True, "in_lanes": True}
 
 
 class AnyOther(Limits):
-    FIXED: ClassVar = {"in_lanes": False}
+    FIXED: ClassVar = {"plain": False, "in_lanes": False}
 
 
 KINDS = PlainValues, PlainClasses, PlainOutputs, AnyOther
@@ -101,7 +106,7 @@ class ScanSpace(NamedTuple):
     """Scratch for scanning one candidate. The first four are all zero between candidates."""
 
     seen: HostArray  # nonzero for an occupied bin
-    histogram: HostArray  # by lane and bin: a tally and, unless that is packed, a sum
+    histogram: HostArray  # by bin: a tally and, unless that is packed, a sum
     class_tallies: HostArray  # (bins, classes)
     last_rows: HostArray  # by bin: 1 + the last row that fell in it
     earlier_rows: HostArray  # by row: 1 + the row before it in its bin
@@ -113,6 +118,10 @@ class ScanSpace(NamedTuple):
     class_totals: HostArray
     class_lefts: HostArray
     present: HostArray  # the classes that the node has
+    listed: HostArray  # the features of the candidates at hand
+    grouped: HostArray  # by member of a group: its histogram; all zero between groups
+    few_bins: HostArray  # (rows, candidates)
+    few_tallies: HostArray  # by class, row and candidate; all zero between nodes
     output_sums: HostArray  # by group of outputs, bin and lane; all zero between candidates
     output_lefts: HostArray  # by group, cut and lane
     output_totals: HostArray
@@ -143,6 +152,17 @@ class Node(NamedTuple):
     field_bits: int  # of its tallies; if not UNPACKED, `tags` holds each row's packed tally
 
 
+class Split(NamedTuple):
+    gain: float
+    feature: int
+    last_left: int  # the last bin on the left, and
+    first_right: int  # the first on the right, between which the cut will be centred
+    missing_left: bool
+    saw_missing: bool
+    left_rows: int
+    left_weight: int
+
+
 Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  # shapes and dtypes
 
 
@@ -151,7 +171,7 @@ def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Array
     n_classes += -n_classes % LANES  # padded with classes that never occur
     return {
         "seen": (BIN_SLOTS, np.uint8),
-        "histogram": (2 * BIN_SLOTS * LANES, np.int64),
+        "histogram": (2 * BIN_SLOTS, np.int64),
         "class_tallies": ((BIN_SLOTS, n_classes), np.int64),
         "last_rows": (BIN_SLOTS, np.uint32),
         "earlier_rows": (min(n_rows, BIN_SLOTS * n_classes), np.uint32),
@@ -163,6 +183,10 @@ def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Array
         "class_totals": (n_classes, np.int64),
         "class_lefts": (n_classes, np.int64),
         "present": (n_classes + 1, np.uint32),
+        "listed": (LISTED + 1, np.int64),
+        "grouped": (GROUP * BIN_SLOTS * n_classes * (n_classes <= GROUPED_CLASSES), np.int64),
+        "few_bins": ((FEW_ROWS, LISTED), np.int64),
+        "few_tallies": ((min(n_classes, FEW_ROWS), FEW_ROWS * LISTED), np.int64),
         "output_sums": ((n_groups, BIN_SLOTS * OUTPUT_LANES), np.int64),
         "output_lefts": ((n_groups, BIN_SLOTS * OUTPUT_LANES), np.int64),
         "output_totals": (n_groups * OUTPUT_LANES, np.int64),

@@ -42,7 +42,7 @@ from distrf.engines.cpu.vectors import (
     LANES,
     as_bits,
     as_floats,
-    lane,
+    highest_of,
     lanes_of,
     load,
     small_floats,
@@ -82,10 +82,8 @@ class Cuts(NamedTuple):
 
 
 @inline
-def scan_cuts(
-    candidate: Candidate, node: Node, limits: Limits, scan: ScanSpace, add: bool
-) -> tuple[float, Cuts]:
-    """Return the best gain. `add` keeps the gains of earlier outputs."""
+def gather_rows(candidate: Candidate, node: Node, limits: Limits, scan: ScanSpace) -> bool:
+    """Sum the node's rows by bin. Return whether classes are *dense*: not chained."""
     bin_steps = len(scan.class_totals) // LANES + (limits.criterion != GINI) * node.n_present
     dense = len(node.rows) * DENSE_STEPS_PER_ROW > candidate.n_bins * bin_steps
     dense |= candidate.direction != 0  # `_mark_contrary` reads the histogram
@@ -95,7 +93,7 @@ def scan_cuts(
         add_classes(candidate.column, node.rows, node.tags, scan.class_tallies, scan.seen)
     else:
         chain_rows(candidate.column, node, scan)
-    return score_cuts(candidate, node, len(node.rows), dense, limits, scan, add)
+    return dense
 
 
 @inline
@@ -108,7 +106,10 @@ def score_cuts(
     scan: ScanSpace,
     add: bool,
 ) -> tuple[float, Cuts]:
-    """As `scan_cuts`, once the node's `n_rows` are summed by bin. It clears those sums."""
+    """Return the best gain of a node whose `n_rows` are summed by bin, and clear those sums.
+
+    `add` keeps the gains of earlier outputs.
+    """
     cuts, best = list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
 
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
@@ -221,7 +222,7 @@ def _score_in_lanes(
         gain = where(offsets < stop - cut, gain, NO_GAIN)
         store(gains, cut, gain)
         best = where(gain > best, gain, best)
-    return max(lane(best, 0), lane(best, 1), lane(best, 2), lane(best, 3))
+    return highest_of(best)
 
 
 @inline

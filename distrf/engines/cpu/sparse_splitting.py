@@ -17,7 +17,7 @@ from distrf.engines.cpu.compiling import at, i64, inline
 from distrf.engines.cpu.drawing import candidate, candidate_rank, inverse_factors
 from distrf.engines.cpu.gains import NO_GAIN
 from distrf.engines.cpu.intrinsics import prefetch
-from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace
+from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Split
 from distrf.engines.cpu.scanning import Candidate, Cuts, score_cuts
 from distrf.engines.cpu.sparse_records import (
     FIRST_OUTPUT,
@@ -27,7 +27,7 @@ from distrf.engines.cpu.sparse_records import (
     Cells,
     SparseWork,
 )
-from distrf.engines.cpu.splitting import Split, describe_split
+from distrf.engines.cpu.splitting import describe_split
 from distrf.engines.cpu.sums import sum_classes
 from distrf.table.arrays import HostArray
 

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import candidate
 from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
+from distrf.engines.cpu.few_rows import best_of_few, gather_few, has_few_rows
+from distrf.engines.cpu.groups import add_group, group_size, is_worth_grouping, take_member
 from distrf.engines.cpu.intrinsics import choose
 from distrf.engines.cpu.outputs import scan_in_lanes, total_outputs
-from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Work
-from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, locate, scan_cuts, unpack
+from distrf.engines.cpu.records import LISTED, LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Split, Work
+from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, gather_rows, locate, score_cuts, unpack
 from distrf.engines.cpu.sums import pack_values, sum_classes, sum_values
 from distrf.forest.trees import FEATURE_SHIFT, MISSING_LEFT
 from distrf.table.arrays import HostArray
@@ -28,17 +30,6 @@ class NodeLocation(NamedTuple):
     key: int  # seeds the node's random draws
     end: int  # of its positions in `work.rows`
     spare_tags: HostArray  # as many as it has rows
-
-
-class Split(NamedTuple):
-    gain: float
-    feature: int
-    last_left: int  # the last bin on the left, and
-    first_right: int  # the first on the right, between which the cut will be centred
-    missing_left: bool
-    saw_missing: bool
-    left_rows: int
-    left_weight: int
 
 
 @inline
@@ -85,40 +76,91 @@ def find_split(
     """
     best = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0)
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, limits)
-    round_end, bits = limits.max_features, limits.shuffle_bits
     if limits.in_lanes:
         total_outputs(node, data.targets, scan)
     elif not limits.several and not limits.classes:
         node = pack_values(node, location.spare_tags)
-    following = candidate(location.key, 0, n_features, bits)
-    for index in range(n_features):
-        if stop[0]:
-            break
-        if index == round_end:
+    grouped = not limits.several and is_worth_grouping(node, limits, scan)
+    n_drawn, round_end = 0, 0
+    while n_drawn < n_features and best.gain < unbeatable and not stop[0]:
+        if n_drawn == round_end:
             if best.gain > NO_GAIN:
                 break
-            round_end += limits.max_features
-        feature = following
-        following = candidate(location.key, min(index + 1, n_features - 1), n_features, bits)
-        if location.end <= work.constant_until[at(feature)]:
+            round_end = min(round_end + limits.max_features, n_features)
+        most = group_size(round_end - n_drawn) if grouped else LISTED if len(node.rows) > 2 else 1
+        n_drawn, n_listed = _list_candidates(n_drawn, round_end, most, location, limits, scan, work)
+        if not n_listed:
             continue
-        column = location.cells[at(feature * location.height) :]
-        next_column = location.cells[at(following * location.height) :]
-        n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
-        tried = Candidate(column, next_column, feature, n_bins, direction, location.key)
-        if limits.in_lanes:
-            gain, cuts = scan_in_lanes(tried, node, data.targets, limits, scan, best.gain)
-        elif limits.several:
-            gain, cuts = _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
-        else:
-            gain, cuts = scan_cuts(tried, node, limits, scan, False)
-        if cuts.n_occupied == 1:
-            work.constant_until[at(feature)] = location.end
-        if gain > best.gain:
-            best = describe_split(gain, feature, cuts, limits.random_cuts, scan)
-            if gain >= unbeatable:
-                break
+        if limits.plain and has_few_rows(node, limits):
+            complete, varying = gather_few(n_listed, location.cells, location.height, node, scan)
+            if complete:
+                for member in range(n_listed):
+                    until = choose(varying >> member & 1 != 0, 0, location.end)
+                    work.constant_until[at(scan.listed[member])] = until
+                best = best_of_few(n_listed, node, limits, scan, best) if varying else best
+                continue
+        if not limits.several and grouped:
+            add_group(n_listed, location.cells, location.height, node, limits, scan)
+        for member in range(n_listed):
+            feature = scan.listed[member]
+            gain, cuts = _scan(member, grouped, node, location, data, limits, scan, best.gain)
+            if cuts.n_occupied == 1:
+                work.constant_until[at(feature)] = location.end
+            if gain > best.gain:
+                best = describe_split(gain, feature, cuts, limits.random_cuts, scan)
+                if gain >= unbeatable and not grouped:  # a group must be taken, to be cleared
+                    break
     return best
+
+
+@inline
+def _list_candidates(
+    n_drawn: int,
+    round_end: int,
+    most: int,
+    location: NodeLocation,
+    limits: Limits,
+    scan: ScanSpace,
+    work: Work,
+) -> tuple[int, int]:
+    """Fill `scan.listed` with features not known to be constant, and repeat the last of them.
+
+    Return how many have now been drawn, and how many are listed.
+    """
+    n_listed = 0
+    while (n_drawn < round_end) & (n_listed < most):
+        feature = candidate(location.key, n_drawn, len(work.constant_until), limits.shuffle_bits)
+        scan.listed[at(n_listed)] = scan.listed[at(n_listed + 1)] = feature
+        n_listed += location.end > work.constant_until[at(feature)]
+        n_drawn += 1
+    return n_drawn, n_listed
+
+
+@inline
+def _scan(
+    member: int,
+    grouped: bool,
+    node: Node,
+    location: NodeLocation,
+    data: Data,
+    limits: Limits,
+    scan: ScanSpace,
+    floor: float,
+) -> tuple[float, Cuts]:
+    """Return a listed candidate's cuts and their best gain, which is needed only above `floor`."""
+    feature, following = scan.listed[member], scan.listed[member + 1]
+    column = location.cells[at(feature * location.height) :]
+    next_column = location.cells[at(following * location.height) :]
+    n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
+    tried = Candidate(column, next_column, feature, n_bins, direction, location.key)
+    if limits.in_lanes:
+        return scan_in_lanes(tried, node, data.targets, limits, scan, floor)
+    if limits.several:
+        return _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
+    if grouped:
+        take_member(member, n_bins, node, limits, scan)
+    dense = grouped or gather_rows(tried, node, limits, scan)
+    return score_cuts(tried, node, len(node.rows), dense, limits, scan, False)
 
 
 @inline
@@ -152,7 +194,8 @@ def _scan_outputs(
         summed = _sum_output(node.rows, tags, limits, scan)
         if not limits.classes:
             summed = pack_values(summed, tags)
-        found = scan_cuts(tried, summed, limits, scan, output > 0)
+        dense = gather_rows(tried, summed, limits, scan)
+        found = score_cuts(tried, summed, len(tags), dense, limits, scan, output > 0)
     return found
 
 

@@ -12,11 +12,10 @@ from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
 from distrf.engines.cpu.intrinsics import bit_length, prefetch
 from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Node, ScanSpace
-from distrf.engines.cpu.vectors import LANES, Lanes, lanes_of, load, pair, store, total_of
+from distrf.engines.cpu.vectors import LANES, Lanes, lanes_of, load, store, total_of
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
-FEW_ROWS = 2048  # up to here, marking each row's bin costs less than merging the lanes' histograms
 
 
 @inline
@@ -75,75 +74,27 @@ def _product(tag: int) -> int:
 
 
 @inline
-def _add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
+def pair_of(tag: int) -> Lanes:
+    """What a row adds to its bin, if its node's tallies are not packed."""
+    return lanes_of((tally_of(tag), _product(tag)))
+
+
+@inline
+def add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
     store(histogram, 2 * bin_, load(histogram, 2 * bin_, 2) + addends)
 
 
 @inline
 def add_values(column: HostArray, next_column: HostArray, node: Node, scan: ScanSpace) -> None:
-    rows, tags, histogram = node.rows, node.tags, scan.histogram
-    if node.field_bits == UNPACKED:
-        _add_unpacked(column, rows, tags, histogram, scan.seen)
-    elif len(rows) > FEW_ROWS:
-        _add_many_packed(column, rows, tags, histogram, scan.seen)
-    else:
-        for index in range(len(rows)):
-            row = rows[index]
-            prefetch(next_column, row)
-            bin_ = column[row]
-            histogram[bin_] += tags[index]
-            scan.seen[bin_] = 1
-
-
-@helper
-def _add_many_packed(
-    column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
-) -> None:
-    """Add rows to LANES histograms and merge them, so that rows of one bin do not wait in turn."""
-    n_whole = len(rows) - len(rows) % LANES
-    for group in range(n_whole // LANES):
-        for offset in range(LANES):
-            index = at(group * LANES + offset)
-            histogram[at(offset * BIN_SLOTS + column[rows[index]])] += tags[index]
-    for last in range(n_whole, len(rows)):
-        histogram[column[rows[at(last)]]] += tags[at(last)]
-    _merge_lanes(histogram, 1, seen)
-
-
-@helper
-def _add_unpacked(
-    column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
-) -> None:
-    n_whole = len(rows) - len(rows) % LANES if len(rows) > FEW_ROWS else 0
-    for start in range(0, n_whole, LANES):
-        own = load(tags, start, LANES)
-        tallies, products = (own & ~LOW_HALF) + 1, (own >> 32) * (own & LOW_HALF)
-        pairs = (
-            pair(tallies, products, 0),
-            pair(tallies, products, 1),
-            pair(tallies, products, 2),
-            pair(tallies, products, 3),
-        )
-        for offset in range(LANES):
-            slot = offset * BIN_SLOTS + column[rows[at(start + offset)]]
-            _add_pair(histogram, slot, pairs[offset])
-    for index in range(n_whole, len(rows)):
-        bin_, tag = column[rows[at(index)]], tags[at(index)]
-        _add_pair(histogram, bin_, lanes_of((tally_of(tag), _product(tag))))
-        seen[bin_] = 1
-    if n_whole:
-        _merge_lanes(histogram, 2, seen)
-
-
-@inline
-def _merge_lanes(histogram: HostArray, bin_words: int, seen: HostArray) -> None:
-    n_words = bin_words * BIN_SLOTS
-    for index in range(n_words):
-        for offset in range(1, LANES):
-            histogram[index] += histogram[at(offset * n_words + index)]
-            histogram[at(offset * n_words + index)] = 0
-    for bin_ in range(BIN_SLOTS):
-        seen[bin_] = histogram[at(bin_words * bin_)] != 0
+    for index in range(len(node.rows)):
+        row, tag = node.rows[index], node.tags[index]
+        prefetch(next_column, row)
+        bin_ = column[row]
+        if node.field_bits == UNPACKED:
+            add_pair(scan.histogram, i64(bin_), pair_of(tag))
+        else:
+            scan.histogram[bin_] += tag
+        scan.seen[bin_] = 1
 
 
 @inline

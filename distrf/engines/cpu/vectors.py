@@ -7,6 +7,7 @@ These are LLVM's generic vectors, so they suit any processor. Nothing here check
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -41,9 +42,16 @@ def _gather(builder: Any, vector: Any, values: list[Any]) -> Any:
     return lanes
 
 
-def _slice(builder: Any, lanes: Any, start: int, count: int) -> Any:
-    chosen = ir.Constant(ir.VectorType(ir.IntType(32), count), list(range(start, start + count)))
+def _pick(builder: Any, lanes: Any, places: range) -> Any:
+    chosen = ir.Constant(ir.VectorType(ir.IntType(32), len(places)), list(places))
     return builder.shuffle_vector(lanes, lanes, chosen)
+
+
+def _fold(builder: Any, lanes: Any, join: Callable[[Any, Any], Any]) -> Any:
+    """Join a half to a half, until one lane is left."""
+    while half := lanes.type.count // 2:
+        lanes = join(_pick(builder, lanes, range(half)), _pick(builder, lanes, range(half, 2 * half)))
+    return builder.extract_element(lanes, _index(0))
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
@@ -93,6 +101,7 @@ _define(operator.sub, "sub", "fsub")
 _define(operator.mul, "mul", "fmul")
 _define(operator.truediv, None, "fdiv")
 _define(operator.and_, "and_", None)
+_define(operator.or_, "or_", None)
 _define(operator.rshift, "lshr", None)  # shifts in zeros
 _define(operator.lt, "<", "<")
 _define(operator.gt, ">", ">")
@@ -174,14 +183,22 @@ def lane(_typing: Any, lanes: Any, index: Any) -> Any:
 
 @intrinsic
 def total_of(_typing: Any, lanes: Any) -> Any:
-    """Add up the lanes, a half to a half."""
-
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         add = builder.fadd if isinstance(lanes.dtype, types.Float) else builder.add
-        rest = arguments[0]
-        while half := rest.type.count // 2:
-            rest = add(_slice(builder, rest, 0, half), _slice(builder, rest, half, half))
-        return builder.extract_element(rest, _index(0))
+        return _fold(builder, arguments[0], add)
+
+    return lanes.dtype(lanes), generate
+
+
+@intrinsic
+def highest_of(_typing: Any, lanes: Any) -> Any:
+    """Of floats, none of which is NaN."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        def higher(first: Any, second: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+        return _fold(builder, arguments[0], higher)
 
     return lanes.dtype(lanes), generate
 
@@ -207,18 +224,25 @@ def as_bits(_typing: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
-@intrinsic(prefer_literal=True)
-def pair(_typing: Any, first: Any, second: Any, index: Any) -> Any:
-    """Make two lanes of one lane of each. The index is a constant."""
-    if not isinstance(index, types.IntegerLiteral):
-        return None
+@intrinsic
+def as_flags(_typing: Any, mask: Any) -> Any:
+    """A byte for each lane of a comparison, which is nonzero where it holds."""
+    result = Lanes(types.uint8, mask.count)
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.sext(arguments[0], context.get_value_type(result))
+
+    return result(mask), generate
+
+
+@intrinsic
+def evens(_typing: Any, lanes: Any) -> Any:
+    """Every other lane, from the first."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        chosen = [index.literal_value, index.literal_value + first.count]
-        mask = ir.Constant(ir.VectorType(ir.IntType(32), 2), chosen)
-        return builder.shuffle_vector(arguments[0], arguments[1], mask)
+        return _pick(builder, arguments[0], range(0, lanes.count, 2))
 
-    return Lanes(first.dtype, 2)(first, second, index), generate
+    return Lanes(lanes.dtype, lanes.count // 2)(lanes), generate
 
 
 @intrinsic

@@ -1,0 +1,140 @@
+"""Score all the listed candidates of a node of few rows at once, with a candidate in each lane.
+
+There is no histogram. Each row stands for the cut after its bin, and is compared with every other
+row to find the sums to the left of that cut. It serves Gini and squared error, with one output.
+"""
+
+from __future__ import annotations
+
+from distrf.engines.cpu.compiling import at, inline
+from distrf.engines.cpu.gains import NO_GAIN, gini_gain, squared_error_gain
+from distrf.engines.cpu.intrinsics import choose, lowest_bit
+from distrf.engines.cpu.records import (
+    FEW_ROWS,
+    LISTED,
+    LOW_HALF,
+    UNPACKED,
+    Limits,
+    Node,
+    ScanSpace,
+    Split,
+)
+from distrf.engines.cpu.scanning import unpack
+from distrf.engines.cpu.sums import tally_of
+from distrf.engines.cpu.vectors import (
+    Lanes,
+    as_bits,
+    as_floats,
+    highest_of,
+    lane,
+    lanes_of,
+    load,
+    small_floats,
+    store,
+    where,
+)
+from distrf.table.arrays import HostArray
+from distrf.table.bins import MISSING_BIN
+
+_ZEROS, _NO_GAINS, _MEMBERS = (0,) * LISTED, (NO_GAIN,) * LISTED, tuple(range(LISTED))
+
+
+@inline
+def has_few_rows(node: Node, limits: Limits) -> bool:
+    fits = limits.classes or node.field_bits != UNPACKED
+    return fits & (len(node.rows) <= FEW_ROWS) & (not limits.random_cuts)
+
+
+@inline
+def gather_few(
+    n_listed: int, cells: HostArray, height: int, node: Node, scan: ScanSpace
+) -> tuple[bool, int]:
+    """Fill `scan.few_bins`. Return whether none is missing, and a bit for each that varies."""
+    for member in range(n_listed):
+        column = cells[at(scan.listed[member] * height) :]
+        for index in range(len(node.rows)):
+            scan.few_bins[index, member] = column[node.rows[index]]
+    firsts, missing, varying = load(scan.few_bins, 0, LISTED), 0, 0
+    for index in range(len(node.rows)):
+        bins = load(scan.few_bins, index * LISTED, LISTED)
+        missing, varying = missing | as_bits(bins == MISSING_BIN), varying | ~as_bits(bins == firsts)
+    listed = (1 << n_listed) - 1
+    return not missing & listed, varying & listed
+
+
+@inline
+def best_of_few(n_listed: int, node: Node, limits: Limits, scan: ScanSpace, best: Split) -> Split:
+    """Return the first of the gathered candidates' best splits, if it is better than `best`."""
+    if limits.classes:
+        _sum_left_classes(node, scan)
+    bits, field = node.field_bits, (1 << node.field_bits) - 1
+    gains, lasts, tallies = lanes_of(_NO_GAINS), lanes_of(_ZEROS), lanes_of(_ZEROS)
+    for index in range(len(node.rows)):
+        bins = load(scan.few_bins, index * LISTED, LISTED)
+        if limits.classes:
+            tally, gain = _score_classes(index, node, scan)
+        else:
+            tally, gain = _score_values(bins, node, scan)
+        n_rows, weight = tally & field, tally >> bits & field
+        allowed = _in_range(n_rows, limits.min_leaf_rows, len(node.rows))
+        allowed = allowed & _in_range(weight, limits.min_leaf_weight, node.weight)
+        better = allowed & ((gain > gains) | (gain == gains) & (bins < lasts))
+        gains, lasts = where(better, gain, gains), where(better, bins, lasts)
+        tallies = where(better, tally, tallies)
+
+    gains = where(lanes_of(_MEMBERS) < n_listed, gains, NO_GAIN)
+    highest = highest_of(gains)
+    if highest <= best.gain:
+        return best
+    member = lowest_bit(as_bits(gains == highest))
+    last_left, first_right = lane(lasts, member), MISSING_BIN
+    for index in range(len(node.rows)):
+        bin_ = scan.few_bins[index, at(member)]
+        first_right = min(first_right, choose(bin_ > last_left, bin_, MISSING_BIN))
+    left_rows, left_weight = unpack(lane(tallies, member), bits)
+    feature = scan.listed[at(member)]
+    return Split(highest, feature, last_left, first_right, False, False, left_rows, left_weight)
+
+
+@inline
+def _in_range(left: Lanes, least: int, whole: int) -> Lanes:
+    return (left >= least) & (whole - least >= left)
+
+
+@inline
+def _score_values(bins: Lanes, node: Node, scan: ScanSpace) -> tuple[Lanes, Lanes]:
+    """Return the packed tallies and the gains of the cuts after these bins."""
+    tally, bits = lanes_of(_ZEROS), node.field_bits
+    for other in range(len(node.rows)):
+        is_left = bins >= load(scan.few_bins, other * LISTED, LISTED)
+        tally = where(is_left, tally + node.tags[other], tally)
+    left, weight = small_floats(tally >> 2 * bits), small_floats(tally >> bits & (1 << bits) - 1)
+    right, right_weight = float(node.total) - left, float(node.weight) - weight
+    return tally, squared_error_gain(left, right, weight, right_weight)
+
+
+@inline
+def _sum_left_classes(node: Node, scan: ScanSpace) -> None:
+    """Add each row's tally to `scan.few_tallies`, by its class's place in `scan.present`."""
+    for place in range(node.n_present):
+        scan.class_lefts[scan.present[place]] = place
+    for other in range(len(node.rows)):
+        tag, others = node.tags[other], load(scan.few_bins, other * LISTED, LISTED)
+        tallies = scan.few_tallies[at(scan.class_lefts[at(tag & LOW_HALF)])]
+        for start in range(0, len(node.rows) * LISTED, LISTED):
+            is_left, tally = load(scan.few_bins, start, LISTED) >= others, load(tallies, start, LISTED)
+            store(tallies, start, where(is_left, tally + tally_of(tag), tally))
+
+
+@inline
+def _score_classes(index: int, node: Node, scan: ScanSpace) -> tuple[Lanes, Lanes]:
+    """Likewise for the cuts after a row's bins. It clears that row's part of `scan.few_tallies`."""
+    tally = left = products = lanes_of(_ZEROS)
+    for place in range(node.n_present):
+        own = load(scan.few_tallies[place], index * LISTED, LISTED)
+        store(scan.few_tallies[place], index * LISTED, lanes_of(_ZEROS))
+        tally, left = tally + own, left + (own >> 32) * (own >> 32)
+        products = products + (own >> 32) * (scan.class_totals[scan.present[place]] & LOW_HALF)
+    weight, right = small_floats(tally >> 32), node.total - 2 * products + left
+    weights = weight, float(node.weight) - weight
+    return tally, gini_gain(as_floats(left), as_floats(right), float(node.total), *weights)
