@@ -21,6 +21,7 @@ from distrf.engines.cpu.records import (
     LOW_HALF,
     REPACK_BELOW,
     SCAN_SPACE,
+    UNPACKED,
     WORK,
     Data,
     Limits,
@@ -37,11 +38,13 @@ from distrf.engines.cpu.splitting import (
     partition,
     sum_node,
 )
+from distrf.engines.cpu.intrinsics import span
+from distrf.engines.cpu.sums import pack_values, packed_node
 from distrf.forest.trees import LEAF, MIXED
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
 
-CACHED_BYTES = 1 << 18  # a table of this size is not worth repacking
+CACHED_BYTES = 1 << 20  # a table of this size is not worth repacking
 WHOLE_TABLE = -1
 
 
@@ -77,36 +80,41 @@ def grow_tree(
     """
     for feature in range(len(work.constant_until)):
         work.constant_until[feature] = 0
-    push_frame(work.frames[0], (0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets)))
+    root = (0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets), UNPACKED, 0)
+    push_frame(work, 0, root)
     n_frames, n_nodes, n_ranked, n_mixed = 1, 1, 0, 0
     while n_frames and not stop[0]:
         n_frames -= 1
-        start, end, index, depth, key, offset, height = pop_frame(work.frames[at(n_frames)])
+        start, end, index, depth, key, offset, height, bits, tally = pop_frame(work, n_frames)
         if index and index % 2 == 0:  # a right child: every split left of its parent is done
             work.ranks[at(index // 2 - 1)] = n_ranked
             n_ranked += 1
-        half, other = at(depth & 1), at(~depth & 1)
-        rows, tags = work.rows[half][at(start) : at(end)], work.tags[half][at(start) : at(end)]
-        node = sum_node(rows, tags, data, limits, scan)
+        rows, tags = _positions(start, end, depth, work)
+        if not limits.several and not limits.classes and bits != UNPACKED:
+            node = packed_node(rows, tags, tally, bits)
+        else:
+            node = sum_node(rows, tags, data, limits, scan)
 
         if (node.n_present > 1) & may_split(len(rows), node.weight, depth, limits):
-            new_rows = work.rows[other][at(start) : at(end)]
-            new_tags = work.tags[other][at(start) : at(end)]
+            if not limits.several and not limits.classes:
+                node = pack_values(node)
+            new_rows, new_tags = _positions(start, end, depth + 1, work)
             location = _locate_node(offset, height, key, end, new_tags, data, work)
             if _worth_repacking(len(rows), height, limits, work):
                 offset, height = _repack(rows, location, offset, work), len(rows)
                 location = _locate_node(offset, height, key, end, new_tags, data, work)
             split = find_split(node, location, data, limits, scan, work, stop)
             if is_worth_making(split, node.weight, limits):
-                column = location.cells[at(split.feature * height) :]
+                column = span(location.cells, split.feature * height, height)
                 partition(column, node, split, new_rows, new_tags)
                 work.nodes[at(index), 0] = as_test(split, node.weight, data)
                 work.nodes[at(index), 1] = n_nodes
-                middle, depth = start + split.left_rows, depth + 1
-                right = (middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height)
-                left = (start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height)
-                push_frame(work.frames[at(n_frames)], right)
-                push_frame(work.frames[at(n_frames + 1)], left)
+                middle, depth, bits = start + split.left_rows, depth + 1, node.field_bits
+                rest = ((node.total << bits | node.weight) << bits | len(rows)) - split.left_tally
+                right = middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height, bits, rest
+                left = start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height, bits, split.left_tally
+                push_frame(work, n_frames, right)
+                push_frame(work, n_frames + 1, left)
                 n_frames, n_nodes = n_frames + 2, n_nodes + 2
                 continue
 
@@ -143,20 +151,30 @@ def make_leaf(
 
 
 @inline
-def push_frame(frame: HostArray, fields: tuple[int, int, int, int, int, int, int]) -> None:
-    frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6] = fields
+def push_frame(work: Work, level: int, fields: tuple[int, ...]) -> None:
+    for place in range(len(fields)):
+        work.frames[at(level), place] = fields[place]
 
 
 @inline
-def pop_frame(frame: HostArray) -> tuple[int, int, int, int, int, int, int]:
-    return frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6]
+def pop_frame(work: Work, level: int) -> tuple[int, ...]:
+    own = work.frames[at(level)]
+    return own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7], own[8]
+
+
+@inline
+def _positions(start: int, end: int, depth: int, work: Work) -> tuple[HostArray, HostArray]:
+    """Return the rows and tags of a node at this depth."""
+    first = (depth & 1) * work.rows.shape[1] + start
+    return span(work.rows, first, end - start), span(work.tags, first, end - start)
 
 
 @inline
 def _locate_node(
     offset: int, height: int, key: int, end: int, spare_tags: HostArray, data: Data, work: Work
 ) -> NodeLocation:
-    cells = data.cells if offset == WHOLE_TABLE else work.packed_cells[at(offset) :]
+    size = height * len(work.constant_until)
+    cells = data.cells if offset == WHOLE_TABLE else span(work.packed_cells, offset, size)
     return NodeLocation(cells, height, key, end, spare_tags)
 
 
@@ -203,12 +221,13 @@ def _payload(node: Node, limits: Limits, scan: ScanSpace) -> int:
     """Return a leaf's value or class, or MIXED if it needs a row of `values`."""
     if limits.several:
         return MIXED
+    if not limits.classes:
+        return rounded_mean(node.total * limits.share_unit, node.weight)
     if node.n_present == 1:
         return (node.tags[0] & LOW_HALF) * limits.share_unit
     if limits.width:
         return MIXED
-    total = scan.class_totals[1] if limits.classes else node.total
-    return rounded_mean(total * limits.share_unit, node.weight)
+    return rounded_mean(scan.class_totals[1] * limits.share_unit, node.weight)
 
 
 @kernel((WORK, writes(types.uint32, 2)))

@@ -19,12 +19,11 @@ from distrf.engines.cpu.records import (
     Limits,
     Node,
     ScanSpace,
-    Split,
     allocate,
     scan_arrays,
 )
 from distrf.engines.cpu.scanning import Candidate, Cuts, score_cuts
-from distrf.engines.cpu.splitting import as_test, describe_split, is_worth_making, may_split
+from distrf.engines.cpu.splitting import as_test, no_split, describe_split, is_worth_making, may_split
 from distrf.engines.cpu.sums import sum_classes
 from distrf.engines.rules import Rules, Shape, shuffle_bits
 from distrf.table.arrays import HostArray
@@ -91,7 +90,7 @@ def _choose(
     tags: HostArray,
 ) -> tuple[int, int, bool]:
     """Return the fields of a Choice, whose member is -1 if none is valid. `tags` is scratch."""
-    best, chosen = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0), -1
+    best, chosen = no_split(), -1
     for member in range(len(features)):
         feature = i64(features[member])
         n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]

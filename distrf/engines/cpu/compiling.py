@@ -31,13 +31,13 @@ i64: Any = np.int64
 
 def inline(function: Function) -> Function:
     """A helper that becomes part of its callers."""
-    declare_helper(function, inlined=True)
+    declare_helper(function, apart=False)
     return function
 
 
 def helper(function: Function) -> Function:
-    """A helper that is called, because it is large and seldom needed."""
-    declare_helper(function, inlined=False)
+    """A helper that is called, because it is seldom needed or its loop needs every register."""
+    declare_helper(function, apart=True)
     return function
 
 

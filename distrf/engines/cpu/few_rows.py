@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from distrf.engines.cpu.compiling import at, inline
 from distrf.engines.cpu.gains import NO_GAIN, gini_gain, squared_error_gain
-from distrf.engines.cpu.intrinsics import choose, lowest_bit
+from distrf.engines.cpu.intrinsics import choose, lowest_bit, span
 from distrf.engines.cpu.records import (
     FEW_ROWS,
     LISTED,
@@ -51,7 +51,7 @@ def gather_few(
 ) -> tuple[bool, int]:
     """Fill `scan.few_bins`. Return whether none is missing, and a bit for each that varies."""
     for member in range(n_listed):
-        column = cells[at(scan.listed[member] * height) :]
+        column = span(cells, scan.listed[member] * height, height)
         for index in range(len(node.rows)):
             scan.few_bins[index, member] = column[node.rows[index]]
     firsts, missing, varying = load(scan.few_bins, 0, LISTED), 0, 0
@@ -91,9 +91,8 @@ def best_of_few(n_listed: int, node: Node, limits: Limits, scan: ScanSpace, best
     for index in range(len(node.rows)):
         bin_ = scan.few_bins[index, at(member)]
         first_right = min(first_right, choose(bin_ > last_left, bin_, MISSING_BIN))
-    left_rows, left_weight = unpack(lane(tallies, member), bits)
-    feature = scan.listed[at(member)]
-    return Split(highest, feature, last_left, first_right, False, False, left_rows, left_weight)
+    feature, tally = scan.listed[at(member)], lane(tallies, member)
+    return Split(highest, feature, last_left, first_right, False, False, *unpack(tally, bits), tally)
 
 
 @inline

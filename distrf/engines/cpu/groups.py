@@ -6,9 +6,10 @@ do not wait for one another. Each histogram is then moved to where a scan expect
 
 from __future__ import annotations
 
-from distrf.engines.cpu.compiling import at, i64, inline
+from distrf.engines.cpu.compiling import at, helper, inline
+from distrf.engines.cpu.intrinsics import span
 from distrf.engines.cpu.records import GROUP, LOW_HALF, UNPACKED, Limits, Node, ScanSpace
-from distrf.engines.cpu.sums import add_pair, pair_of, tally_of
+from distrf.engines.cpu.sums import Adder, add_packed, add_unpacked, tally_of
 from distrf.engines.cpu.vectors import LANES, Lanes, as_bits, as_flags, evens, lane, lanes_of, load, store
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
@@ -35,35 +36,63 @@ def add_group(
     size: int, cells: HostArray, height: int, node: Node, limits: Limits, scan: ScanSpace
 ) -> None:
     """Fill `scan.grouped` for the first `size` features of `scan.listed`."""
-    starts, sums = load(scan.listed, 0, GROUP) * height, scan.grouped
+    common = size, scan.listed, cells, height, node.rows, node.tags, scan.grouped
     if limits.classes:
-        n_classes = len(scan.class_totals)
-        for index in range(len(node.rows)):
-            row, tag = i64(node.rows[index]), node.tags[index]
-            for member in range(GROUP):
-                if member < size:
-                    slot = member * BIN_SLOTS + cells[at(lane(starts, member) + row)]
-                    sums[at(slot * n_classes + (tag & LOW_HALF))] += tally_of(tag)
+        add_columns(_add_class, len(scan.class_totals), *common)
     elif node.field_bits == UNPACKED:
-        add_pairs(size, starts, cells, node.rows, node.tags, sums)
+        add_columns(add_unpacked, 2, *common)
     else:
-        for index in range(len(node.rows)):
-            row, tag = i64(node.rows[index]), node.tags[index]
-            for member in range(GROUP):
-                if member < size:
-                    sums[at(member * BIN_SLOTS + cells[at(lane(starts, member) + row)])] += tag
+        add_columns(add_packed, 1, *common)
+
+
+@helper
+def add_columns(
+    add: Adder,
+    words: int,
+    size: int,
+    features: HostArray,
+    cells: HostArray,
+    height: int,
+    rows: HostArray,
+    tags: HostArray,
+    sums: HostArray,
+) -> None:
+    """Add rows to the histograms of `size` features, which have `words` for each bin."""
+    common = add, words, load(features, 0, GROUP) * height, cells, rows, tags, sums
+    # A constant size lets the compiler unroll the loop over the members.
+    if size == 1:
+        _add_rows(1, *common)
+    elif size == 2:
+        _add_rows(2, *common)
+    elif size == 3:
+        _add_rows(3, *common)
+    elif size == 4:
+        _add_rows(4, *common)
+    else:
+        _add_rows(GROUP, *common)
 
 
 @inline
-def add_pairs(
-    size: int, starts: Lanes, cells: HostArray, rows: HostArray, tags: HostArray, sums: HostArray
+def _add_rows(
+    size: int,
+    add: Adder,
+    words: int,
+    starts: Lanes,
+    cells: HostArray,
+    rows: HostArray,
+    tags: HostArray,
+    sums: HostArray,
 ) -> None:
-    """Add unpacked rows to the histograms of `size` columns, which begin at `starts`."""
     for index in range(len(rows)):
-        row, addends = i64(rows[index]), pair_of(tags[index])
-        for member in range(GROUP):
-            if member < size:
-                add_pair(sums, member * BIN_SLOTS + cells[at(lane(starts, member) + row)], addends)
+        row, tag = rows[index], tags[index]
+        for member in range(size):
+            own = span(sums, member * BIN_SLOTS * words, BIN_SLOTS * words)
+            add(own, words * span(cells, lane(starts, member), 0)[row], tag)
+
+
+@inline
+def _add_class(histogram: HostArray, place: int, tag: int) -> None:
+    histogram[at(place + (tag & LOW_HALF))] += tally_of(tag)
 
 
 @inline

@@ -27,6 +27,22 @@ def take_flags(_typing: Any, flags: Any, start: Any) -> Any:
 
 
 @intrinsic
+def span(_typing: Any, array: Any, start: Any, length: Any) -> Any:
+    """`array.ravel()[start : start + length]`, without a slice's many tests of its bounds."""
+    flat = array.copy(ndim=1)
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(array)(context, builder, arguments[0])
+        view, size = context.make_array(flat)(context, builder), context.get_abi_sizeof
+        step = context.get_constant(types.intp, size(context.get_data_type(array.dtype)))
+        data = builder.gep(whole.data, [arguments[1]])
+        context.populate_array(view, data=data, shape=[arguments[2]], strides=[step], itemsize=step, meminfo=None)
+        return view._getvalue()
+
+    return (flat(array, types.int64, types.int64), generate) if array.layout == "C" else None
+
+
+@intrinsic
 def lowest_bit(_typing: Any, bits: Any) -> Any:
     """The index of the lowest set bit, or 64."""
 

@@ -109,17 +109,21 @@ class Compiler(compiler.CompilerBase):
         return [passes]
 
 
-def declare_helper(function: Callable[..., Any], inlined: bool) -> None:
+def declare_helper(function: Callable[..., Any], apart: bool) -> None:
     """Let compiled code call a plain function, with arguments by position."""
 
     @functools.cache
     def translate(arguments: tuple[Any, ...]) -> Any:
-        flags, options = compiler.Flags(), {"forceinline": inlined, "no_cpython_wrapper": True}
+        flags, options = compiler.Flags(), {"forceinline": not apart, "no_cpython_wrapper": True}
         cpu_target.options.parse_as_flags(flags, OPTIONS | options | {"nopython": True})
         flags.no_compile = True
         contexts = cpu_target.typing_context, cpu_target.target_context
         part = _Part(function.__name__)
-        return Compiler(*contexts, part, arguments, None, flags, {}).compile_extra(function)
+        translated = Compiler(*contexts, part, arguments, None, flags, {}).compile_extra(function)
+        if apart:
+            code = part.modules[-1].get_function(translated.fndesc.mangled_name)
+            code.add_function_attribute("noinline")
+        return translated
 
     class Template(templates.AbstractTemplate):
         key = staticmethod(function)

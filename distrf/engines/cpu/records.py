@@ -28,13 +28,13 @@ from distrf.table.bins import BIN_SLOTS
 LOW_HALF = 2**32 - 1
 UNPACKED = 32
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
-FRAME_FIELDS = 7
+FRAME_FIELDS = 9
 CUT_SLOTS = BIN_SLOTS + 8  # loops over cuts take up to eight at a time, and overrun
 _PLAIN = {"plain": True, "quadratic": True, "constrained": False, "several": False, "in_lanes": False}
 OUTPUT_LANES = 8  # of 64 bits, which fill a cache line
 LINE_BYTES = 64
 LISTED = 8  # candidates at a time
-GROUP = 4  # candidates whose histograms one pass fills
+GROUP = 5  # candidates whose histograms one pass fills
 GROUPED_CLASSES = 64  # with more, a group's histograms do not stay in cache
 FEW_ROWS = 16  # up to here, comparing every two rows costs less than histograms
 
@@ -161,6 +161,7 @@ class Split(NamedTuple):
     saw_missing: bool
     left_rows: int
     left_weight: int
+    left_tally: int
 
 
 Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  # shapes and dtypes

@@ -68,11 +68,11 @@ def grow_sparse_tree(
         space.positions[row] = LOW_HALF
     for position in range(n_in_bag):
         space.positions[rows[position]] = position
-    push_frame(work.frames[0], (0, n_in_bag, 0, 0, i64(root_key), 0, 0))
+    push_frame(work, 0, (0, n_in_bag, 0, 0, i64(root_key), 0, 0))
     n_frames, n_nodes, n_ranked, n_mixed = 1, 1, 0, 0
     while n_frames and not stop[0]:
         n_frames -= 1
-        start, end, index, depth, key, level, is_summed = pop_frame(work.frames[at(n_frames)])
+        start, end, index, depth, key, level, is_summed = pop_frame(work, n_frames)[:7]
         if index and index % 2 == 0:
             work.ranks[at(index // 2 - 1)] = n_ranked
             n_ranked += 1
@@ -98,8 +98,8 @@ def grow_sparse_tree(
                 # A smaller right child is summed again, as the left will write over `taken`.
                 right = (middle, end, n_nodes + 1, depth, i64(mix(key, 1)), level, few_left)
                 left = (start, middle, n_nodes, depth, i64(mix(key, 0)), level + few_left, 1)
-                push_frame(work.frames[at(n_frames)], right)
-                push_frame(work.frames[at(n_frames + 1)], left)
+                push_frame(work, n_frames, right)
+                push_frame(work, n_frames + 1, left)
                 n_frames, n_nodes = n_frames + 2, n_nodes + 2
                 continue
 

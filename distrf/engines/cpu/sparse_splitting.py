@@ -27,7 +27,7 @@ from distrf.engines.cpu.sparse_records import (
     Cells,
     SparseWork,
 )
-from distrf.engines.cpu.splitting import describe_split
+from distrf.engines.cpu.splitting import describe_split, no_split
 from distrf.engines.cpu.sums import sum_classes
 from distrf.table.arrays import HostArray
 
@@ -64,7 +64,7 @@ def find_sparse_split(
     stop: HostArray,
 ) -> tuple[Split, int]:
     """As `find_split`. Also return how many of its feature's cells are left in `space.found`."""
-    best, best_listed, n_found = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0), 0, 0
+    best, best_listed, n_found = no_split(), 0, 0
     summed = _summed(node, FIRST_OUTPUT, data.n_classes[0], limits, scan, space)
     way, n_drawn, n_listed, first, last = COLUMNS, 0, 0, 0, 0
     while best.gain == NO_GAIN and not stop[0]:

@@ -10,7 +10,7 @@ from distrf.engines.cpu.drawing import candidate
 from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
 from distrf.engines.cpu.few_rows import best_of_few, gather_few, has_few_rows
 from distrf.engines.cpu.groups import add_group, group_size, is_worth_grouping, take_member
-from distrf.engines.cpu.intrinsics import choose
+from distrf.engines.cpu.intrinsics import choose, span
 from distrf.engines.cpu.outputs import scan_in_lanes, total_outputs
 from distrf.engines.cpu.records import LISTED, LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Split, Work
 from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, gather_rows, locate, score_cuts, unpack
@@ -30,6 +30,11 @@ class NodeLocation(NamedTuple):
     key: int  # seeds the node's random draws
     end: int  # of its positions in `work.rows`
     spare_tags: HostArray  # as many as it has rows
+
+
+@inline
+def no_split() -> Split:
+    return Split(NO_GAIN, 0, 0, 0, False, False, 0, 0, 0)
 
 
 @inline
@@ -74,12 +79,10 @@ def find_split(
 
     Its gain is NO_GAIN if no feature has one.
     """
-    best = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0)
+    best = no_split()
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, limits)
     if limits.in_lanes:
         total_outputs(node, data.targets, scan)
-    elif not limits.several and not limits.classes:
-        node = pack_values(node, location.spare_tags)
     grouped = not limits.several and is_worth_grouping(node, limits, scan)
     n_drawn, round_end = 0, 0
     while n_drawn < n_features and best.gain < unbeatable and not stop[0]:
@@ -123,7 +126,7 @@ def _list_candidates(
     scan: ScanSpace,
     work: Work,
 ) -> tuple[int, int]:
-    """Fill `scan.listed` with features not known to be constant, and repeat the last of them.
+    """Fill `scan.listed` with features not known to be constant, and then any one, to prefetch.
 
     Return how many have now been drawn, and how many are listed.
     """
@@ -149,8 +152,8 @@ def _scan(
 ) -> tuple[float, Cuts]:
     """Return a listed candidate's cuts and their best gain, which is needed only above `floor`."""
     feature, following = scan.listed[member], scan.listed[member + 1]
-    column = location.cells[at(feature * location.height) :]
-    next_column = location.cells[at(following * location.height) :]
+    column = span(location.cells, feature * location.height, location.height)
+    next_column = span(location.cells, following * location.height, location.height)
     n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
     tried = Candidate(column, next_column, feature, n_bins, direction, location.key)
     if limits.in_lanes:
@@ -193,7 +196,7 @@ def _scan_outputs(
             tags[index] = node.tags[index] - row + data.targets[at(row), output]
         summed = _sum_output(node.rows, tags, limits, scan)
         if not limits.classes:
-            summed = pack_values(summed, tags)
+            summed = pack_values(summed)
         dense = gather_rows(tried, summed, limits, scan)
         found = score_cuts(tried, summed, len(tags), dense, limits, scan, output > 0)
     return found
@@ -207,10 +210,11 @@ def describe_split(
     last_left, first_right = i64(scan.occupied[at(cut - 1)]), i64(scan.occupied[at(cut)])
     if random_cuts and first_right != MISSING_BIN:
         last_left, first_right = cuts.drawn, cuts.drawn + 1
-    n_rows, weight = unpack(scan.left_tallies[at(side), at(cut)], cuts.field_bits)
+    tally = scan.left_tallies[at(side), at(cut)]
+    n_rows, weight = unpack(tally, cuts.field_bits)
     missing_left = side == MISSING_GO_LEFT
     return Split(
-        gain, feature, last_left, first_right, missing_left, cuts.has_missing, n_rows, weight
+        gain, feature, last_left, first_right, missing_left, cuts.has_missing, n_rows, weight, tally
     )
 
 
@@ -258,10 +262,21 @@ def partition(
 
     It is stable, so rows stay in memory order, and has no branch to mispredict.
     """
-    turn, left, right = i64(split.missing_left), 0, split.left_rows
+    if split.missing_left:
+        _part_rows(column, node, split, 1, rows, tags)
+    else:
+        _part_rows(column, node, split, 0, rows, tags)
+
+
+@inline
+def _part_rows(
+    column: HostArray, node: Node, split: Split, turn: int, rows: HostArray, tags: HostArray
+) -> None:
+    """A `turn` of 1 makes the missing bin the lowest."""
+    left, right, last_left = 0, split.left_rows, (split.last_left + turn) & 0xFF
     for index in range(len(node.rows)):
         row = node.rows[index]
-        goes_right = (split.last_left + turn - ((column[row] + turn) & 0xFF)) >> 63  # -1 or 0
-        position = at(choose(goes_right != 0, right, left))
+        goes_right = (column[row] + turn) & 0xFF > last_left
+        position = at(choose(goes_right, right, left))
         rows[position], tags[position] = row, node.tags[index]
-        left, right = left + 1 + goes_right, right - goes_right
+        left, right = left + (not goes_right), right + goes_right

@@ -8,14 +8,18 @@ Each `sum_left_` function fills `tallies` and `scan.lefts` by cut, and for class
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
 from distrf.engines.cpu.intrinsics import bit_length, prefetch
 from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Node, ScanSpace
-from distrf.engines.cpu.vectors import LANES, Lanes, lanes_of, load, store, total_of
+from distrf.engines.cpu.vectors import LANES, lanes_of, load, store, total_of
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
+Adder: TypeAlias = Callable[[HostArray, int, int], None]  # of a tag, at a place in a histogram
 
 
 @inline
@@ -29,15 +33,27 @@ def sum_values(rows: HostArray, tags: HostArray) -> Node:
 
 
 @inline
-def pack_values(node: Node, packed: HostArray) -> Node:
-    """Give the node packed tallies, if they fit. `packed` may be its own tags."""
-    bits = bit_length(node.weight)
-    if bit_length(node.total) + 2 * bits > 63:
+def pack_values(node: Node) -> Node:
+    """Replace the node's tags by packed tallies, if they fit. Its descendants' then fit too."""
+    bits, tags = bit_length(node.weight), node.tags
+    if node.field_bits != UNPACKED or bit_length(node.total) + 2 * bits > 63:
         return node
-    for index in range(len(packed)):
-        tag = node.tags[index]
-        packed[index] = (_product(tag) << bits | _count(tag)) << bits | 1
-    return Node(node.rows, packed, node.weight, node.total, node.n_present, bits)
+    for index in range(len(tags)):
+        tags[index] = (_product(tags[index]) << bits | _count(tags[index])) << bits | 1
+    return Node(node.rows, tags, node.weight, node.total, node.n_present, bits)
+
+
+@inline
+def packed_node(rows: HostArray, tags: HostArray, tally: int, bits: int) -> Node:
+    """As `sum_values`, for rows whose packed tallies add up to `tally`."""
+    field = (1 << bits) - 1
+    count, product = tags[0] >> bits & field, tags[0] >> 2 * bits
+    weight, total = tally >> bits & field, tally >> 2 * bits
+    differences = total * count ^ product * weight
+    if not differences:  # the first row has the mean, so all may have
+        for index in range(len(tags)):
+            differences |= (tags[index] >> 2 * bits) * count ^ product * (tags[index] >> bits & field)
+    return Node(rows, tags, weight, total, 2 if differences else 1, bits)
 
 
 @inline
@@ -74,26 +90,32 @@ def _product(tag: int) -> int:
 
 
 @inline
-def pair_of(tag: int) -> Lanes:
-    """What a row adds to its bin, if its node's tallies are not packed."""
-    return lanes_of((tally_of(tag), _product(tag)))
+def add_packed(histogram: HostArray, place: int, tag: int) -> None:
+    histogram[at(place)] += tag
 
 
 @inline
-def add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
-    store(histogram, 2 * bin_, load(histogram, 2 * bin_, 2) + addends)
+def add_unpacked(histogram: HostArray, place: int, tag: int) -> None:
+    store(histogram, place, load(histogram, place, 2) + lanes_of((tally_of(tag), _product(tag))))
 
 
 @inline
 def add_values(column: HostArray, next_column: HostArray, node: Node, scan: ScanSpace) -> None:
+    if node.field_bits == UNPACKED:
+        _add_column(add_unpacked, 2, column, next_column, node, scan)
+    else:
+        _add_column(add_packed, 1, column, next_column, node, scan)
+
+
+@inline
+def _add_column(
+    add: Adder, words: int, column: HostArray, next_column: HostArray, node: Node, scan: ScanSpace
+) -> None:
     for index in range(len(node.rows)):
-        row, tag = node.rows[index], node.tags[index]
+        row = node.rows[index]
         prefetch(next_column, row)
         bin_ = column[row]
-        if node.field_bits == UNPACKED:
-            add_pair(scan.histogram, i64(bin_), pair_of(tag))
-        else:
-            scan.histogram[bin_] += tag
+        add(scan.histogram, words * bin_, node.tags[index])
         scan.seen[bin_] = 1
 
 
