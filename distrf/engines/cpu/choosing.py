@@ -94,7 +94,7 @@ def _choose(
     for member in range(len(features)):
         feature = i64(features[member])
         n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
-        tried = Candidate(data.cells, data.cells, feature, n_bins, direction, key)
+        tried = Candidate(data.cells, data.cells, feature, n_bins, direction, key, 0)
         gain, cuts, first = NO_GAIN, Cuts(0, 0, 0, False, 0, 0), 0
         for output in range(limits.n_outputs):
             n_classes = data.n_classes[output]
@@ -115,10 +115,10 @@ def _choose(
 def _take_values(
     bins: HostArray, column: int, weight: int, scan: ScanSpace, tags: HostArray
 ) -> Node:
-    """Put one output's histogram where `add_values` would have, and return its node."""
+    """Put one output's histogram where a scan expects it, and return its node."""
     total = 0
     for bin_ in range(BIN_SLOTS):
-        scan.histogram[2 * bin_], scan.histogram[2 * bin_ + 1] = bins[bin_, 0], bins[bin_, column]
+        scan.histogram[0, 2 * bin_], scan.histogram[0, 2 * bin_ + 1] = bins[bin_, 0], bins[bin_, column]
         scan.seen[bin_] = bins[bin_, 0] != 0
         total += bins[bin_, column]
     return Node(scan.earlier_rows, tags, weight, total, 2, UNPACKED)
@@ -128,12 +128,12 @@ def _take_values(
 def _take_classes(
     bins: HostArray, first: int, limits: Limits, scan: ScanSpace, tags: HostArray
 ) -> Node:
-    """Likewise for `add_classes`. The node has one tag for each class, which holds its weight."""
+    """Likewise for classes. The node has one tag for each class, which holds its weight."""
     for label in range(len(tags)):
         tags[label] = label
     for bin_ in range(BIN_SLOTS):
         for label in range(len(tags)):
-            tally = scan.class_tallies[bin_, label] = bins[bin_, first + label]
+            tally = scan.class_tallies[0, bin_, label] = bins[bin_, first + label]
             scan.seen[bin_] |= tally != 0
             tags[label] += tally & ~ROW_MASK
     return sum_classes(scan.earlier_rows, tags, limits.criterion, scan)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, u64, writes
+from distrf.engines.cpu.records import DRAWN
+from distrf.engines.cpu.vectors import as_bits, load, store, where
 from distrf.engines.rules import SHUFFLE_ROUNDS
 from distrf.table.arrays import HostArray
 from distrf.table.rates import Rates
@@ -13,6 +17,7 @@ from distrf.table.rows import MIX_FIRST, MIX_SECOND, MIX_STEP
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
 
 _STEP, _FIRST, _SECOND = u64(MIX_STEP), u64(MIX_FIRST), u64(MIX_SECOND)
+_INDICES = np.arange(DRAWN, dtype=np.int32)
 
 
 @inline
@@ -71,17 +76,32 @@ def candidate(key: int, index: int, n_features: int, bits: int) -> int:
     Each round is a bijection of `bits`-bit numbers. Repeating them until the result is a feature
     gives a bijection of the features, and the final turn makes every one equally likely.
     """
-    mask, shift, value = (1 << bits) - 1, bits >> 1, index
-    while True:
-        salts = i64(key)
-        for _ in range(SHUFFLE_ROUNDS):
-            value = (value + salts) * (salts >> 4 | 1) & mask
-            value ^= value >> shift
-            salts >>= 8
-        if value < n_features:
-            break
+    value = _shuffle(key, index, bits)
+    while value >= n_features:
+        value = _shuffle(key, value, bits)
     value += below(key, n_features)
     return value - n_features if value >= n_features else value
+
+
+@inline
+def draw_candidates(key: int, first: int, n_features: int, bits: int, features: HostArray) -> None:
+    """Write `candidate` of DRAWN indices from `first` on, which takes no branch for each."""
+    values = load(_INDICES, 0, DRAWN) + first
+    values = _shuffle(key, where(values < n_features, values, 0), bits)
+    while as_bits(values >= n_features):
+        values = where(values >= n_features, _shuffle(key, values, bits), values)
+    values = values + below(key, n_features)
+    store(features, 0, where(values >= n_features, values - n_features, values))
+
+
+@inline
+def _shuffle(key: int, value: Any, bits: int) -> Any:
+    """`value` is a number, or lanes of them."""
+    salts = i64(key)
+    for _ in range(SHUFFLE_ROUNDS):
+        value = (value + salts) * (salts >> 4 | 1) & (1 << bits) - 1
+        value, salts = value ^ value >> (bits >> 1), salts >> 8
+    return value
 
 
 @inline

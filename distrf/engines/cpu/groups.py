@@ -1,27 +1,26 @@
 """Sum a large node's rows by bin for a *group* of candidates in one pass.
 
 A row and its tag are read once for all the members, and additions to different members' histograms
-do not wait for one another. Each histogram is then moved to where a scan expects it.
+do not wait for one another.
 """
 
 from __future__ import annotations
 
 from distrf.engines.cpu.compiling import at, helper, inline
 from distrf.engines.cpu.intrinsics import span
-from distrf.engines.cpu.records import GROUP, LOW_HALF, UNPACKED, Limits, Node, ScanSpace
-from distrf.engines.cpu.sums import Adder, add_packed, add_unpacked, tally_of
+from distrf.engines.cpu.records import GROUP, UNPACKED, Limits, Node, ScanSpace
+from distrf.engines.cpu.sums import Adder, add_class, add_packed, add_unpacked
 from distrf.engines.cpu.vectors import LANES, Lanes, as_bits, as_flags, evens, lane, lanes_of, load, store
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
-ROWS_PER_WORD = 48  # of a bin; with fewer, moving a histogram costs more than the group saves
-_ZEROS = (0,) * 8
+ROWS_PER_WORD = 48  # of a bin; with fewer, it is faster to mark each row's bin as seen
 
 
 @inline
 def is_worth_grouping(node: Node, limits: Limits, scan: ScanSpace) -> bool:
     words = len(scan.class_totals) if limits.classes else 1 + (node.field_bits == UNPACKED)
-    has_room = GROUP * BIN_SLOTS * words <= len(scan.grouped)
+    has_room = not limits.classes or len(scan.class_tallies) == GROUP
     return has_room & (len(node.rows) > ROWS_PER_WORD * words)
 
 
@@ -35,20 +34,19 @@ def group_size(n_left: int) -> int:
 def add_group(
     size: int, cells: HostArray, height: int, node: Node, limits: Limits, scan: ScanSpace
 ) -> None:
-    """Fill `scan.grouped` for the first `size` features of `scan.listed`."""
-    common = size, scan.listed, cells, height, node.rows, node.tags, scan.grouped
+    """Fill the histograms of the first `size` features of `scan.listed`."""
+    common = size, scan.listed, cells, height, node.rows, node.tags
     if limits.classes:
-        add_columns(_add_class, len(scan.class_totals), *common)
+        add_columns(add_class, *common, scan.class_tallies)
     elif node.field_bits == UNPACKED:
-        add_columns(add_unpacked, 2, *common)
+        add_columns(add_unpacked, *common, scan.histogram)
     else:
-        add_columns(add_packed, 1, *common)
+        add_columns(add_packed, *common, scan.histogram)
 
 
 @helper
 def add_columns(
     add: Adder,
-    words: int,
     size: int,
     features: HostArray,
     cells: HostArray,
@@ -57,8 +55,8 @@ def add_columns(
     tags: HostArray,
     sums: HostArray,
 ) -> None:
-    """Add rows to the histograms of `size` features, which have `words` for each bin."""
-    common = add, words, load(features, 0, GROUP) * height, cells, rows, tags, sums
+    """Add rows to the histograms of `size` features."""
+    common = add, load(features, 0, GROUP) * height, cells, rows, tags, sums
     # A constant size lets the compiler unroll the loop over the members.
     if size == 1:
         _add_rows(1, *common)
@@ -76,7 +74,6 @@ def add_columns(
 def _add_rows(
     size: int,
     add: Adder,
-    words: int,
     starts: Lanes,
     cells: HostArray,
     rows: HostArray,
@@ -86,49 +83,24 @@ def _add_rows(
     for index in range(len(rows)):
         row, tag = rows[index], tags[index]
         for member in range(size):
-            own = span(sums, member * BIN_SLOTS * words, BIN_SLOTS * words)
-            add(own, words * span(cells, lane(starts, member), 0)[row], tag)
+            add(sums, member, span(cells, lane(starts, member), 0)[row], tag)
 
 
 @inline
-def _add_class(histogram: HostArray, place: int, tag: int) -> None:
-    histogram[at(place + (tag & LOW_HALF))] += tally_of(tag)
-
-
-@inline
-def take_member(member: int, n_bins: int, node: Node, limits: Limits, scan: ScanSpace) -> None:
-    """Leave what `add_values` or `add_classes` would have, and zeros in the member's place."""
+def mark_seen(member: int, n_bins: int, node: Node, limits: Limits, scan: ScanSpace) -> None:
+    """Fill `scan.seen` from a member's histogram."""
     if limits.classes:
-        _take_classes(member, n_bins, scan)
+        for index in range(n_bins + 1):
+            bin_ = index if index < n_bins else MISSING_BIN
+            by_class, found = scan.class_tallies[at(member), at(bin_)], lanes_of((0, 0, 0, 0))
+            for start in range(0, len(by_class), LANES):
+                found = found | load(by_class, start, LANES)
+            scan.seen[at(bin_)] = as_bits(found > 0)
         return
-    words, zeros = 1 + (node.field_bits == UNPACKED), lanes_of(_ZEROS)
-    first = member * words * BIN_SLOTS
-    for start in range(0, words * BIN_SLOTS, 8):
-        store(scan.histogram, start, load(scan.grouped, first + start, 8))
-        store(scan.grouped, first + start, zeros)
-    mark_seen(words == 2, scan)
-
-
-@inline
-def mark_seen(in_pairs: bool, scan: ScanSpace) -> None:
-    """Fill `scan.seen` from `scan.histogram`."""
+    histogram = scan.histogram[at(member)]
     for start in range(0, BIN_SLOTS, 8):
-        if in_pairs:
-            tallies = evens(load(scan.histogram, 2 * start, 16))
+        if node.field_bits == UNPACKED:
+            tallies = evens(load(histogram, 2 * start, 16))
         else:
-            tallies = load(scan.histogram, start, 8)
+            tallies = load(histogram, start, 8)
         store(scan.seen, start, as_flags(tallies > 0))
-
-
-@inline
-def _take_classes(member: int, n_bins: int, scan: ScanSpace) -> None:
-    n_classes, zeros = len(scan.class_totals), lanes_of((0, 0, 0, 0))
-    for index in range(n_bins + 1):
-        bin_, found = index if index < n_bins else MISSING_BIN, zeros
-        first = (member * BIN_SLOTS + bin_) * n_classes
-        for start in range(0, n_classes, LANES):
-            tallies = load(scan.grouped, first + start, LANES)
-            store(scan.class_tallies, bin_ * n_classes + start, tallies)
-            store(scan.grouped, first + start, zeros)
-            found = found + tallies
-        scan.seen[at(bin_)] = as_bits(found > 0)

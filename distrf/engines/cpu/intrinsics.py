@@ -11,22 +11,6 @@ from numba.extending import intrinsic
 
 
 @intrinsic
-def take_flags(_typing: Any, flags: Any, start: Any) -> Any:
-    """Return a bit for each nonzero byte of `flags[start : start + 64]`, and clear the bytes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), 64)
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
-        zeros = ir.Constant(vector, None)
-        nonzero = builder.icmp_unsigned("!=", builder.load(address, align=1), zeros)
-        builder.store(zeros, address, align=1)
-        return builder.bitcast(nonzero, ir.IntType(64))
-
-    return types.int64(flags, types.int64), generate
-
-
-@intrinsic
 def span(_typing: Any, array: Any, start: Any, length: Any) -> Any:
     """`array.ravel()[start : start + length]`, without a slice's many tests of its bounds."""
     flat = array.copy(ndim=1)

@@ -12,7 +12,7 @@ from __future__ import annotations
 from distrf.engines.cpu.compiling import at, inline
 from distrf.engines.cpu.gains import GINI, NO_GAIN, class_gain, squared_error_gain
 from distrf.engines.cpu.intrinsics import prefetch
-from distrf.engines.cpu.records import LOW_HALF, OUTPUT_LANES, Limits, Node, ScanSpace
+from distrf.engines.cpu.records import CUT_LANES, LOW_HALF, OUTPUT_LANES, Limits, Node, ScanSpace
 from distrf.engines.cpu.scanning import (
     MISSING_GO_LEFT,
     MISSING_GO_RIGHT,
@@ -23,7 +23,6 @@ from distrf.engines.cpu.scanning import (
 )
 from distrf.engines.cpu.sums import tally_of
 from distrf.engines.cpu.vectors import (
-    LANES,
     Lanes,
     as_bits,
     as_floats,
@@ -41,7 +40,7 @@ from distrf.table.bins import MISSING_BIN
 
 ROUNDING = 2.0**-46  # for each output: many times what an estimate and a gain can differ by
 _ZEROS = (0,) * OUTPUT_LANES
-_OFFSETS = tuple(range(LANES))
+_OFFSETS, _NO_GAINS = tuple(range(CUT_LANES)), (NO_GAIN,) * CUT_LANES
 
 
 @inline
@@ -96,7 +95,7 @@ def _add_rows(tried: Candidate, node: Node, targets: HostArray, scan: ScanSpace)
             store(sums, start, load(sums, start, OUTPUT_LANES) + _products(tag, targets, group))
             if group == 0:
                 prefetch(tried.next_column, row)
-                scan.histogram[bin_] += tally_of(tag)
+                scan.histogram[0, bin_] += tally_of(tag)
                 scan.seen[bin_] = 1
 
 
@@ -110,11 +109,11 @@ def _sum_left(
         totals = load(scan.output_totals, group * OUTPUT_LANES, OUTPUT_LANES)
         tally, left = 0, lanes_of(_ZEROS)
         if missing_left:
-            tally = scan.histogram[MISSING_BIN]
+            tally = scan.histogram[0, MISSING_BIN]
             left = load(sums, MISSING_BIN * OUTPUT_LANES, OUTPUT_LANES)
         for cut in range(1, stop):
             bin_ = scan.occupied[at(cut - 1)]
-            tally += scan.histogram[bin_]
+            tally += scan.histogram[0, bin_]
             left = left + load(sums, bin_ * OUTPUT_LANES, OUTPUT_LANES)
             tallies[at(cut)] = tally
             store(lefts, cut * OUTPUT_LANES, left)
@@ -129,10 +128,10 @@ def _estimate(
     first: int, stop: int, weight: int, limits: Limits, scan: ScanSpace, side: int
 ) -> float:
     """Write the estimates of cuts `first` to `stop` as their gains, and return the highest."""
-    best, offsets = lanes_of((NO_GAIN, NO_GAIN, NO_GAIN, NO_GAIN)), lanes_of(_OFFSETS)
-    for cut in range(first, stop, LANES):
-        left_weight = small_floats(load(scan.left_tallies[side], cut, LANES) >> 32)
-        squares = load(scan.squares, cut, LANES) * (2.0 if limits.classes else 1.0)
+    best, offsets = lanes_of(_NO_GAINS), lanes_of(_OFFSETS)
+    for cut in range(first, stop, CUT_LANES):
+        left_weight = small_floats(load(scan.left_tallies[side], cut, CUT_LANES) >> 32)
+        squares = load(scan.squares, cut, CUT_LANES) * (2.0 if limits.classes else 1.0)
         estimates = squares / (left_weight * (float(weight) - left_weight))
         estimates = where(offsets < stop - cut, estimates, NO_GAIN)
         store(scan.gains[side], cut, estimates)
@@ -146,10 +145,10 @@ def _settle(
 ) -> float:
     """Replace each estimate of at least `least` by its gain, and return the best of those."""
     gains, best = scan.gains[side], NO_GAIN
-    for start in range(first, stop, LANES):
-        if not as_bits(load(gains, start, LANES) >= least):
+    for start in range(first, stop, CUT_LANES):
+        if not as_bits(load(gains, start, CUT_LANES) >= least):
             continue
-        for cut in range(start, min(start + LANES, stop)):
+        for cut in range(start, min(start + CUT_LANES, stop)):
             if gains[at(cut)] >= least:
                 left_weight = scan.left_tallies[side, at(cut)] >> 32
                 gains[at(cut)] = _gain(cut, left_weight, weight - left_weight, limits, scan)
@@ -185,4 +184,4 @@ def _clear(n_occupied: int, scan: ScanSpace) -> None:
         for index in range(n_occupied):
             bin_ = scan.occupied[index]
             store(scan.output_sums[group], bin_ * OUTPUT_LANES, lanes_of(_ZEROS))
-            scan.histogram[bin_] = 0
+            scan.histogram[0, bin_] = 0

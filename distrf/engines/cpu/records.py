@@ -29,11 +29,13 @@ LOW_HALF = 2**32 - 1
 UNPACKED = 32
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
 FRAME_FIELDS = 9
-CUT_SLOTS = BIN_SLOTS + 8  # loops over cuts take up to eight at a time, and overrun
+CUT_LANES = 8  # cuts scored at a time
+CUT_SLOTS = BIN_SLOTS + CUT_LANES  # loops over cuts overrun
 _PLAIN = {"plain": True, "quadratic": True, "constrained": False, "several": False, "in_lanes": False}
 OUTPUT_LANES = 8  # of 64 bits, which fill a cache line
 LINE_BYTES = 64
 LISTED = 8  # candidates at a time
+DRAWN = 16  # features of a permutation at a time, in lanes of 32 bits
 GROUP = 5  # candidates whose histograms one pass fills
 GROUPED_CLASSES = 64  # with more, a group's histograms do not stay in cache
 FEW_ROWS = 16  # up to here, comparing every two rows costs less than histograms
@@ -103,11 +105,11 @@ def narrowed(limits: Limits) -> Limits:
 
 
 class ScanSpace(NamedTuple):
-    """Scratch for scanning one candidate. The first four are all zero between candidates."""
+    """Scratch for scanning one candidate. The first four are all zero between groups."""
 
     seen: HostArray  # nonzero for an occupied bin
-    histogram: HostArray  # by bin: a tally and, unless that is packed, a sum
-    class_tallies: HostArray  # (bins, classes)
+    histogram: HostArray  # by member of a group and bin: a tally and, unless that is packed, a sum
+    class_tallies: HostArray  # (members, bins, classes)
     last_rows: HostArray  # by bin: 1 + the last row that fell in it
     earlier_rows: HostArray  # by row: 1 + the row before it in its bin
     occupied: HostArray  # the occupied bins, ascending
@@ -119,7 +121,7 @@ class ScanSpace(NamedTuple):
     class_lefts: HostArray
     present: HostArray  # the classes that the node has
     listed: HostArray  # the features of the candidates at hand
-    grouped: HostArray  # by member of a group: its histogram; all zero between groups
+    drawn: HostArray  # a run of the node's permutation of the features
     few_bins: HostArray  # (rows, candidates)
     few_tallies: HostArray  # by class, row and candidate; all zero between nodes
     output_sums: HostArray  # by group of outputs, bin and lane; all zero between candidates
@@ -170,10 +172,11 @@ Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  #
 def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Arrays:
     n_groups = -(-outputs_in_lanes // OUTPUT_LANES)
     n_classes += -n_classes % LANES  # padded with classes that never occur
+    n_members = GROUP if n_classes <= GROUPED_CLASSES else 1
     return {
         "seen": (BIN_SLOTS, np.uint8),
-        "histogram": (2 * BIN_SLOTS, np.int64),
-        "class_tallies": ((BIN_SLOTS, n_classes), np.int64),
+        "histogram": ((GROUP, 2 * BIN_SLOTS), np.int64),
+        "class_tallies": ((n_members, BIN_SLOTS, n_classes), np.int64),
         "last_rows": (BIN_SLOTS, np.uint32),
         "earlier_rows": (min(n_rows, BIN_SLOTS * n_classes), np.uint32),
         "occupied": (CUT_SLOTS, np.uint8),
@@ -185,7 +188,7 @@ def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Array
         "class_lefts": (n_classes, np.int64),
         "present": (n_classes + 1, np.uint32),
         "listed": (LISTED + 1, np.int64),
-        "grouped": (GROUP * BIN_SLOTS * n_classes * (n_classes <= GROUPED_CLASSES), np.int64),
+        "drawn": (DRAWN, np.int32),
         "few_bins": ((FEW_ROWS, LISTED), np.int64),
         "few_tallies": ((min(n_classes, FEW_ROWS), FEW_ROWS * LISTED), np.int64),
         "output_sums": ((n_groups, BIN_SLOTS * OUTPUT_LANES), np.int64),

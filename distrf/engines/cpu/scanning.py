@@ -13,9 +13,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from distrf.engines.cpu.compiling import at, helper, i64, inline
+from distrf.engines.cpu.compiling import at, i64, inline
 from distrf.engines.cpu.drawing import below, mix
 from distrf.engines.cpu.gains import (
     CONTRARY,
@@ -26,11 +24,14 @@ from distrf.engines.cpu.gains import (
     squared_error_gain,
     value_gain,
 )
-from distrf.engines.cpu.intrinsics import count_bits, lowest_bit, take_flags
-from distrf.engines.cpu.records import UNPACKED, Limits, Node, ScanSpace
+from distrf.engines.cpu.intrinsics import lowest_bit
+from distrf.engines.cpu.flags import list_flags, take_flags
+from distrf.engines.cpu.records import CUT_LANES, UNPACKED, Limits, Node, ScanSpace
 from distrf.engines.cpu.sums import (
-    add_classes,
-    add_values,
+    add_class,
+    add_column,
+    add_packed,
+    add_unpacked,
     chain_rows,
     clear_classes,
     clear_values,
@@ -54,11 +55,7 @@ from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
 MISSING_GO_LEFT, MISSING_GO_RIGHT = 0, 1
 DENSE_STEPS_PER_ROW = 2  # if scanning a class histogram takes more, chaining rows is faster
-# For each byte, eight places: those of its set bits first.
-_SET_BITS = np.array(
-    [sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint8
-)
-_OFFSETS = tuple(range(LANES))
+_OFFSETS, _NO_GAINS = tuple(range(CUT_LANES)), (NO_GAIN,) * CUT_LANES
 
 
 class Candidate(NamedTuple):
@@ -68,6 +65,7 @@ class Candidate(NamedTuple):
     n_bins: int
     direction: int  # in which its cuts must move the mean; 0 for either
     key: int  # of its node
+    member: int  # of its group: which of the histograms it has
 
 
 class Cuts(NamedTuple):
@@ -87,10 +85,14 @@ def gather_rows(candidate: Candidate, node: Node, limits: Limits, scan: ScanSpac
     bin_steps = len(scan.class_totals) // LANES + (limits.criterion != GINI) * node.n_present
     dense = len(node.rows) * DENSE_STEPS_PER_ROW > candidate.n_bins * bin_steps
     dense |= candidate.direction != 0  # `_mark_contrary` reads the histogram
+    common = candidate.column, candidate.next_column, node
     if not limits.classes:
-        add_values(candidate.column, candidate.next_column, node, scan)
+        if node.field_bits == UNPACKED:
+            add_column(add_unpacked, *common, scan.histogram, scan.seen)
+        else:
+            add_column(add_packed, *common, scan.histogram, scan.seen)
     elif dense:
-        add_classes(candidate.column, node.rows, node.tags, scan.class_tallies, scan.seen)
+        add_column(add_class, *common, scan.class_tallies, scan.seen)
     else:
         chain_rows(candidate.column, node, scan)
     return dense
@@ -111,14 +113,15 @@ def score_cuts(
     `add` keeps the gains of earlier outputs.
     """
     cuts, best = list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
+    by_bin, by_class = scan.histogram[at(candidate.member)], scan.class_tallies[at(candidate.member)]
 
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
     for side in range(first_side if cuts.n_occupied > 1 else 2, 2):
         missing_left, tallies = side == MISSING_GO_LEFT, scan.left_tallies[side]
         if not limits.classes:
-            sum_left_values(cuts.n_occupied, missing_left, node, scan, tallies)
+            sum_left_values(cuts.n_occupied, missing_left, node, by_bin, scan, tallies)
         elif dense:
-            sum_left_classes(cuts.n_occupied, missing_left, node, limits.criterion, scan, tallies)
+            sum_left_classes(cuts.n_occupied, missing_left, node, limits.criterion, by_class, scan, tallies)
         else:
             sum_left_chains(missing_left, node, limits.criterion, scan, tallies)
         gains = scan.gains[side]
@@ -128,13 +131,13 @@ def score_cuts(
         else:
             gain = _score_in_turn(first, stop, node, limits, scan, side, add)
         if limits.constrained and candidate.direction:
-            gain = _mark_contrary(first, stop, node, candidate.direction, limits, scan, side)
+            gain = _mark_contrary(first, stop, node, candidate, limits, scan, side)
         best = max(best, gain)
 
     if not limits.classes:
-        clear_values(node, scan)
+        clear_values(cuts.n_occupied, node, by_bin, scan)
     elif dense:
-        clear_classes(cuts.n_occupied, scan)
+        clear_classes(cuts.n_occupied, by_class, scan)
     else:
         for bin_ in range(BIN_SLOTS):
             scan.last_rows[bin_] = 0
@@ -146,11 +149,7 @@ def list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSpa
     occupied, n_occupied = scan.occupied, 0
     has_missing = scan.seen[MISSING_BIN] != 0
     for start in range(0, max(candidate.n_bins, has_missing * BIN_SLOTS, 1), 64):
-        flags = take_flags(scan.seen, start)
-        for offset in range(0, 64, 8):
-            byte = flags >> offset & 0xFF
-            store(occupied, n_occupied, load(_SET_BITS, 8 * byte, 8) + (start + offset))
-            n_occupied += count_bits(byte)
+        n_occupied = list_flags(take_flags(scan.seen, start), start, occupied, n_occupied)
     if not random_cuts or n_occupied == 1:
         return Cuts(n_occupied, 1, n_occupied, has_missing, 0, node.field_bits)
     lowest, highest = i64(occupied[0]), i64(occupied[at(n_occupied - 1 - has_missing)])
@@ -199,26 +198,26 @@ def _score_in_lanes(
     first: int, stop: int, node: Node, limits: Limits, scan: ScanSpace, side: int, add: bool
 ) -> float:
     """Write the Gini or squared-error gains of cuts `first` to `stop`, and return the best."""
-    tallies, gains = scan.left_tallies[side], scan.gains[side]
-    weight, whole, bits = float(node.weight), float(node.total), node.field_bits
-    best, offsets = lanes_of((NO_GAIN, NO_GAIN, NO_GAIN, NO_GAIN)), lanes_of(_OFFSETS)
-    for cut in range(first, stop, LANES):
-        tally = load(tallies, cut, LANES)
+    tallies, gains, bits = scan.left_tallies[side], scan.gains[side], node.field_bits
+    weight, whole = float(node.weight), float(node.total)
+    best, offsets = lanes_of(_NO_GAINS), lanes_of(_OFFSETS)
+    for cut in range(first, stop, CUT_LANES):
+        tally = load(tallies, cut, CUT_LANES)
         left_weight = small_floats(tally >> bits & (1 << bits) - 1)
         right_weight = weight - left_weight
-        if not limits.classes and bits != UNPACKED:  # then the total is below 2**42, and its floats are exact
+        if limits.classes:
+            left = as_floats(load(scan.lefts, cut, CUT_LANES))
+            right = as_floats(load(scan.rights, cut, CUT_LANES))
+            gain = gini_gain(left, right, whole, left_weight, right_weight)
+        elif bits != UNPACKED:  # then the total is below 2**42, and its floats are exact
             left = small_floats(tally >> 2 * bits)
             gain = squared_error_gain(left, whole - left, left_weight, right_weight)
-        elif limits.classes:
-            left = as_floats(load(scan.lefts, cut, LANES))
-            right = as_floats(load(scan.rights, cut, LANES))
-            gain = gini_gain(left, right, whole, left_weight, right_weight)
         else:
-            sums = load(scan.lefts, cut, LANES)
+            sums = load(scan.lefts, cut, CUT_LANES)
             left, right = as_floats(sums), as_floats(node.total - sums)
             gain = squared_error_gain(left, right, left_weight, right_weight)
         if add:
-            gain = load(gains, cut, LANES) + gain
+            gain = load(gains, cut, CUT_LANES) + gain
         gain = where(offsets < stop - cut, gain, NO_GAIN)
         store(gains, cut, gain)
         best = where(gain > best, gain, best)
@@ -253,20 +252,21 @@ def _score_in_turn(
     return best
 
 
-@helper
+@inline
 def _mark_contrary(
-    first: int, stop: int, node: Node, direction: int, limits: Limits, scan: ScanSpace, side: int
+    first: int, stop: int, node: Node, candidate: Candidate, limits: Limits, scan: ScanSpace, side: int
 ) -> float:
     """Lower to CONTRARY the gains of cuts whose means are out of order, and return the best.
 
     The cut between all the values and the missing ones is free.
     """
     tallies, gains, best, bits = scan.left_tallies[side], scan.gains[side], NO_GAIN, node.field_bits
+    by_class = scan.class_tallies[candidate.member]
     total = scan.class_totals[1] if limits.classes else node.total
-    left = (scan.class_tallies[MISSING_BIN, 1] >> 32) * (side == MISSING_GO_LEFT)
+    left = (by_class[MISSING_BIN, 1] >> 32) * (side == MISSING_GO_LEFT)
     for cut in range(1, stop):
         if limits.classes:
-            left += scan.class_tallies[scan.occupied[cut - 1], 1] >> 32
+            left += by_class[scan.occupied[cut - 1], 1] >> 32
         else:
             left = scan.lefts[cut] if bits == UNPACKED else tallies[cut] >> 2 * bits
         if cut < first:
@@ -274,7 +274,7 @@ def _mark_contrary(
         left_weight = unpack(tallies[cut], bits)[1]
         right, right_weight = total - left, node.weight - left_weight
         fall = float(left) * float(right_weight) - float(right) * float(left_weight)
-        if direction * fall > 0 and scan.occupied[cut] != MISSING_BIN:
+        if candidate.direction * fall > 0 and scan.occupied[cut] != MISSING_BIN:
             gains[cut] = min(gains[cut], CONTRARY)
         best = max(best, gains[cut])
     return best
@@ -285,10 +285,10 @@ def locate(scan: ScanSpace, cuts: Cuts, best: float) -> tuple[int, int]:
     """Return the first cut that has the best gain, and its side."""
     cut = cuts.first
     while True:
-        go_right = as_bits(load(scan.gains[MISSING_GO_RIGHT], cut, LANES) >= best)
-        go_left = as_bits(load(scan.gains[MISSING_GO_LEFT], cut, LANES) >= best)
+        go_right = as_bits(load(scan.gains[MISSING_GO_RIGHT], cut, CUT_LANES) >= best)
+        go_left = as_bits(load(scan.gains[MISSING_GO_LEFT], cut, CUT_LANES) >= best)
         go_left *= cuts.has_missing
         if go_left | go_right:
             offset = lowest_bit(go_left | go_right)
             return cut + offset, MISSING_GO_LEFT if go_left >> offset & 1 else MISSING_GO_RIGHT
-        cut += LANES
+        cut += CUT_LANES

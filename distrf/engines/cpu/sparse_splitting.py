@@ -88,7 +88,7 @@ def find_sparse_split(
             if n_cells < limits.min_leaf_rows:  # the side without the zeros would be too small
                 continue
             n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
-            tried = Candidate(data.cells, data.cells, feature, n_bins, direction, node.key)
+            tried = Candidate(data.cells, data.cells, feature, n_bins, direction, node.key, 0)
             zero_bin = i64(cells.by_row.zero_bins[at(feature)])
             gain, cuts = _score(tried, zero_bin, n_cells, node, summed, data, limits, scan, space)
             if gain > best.gain or (gain == best.gain and listed < best_listed):
@@ -251,21 +251,21 @@ def _score(
         if limits.n_outputs > 1:
             summed = _summed(node, first, n_classes, limits, scan, space)
         for label in range(n_classes):
-            scan.class_tallies[at(zero_bin), label] = node.sums[at(first + label)]
+            scan.class_tallies[0, at(zero_bin), label] = node.sums[at(first + label)]
         tally, total = summed.weight << 32 | n_rows, summed.total
         for index in range(n_found):
             tag, bin_ = node.tags[space.found[index]], i64(space.found_bins[index])
             own, target = tag & ~LOW_HALF | 1, target_of(tag, data.targets, output)
             scan.seen[at(bin_)] = 1
             if n_classes:
-                scan.class_tallies[at(bin_), at(target)] += own
-                scan.class_tallies[at(zero_bin), at(target)] -= own
+                scan.class_tallies[0, at(bin_), at(target)] += own
+                scan.class_tallies[0, at(zero_bin), at(target)] -= own
             else:
-                scan.histogram[at(2 * bin_)] += own
-                scan.histogram[at(2 * bin_ + 1)] += (tag >> 32) * target
+                scan.histogram[0, at(2 * bin_)] += own
+                scan.histogram[0, at(2 * bin_ + 1)] += (tag >> 32) * target
                 tally, total = tally - own, total - (tag >> 32) * target
         if not n_classes:
-            scan.histogram[at(2 * zero_bin)], scan.histogram[at(2 * zero_bin + 1)] = tally, total
+            scan.histogram[0, at(2 * zero_bin)], scan.histogram[0, at(2 * zero_bin + 1)] = tally, total
         scan.seen[at(zero_bin)] = n_found < n_rows
         found = score_cuts(tried, summed, n_rows, True, limits, scan, output > 0)
         first += max(1, n_classes)

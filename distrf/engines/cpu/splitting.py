@@ -6,19 +6,20 @@ import math
 from typing import NamedTuple
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
-from distrf.engines.cpu.drawing import candidate
+from distrf.engines.cpu.drawing import candidate, draw_candidates
 from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
 from distrf.engines.cpu.few_rows import best_of_few, gather_few, has_few_rows
-from distrf.engines.cpu.groups import add_group, group_size, is_worth_grouping, take_member
+from distrf.engines.cpu.groups import add_group, group_size, is_worth_grouping, mark_seen
 from distrf.engines.cpu.intrinsics import choose, span
 from distrf.engines.cpu.outputs import scan_in_lanes, total_outputs
-from distrf.engines.cpu.records import LISTED, LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Split, Work
+from distrf.engines.cpu.records import DRAWN, LISTED, LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Split, Work
 from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, gather_rows, locate, score_cuts, unpack
 from distrf.engines.cpu.sums import pack_values, sum_classes, sum_values
 from distrf.forest.trees import FEATURE_SHIFT, MISSING_LEFT
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 
+MANY_CANDIDATES = 6  # from here, drawing them in lanes is faster than one by one
 EXACT_WEIGHT = 4096  # below this, a Gini gain is exact up to its division
 
 
@@ -111,7 +112,7 @@ def find_split(
                 work.constant_until[at(feature)] = location.end
             if gain > best.gain:
                 best = describe_split(gain, feature, cuts, limits.random_cuts, scan)
-                if gain >= unbeatable and not grouped:  # a group must be taken, to be cleared
+                if gain >= unbeatable and not grouped:  # scoring is what clears a histogram
                     break
     return best
 
@@ -130,9 +131,15 @@ def _list_candidates(
 
     Return how many have now been drawn, and how many are listed.
     """
-    n_listed = 0
+    key, n_features, bits = location.key, len(work.constant_until), limits.shuffle_bits
+    at_once, n_listed = limits.max_features >= MANY_CANDIDATES and len(location.spare_tags) > 2, 0
     while (n_drawn < round_end) & (n_listed < most):
-        feature = candidate(location.key, n_drawn, len(work.constant_until), limits.shuffle_bits)
+        if at_once:
+            if n_drawn % DRAWN == 0:
+                draw_candidates(key, n_drawn, n_features, bits, scan.drawn)
+            feature = i64(scan.drawn[at(n_drawn % DRAWN)])
+        else:
+            feature = candidate(key, n_drawn, n_features, bits)
         scan.listed[at(n_listed)] = scan.listed[at(n_listed + 1)] = feature
         n_listed += location.end > work.constant_until[at(feature)]
         n_drawn += 1
@@ -155,13 +162,13 @@ def _scan(
     column = span(location.cells, feature * location.height, location.height)
     next_column = span(location.cells, following * location.height, location.height)
     n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
-    tried = Candidate(column, next_column, feature, n_bins, direction, location.key)
+    tried = Candidate(column, next_column, feature, n_bins, direction, location.key, member * grouped)
     if limits.in_lanes:
         return scan_in_lanes(tried, node, data.targets, limits, scan, floor)
     if limits.several:
         return _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
     if grouped:
-        take_member(member, n_bins, node, limits, scan)
+        mark_seen(member, n_bins, node, limits, scan)
     dense = grouped or gather_rows(tried, node, limits, scan)
     return score_cuts(tried, node, len(node.rows), dense, limits, scan, False)
 
@@ -262,21 +269,27 @@ def partition(
 
     It is stable, so rows stay in memory order, and has no branch to mispredict.
     """
-    if split.missing_left:
-        _part_rows(column, node, split, 1, rows, tags)
-    else:
-        _part_rows(column, node, split, 0, rows, tags)
+    cut = split.last_left, split.missing_left, split.left_rows
+    _part_rows(column, node.rows, node.tags, *cut, rows, tags)
 
 
-@inline
+@helper
 def _part_rows(
-    column: HostArray, node: Node, split: Split, turn: int, rows: HostArray, tags: HostArray
+    column: HostArray,
+    rows: HostArray,
+    tags: HostArray,
+    last_left: int,
+    missing_left: bool,
+    left_rows: int,
+    new_rows: HostArray,
+    new_tags: HostArray,
 ) -> None:
-    """A `turn` of 1 makes the missing bin the lowest."""
-    left, right, last_left = 0, split.left_rows, (split.last_left + turn) & 0xFF
-    for index in range(len(node.rows)):
-        row = node.rows[index]
-        goes_right = (column[row] + turn) & 0xFF > last_left
-        position = at(choose(goes_right, right, left))
-        rows[position], tags[position] = row, node.tags[index]
-        left, right = left + (not goes_right), right + goes_right
+    n_right = 0
+    for index in range(len(rows)):
+        row = rows[index]
+        goes_right = column[row] > last_left
+        if missing_left:
+            goes_right &= column[row] != MISSING_BIN
+        position = at(choose(goes_right, left_rows + n_right, index - n_right))
+        new_rows[position], new_tags[position] = row, tags[index]
+        n_right += goes_right

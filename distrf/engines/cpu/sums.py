@@ -13,13 +13,15 @@ from typing import TypeAlias
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
-from distrf.engines.cpu.intrinsics import bit_length, prefetch
+from distrf.engines.cpu.intrinsics import bit_length, choose, prefetch, span
 from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Node, ScanSpace
 from distrf.engines.cpu.vectors import LANES, lanes_of, load, store, total_of
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
-Adder: TypeAlias = Callable[[HostArray, int, int], None]  # of a tag, at a place in a histogram
+Adder: TypeAlias = Callable[[HostArray, int, int, int], None]  # of a tag, to a member's bin
+FEW_BINS = 48  # up to here, clearing each costs less than clearing them all
+_ZEROS = (0,) * 8
 
 
 @inline
@@ -90,41 +92,44 @@ def _product(tag: int) -> int:
 
 
 @inline
-def add_packed(histogram: HostArray, place: int, tag: int) -> None:
-    histogram[at(place)] += tag
+def add_packed(histograms: HostArray, member: int, bin_: int, tag: int) -> None:
+    span(histograms, member * 2 * BIN_SLOTS, BIN_SLOTS)[bin_] += tag
 
 
 @inline
-def add_unpacked(histogram: HostArray, place: int, tag: int) -> None:
-    store(histogram, place, load(histogram, place, 2) + lanes_of((tally_of(tag), _product(tag))))
+def add_unpacked(histograms: HostArray, member: int, bin_: int, tag: int) -> None:
+    place, addends = 2 * (member * BIN_SLOTS + bin_), lanes_of((tally_of(tag), _product(tag)))
+    store(histograms, place, load(histograms, place, 2) + addends)
 
 
 @inline
-def add_values(column: HostArray, next_column: HostArray, node: Node, scan: ScanSpace) -> None:
-    if node.field_bits == UNPACKED:
-        _add_column(add_unpacked, 2, column, next_column, node, scan)
-    else:
-        _add_column(add_packed, 1, column, next_column, node, scan)
+def add_class(histograms: HostArray, member: int, bin_: int, tag: int) -> None:
+    histograms[at(member), bin_, at(tag & LOW_HALF)] += tally_of(tag)
 
 
 @inline
-def _add_column(
-    add: Adder, words: int, column: HostArray, next_column: HostArray, node: Node, scan: ScanSpace
+def add_column(
+    add: Adder,
+    column: HostArray,
+    next_column: HostArray,
+    node: Node,
+    histograms: HostArray,
+    seen: HostArray,
 ) -> None:
+    """Add the node's rows to the first of the histograms."""
     for index in range(len(node.rows)):
         row = node.rows[index]
         prefetch(next_column, row)
         bin_ = column[row]
-        add(scan.histogram, words * bin_, node.tags[index])
-        scan.seen[bin_] = 1
+        add(histograms, 0, bin_, node.tags[index])
+        seen[bin_] = 1
 
 
 @inline
 def sum_left_values(
-    n_occupied: int, missing_left: bool, node: Node, scan: ScanSpace, tallies: HostArray
+    n_occupied: int, missing_left: bool, node: Node, histogram: HostArray, scan: ScanSpace, tallies: HostArray
 ) -> None:
     """Fill `tallies` by cut, and `scan.lefts` too unless the tallies are packed."""
-    histogram = scan.histogram
     if node.field_bits != UNPACKED:
         tally = histogram[MISSING_BIN] * missing_left
         for index in range(n_occupied - 1):
@@ -140,21 +145,14 @@ def sum_left_values(
 
 
 @inline
-def clear_values(node: Node, scan: ScanSpace) -> None:
-    """Zero the whole histogram, which costs less than a loop over the occupied bins."""
-    for start in range(0, (2 if node.field_bits == UNPACKED else 1) * BIN_SLOTS, BIN_SLOTS):
-        for offset in range(0, BIN_SLOTS, LANES):
-            store(scan.histogram, start + offset, lanes_of((0, 0, 0, 0)))
-
-
-@helper
-def add_classes(
-    column: HostArray, rows: HostArray, tags: HostArray, class_tallies: HostArray, seen: HostArray
-) -> None:
-    for index in range(len(rows)):
-        bin_, tag = column[rows[index]], tags[index]
-        class_tallies[bin_, at(tag & LOW_HALF)] += tally_of(tag)
-        seen[bin_] = 1
+def clear_values(n_occupied: int, node: Node, histogram: HostArray, scan: ScanSpace) -> None:
+    words = 2 if node.field_bits == UNPACKED else 1
+    if n_occupied > FEW_BINS:
+        for start in range(0, words * BIN_SLOTS, 8):
+            store(histogram, start, lanes_of(_ZEROS))
+        return
+    for index in range(n_occupied):  # which may clear a packed bin's neighbour too
+        store(histogram, words * scan.occupied[index], lanes_of((0, 0)))
 
 
 @inline
@@ -163,14 +161,15 @@ def sum_left_classes(
     missing_left: bool,
     node: Node,
     criterion: int,
+    histogram: HostArray,
     scan: ScanSpace,
     tallies: HostArray,
 ) -> None:
     lefts, totals = scan.class_lefts, scan.class_totals
     for label in range(len(lefts)):
-        lefts[label] = scan.class_tallies[MISSING_BIN, label] * missing_left
+        lefts[label] = histogram[MISSING_BIN, label] * missing_left
     for cut in range(1, n_occupied):
-        in_bin = scan.class_tallies[scan.occupied[at(cut - 1)]]
+        in_bin = histogram[scan.occupied[at(cut - 1)]]
         tally = squares = products = lanes_of((0, 0, 0, 0))
         for start in range(0, len(lefts), LANES):
             now = load(lefts, start, LANES) + load(in_bin, start, LANES)
@@ -190,9 +189,9 @@ def sum_left_classes(
 
 
 @inline
-def clear_classes(n_occupied: int, scan: ScanSpace) -> None:
+def clear_classes(n_occupied: int, histogram: HostArray, scan: ScanSpace) -> None:
     for index in range(n_occupied):
-        in_bin = scan.class_tallies[scan.occupied[index]]
+        in_bin = histogram[scan.occupied[index]]
         for start in range(0, len(in_bin), LANES):
             store(in_bin, start, lanes_of((0, 0, 0, 0)))
 
@@ -215,15 +214,35 @@ def sum_left_chains(
     """
     for position in range(node.n_present):
         scan.class_lefts[scan.present[position]] = 0
+    chains = node.tags, scan.occupied, scan.last_rows, scan.earlier_rows
+    sums = scan.class_lefts, scan.class_totals, tallies, scan.lefts, scan.rights
+    _follow_chains(missing_left, node.total, criterion, *chains, *sums)
+
+
+@helper
+def _follow_chains(
+    missing_left: bool,
+    whole: int,
+    criterion: int,
+    tags: HostArray,
+    occupied: HostArray,
+    last_rows: HostArray,
+    earlier_rows: HostArray,
+    class_lefts: HostArray,
+    class_totals: HostArray,
+    tallies: HostArray,
+    lefts: HostArray,
+    rights: HostArray,
+) -> None:
     cut = 0 if missing_left else 1  # that follows the bin being moved
-    link = i64(scan.last_rows[MISSING_BIN if missing_left else scan.occupied[0]])
-    tally, left, right = 0, 0, node.total
-    for _ in range(len(node.rows)):
-        tag, earlier = node.tags[at(link - 1)], i64(scan.earlier_rows[at(link - 1)])
+    link = i64(last_rows[MISSING_BIN if missing_left else occupied[0]])
+    tally, left, right = 0, 0, whole
+    for _ in range(len(tags)):
+        tag, earlier = tags[at(link - 1)], i64(earlier_rows[at(link - 1)])
         label, count = at(tag & LOW_HALF), tag >> 32
-        before, total = scan.class_lefts[label], scan.class_totals[label]
-        now = scan.class_lefts[label] = before + count
-        tally += tally_of(tag)
+        before, total = class_lefts[label], class_totals[label]
+        now = class_lefts[label] = before + count
+        tally += tag - i64(label) + 1
         if criterion == GINI:  # the same differences, with half the multiplications
             moved = count * (before + now)
             left, right = left + moved, right + moved - 2 * count * total
@@ -231,7 +250,6 @@ def sum_left_chains(
             left += concentration(criterion, now) - concentration(criterion, before)
             right += concentration(criterion, total - now)
             right -= concentration(criterion, total - before)
-        tallies[at(cut)], scan.lefts[at(cut)], scan.rights[at(cut)] = tally, left, right
-        ended = (earlier - 1) >> 63
-        link = earlier | i64(scan.last_rows[scan.occupied[at(cut)]]) & ended
-        cut -= ended
+        tallies[at(cut)], lefts[at(cut)], rights[at(cut)] = tally, left, right
+        link = choose(earlier == 0, i64(last_rows[occupied[at(cut)]]), earlier)
+        cut += earlier == 0

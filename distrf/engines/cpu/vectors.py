@@ -102,6 +102,7 @@ _define(operator.mul, "mul", "fmul")
 _define(operator.truediv, None, "fdiv")
 _define(operator.and_, "and_", None)
 _define(operator.or_, "or_", None)
+_define(operator.xor, "xor", None)
 _define(operator.rshift, "lshr", None)  # shifts in zeros
 _define(operator.lt, "<", "<")
 _define(operator.gt, ">", ">")
