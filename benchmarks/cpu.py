@@ -21,18 +21,18 @@ from benchmarks import workloads
 from benchmarks.measuring import Figure, Options, forest, median_seconds
 from benchmarks.workloads import WORKLOADS
 
-# At full size scikit-learn would take a day, so every library gets these rows and fewer trees.
+# At full size scikit-learn would take a day, so every library gets these rows.
 ROWS = {
-    "tall": 1_000_000,
-    "deep": 300_000,
-    "cover": 200_000,
-    "regress": 100_000,
+    "tall": 500_000,
+    "deep": 150_000,
+    "cover": 100_000,
+    "regress": 50_000,
     "wide": 20_000,
-    "classes": 100_000,
+    "classes": 50_000,
     "small": 20_000,
 }
-TREE_SHARE = 0.1
-TARGETS = {"oneDAL": (1.5, 4.0), "scikit-learn": (None, 15.0)}  # on each, and the geometric mean
+SKLEARN_SHARE = 0.1  # of the trees; it has no fixed cost, so its time is taken to follow them
+TARGETS = {"oneDAL": (3.5, 5.5), "scikit-learn": (None, 15.0)}  # on each, and the geometric mean
 SCORE_MARGIN = 0.02  # so few trees are noisy; this only tells that a fast forest is a real one
 SINGLE_ROWS = 200
 
@@ -43,14 +43,16 @@ def fit(options: Options) -> Iterator[Figure]:
     for name in options.workloads:
         scale = options.scale * ROWS[name] / WORKLOADS[name].rows
         X, y, X_test, y_test = workloads.make(name, scale, options.seed)
+        n_fewer = round(SKLEARN_SHARE * WORKLOADS[name].trees)
         for n_jobs in sorted({1, CPU_COUNT}):
-            shared = {"n_estimators": round(TREE_SHARE * WORKLOADS[name].trees), "n_jobs": n_jobs}
-            models = {peer: forest(library, name, **shared) for peer, library in libraries.items()}
+            models = {peer: forest(own, name, n_jobs=n_jobs) for peer, own in libraries.items()}
+            models["scikit-learn"].set_params(n_estimators=n_fewer)
             models["distrf"].set_params(device="cpu")
             for model in models.values():
                 model.fit(X[:500], y[:500])
             fits = {peer: functools.partial(model.fit, X, y) for peer, model in models.items()}
             seconds = median_seconds(fits, options.rounds)
+            seconds["scikit-learn"] /= SKLEARN_SHARE
             if "oneDAL" in models and not hasattr(models["oneDAL"], "_onedal_estimator"):
                 raise RuntimeError("scikit-learn-intelex has fallen back to scikit-learn.")
             for peer in sorted(libraries.keys() - {"distrf"}):
@@ -58,8 +60,10 @@ def fit(options: Options) -> Iterator[Figure]:
                 ratios.setdefault((peer, label), []).append(seconds[peer] / seconds["distrf"])
                 details = {"seconds": seconds["distrf"], "peer_seconds": seconds[peer]}
                 yield Figure(label, name, ratios[peer, label][-1], TARGETS[peer][0], None, details)
+        models["distrf"].set_params(n_estimators=n_fewer).fit(X, y)
         scores = {
-            peer: workloads.score(name, y_test, models[peer].predict(X_test)) for peer in models
+            peer: workloads.score(name, y_test, models[peer].predict(X_test))
+            for peer in ("distrf", "scikit-learn")
         }
         lead = scores["distrf"] - scores["scikit-learn"]
         yield Figure("score above scikit-learn's", name, lead, -SCORE_MARGIN, None, scores)

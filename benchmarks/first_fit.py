@@ -1,4 +1,4 @@
-"""The first GPU fit in a process, with empty kernel caches and with full ones."""
+"""The first fit in a process, with empty kernel caches and with full ones."""
 
 from __future__ import annotations
 
@@ -10,12 +10,21 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 import distrf
 from benchmarks import workloads
 from benchmarks.measuring import Figure, Options, forest
 
 CACHES = ("DISTRF_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+CPU_CASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "two classes": ("small", {}),
+    "seven classes": ("cover", {}),
+    "entropy": ("small", {"criterion": "entropy"}),
+}
+CPU_ROWS, CPU_TREES = 20_000, 10
 
 
 def first_fit(options: Options) -> Iterator[Figure]:
@@ -28,6 +37,37 @@ def first_fit(options: Options) -> Iterator[Figure]:
             yield Figure("seconds for a first fit", case, seconds, at_most=most)
             yield Figure("kernels compiled for a new shape", case, n_new, at_most=0)
             yield Figure("imports of the Numba engine", case, int(has_numba), at_most=0)
+
+
+def on_the_cpu(options: Options) -> Iterator[Figure]:
+    """Each usual kind of task has a builder of its own, and the rest share one."""
+    fresh = multiprocessing.get_context("spawn")
+    for case, (name, parameters) in CPU_CASES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            for cache, most in (("empty cache", 10), ("full cache", 2)):
+                with concurrent.futures.ProcessPoolExecutor(1, fresh) as process:
+                    job = process.submit(_fit_on_the_cpu, options, Path(folder), name, parameters)
+                    seconds, n_new = job.result()
+                own = f"{case}, {cache}"
+                yield Figure("seconds for a first CPU fit", own, seconds, at_most=most)
+                yield Figure("CPU kernels compiled for a new shape", own, n_new, at_most=0)
+
+
+def _fit_on_the_cpu(
+    options: Options, folder: Path, name: str, parameters: dict[str, Any]
+) -> tuple[float, int]:
+    """The time includes importing Numba, but not scikit-learn."""
+    os.environ["DISTRF_CACHE_DIR"] = str(folder)
+    X, y, _, _ = workloads.make(name, CPU_ROWS / workloads.WORKLOADS[name].rows, options.seed)
+    model = forest(distrf, name, device="cpu", n_estimators=CPU_TREES, **parameters)
+    started = time.perf_counter()
+    model.fit(X, y)
+    seconds = time.perf_counter() - started
+
+    cached = set(folder.rglob("*"))
+    model.fit(X[:300, :10], y[:300])
+    model.fit(np.tile(X, (5, 3)), np.tile(y, 5))
+    return seconds, len(set(folder.rglob("*")) - cached)
 
 
 def _fit(options: Options, folder: Path) -> tuple[float, int, bool]:

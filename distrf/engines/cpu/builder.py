@@ -7,6 +7,9 @@ Both arrays have two halves, which the levels use by turns::
 
 As nodes thin out, their rows' bins are copied to a small table of their own, so that reading a
 column keeps hitting the cache.
+
+A *frame* on the stack of nodes to grow holds a node's range, its index, depth and key, its table's
+offset and height, its tallies' field bits and, if they are packed, their sum, and its shelf.
 """
 
 from __future__ import annotations
@@ -15,10 +18,14 @@ from numba import types
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
+from distrf.engines.cpu.intrinsics import span
+from distrf.engines.cpu.keeping import keep_children, keep_rows
 from distrf.engines.cpu.records import (
     DATA,
     LIMITS_BY_KIND,
     LOW_HALF,
+    NOT_KEPT,
+    PARENT_ROWS,
     REPACK_BELOW,
     SCAN_SPACE,
     UNPACKED,
@@ -26,11 +33,11 @@ from distrf.engines.cpu.records import (
     Data,
     Limits,
     Node,
+    NodeLocation,
     ScanSpace,
     Work,
 )
 from distrf.engines.cpu.splitting import (
-    NodeLocation,
     as_test,
     find_split,
     is_worth_making,
@@ -38,7 +45,6 @@ from distrf.engines.cpu.splitting import (
     partition,
     sum_node,
 )
-from distrf.engines.cpu.intrinsics import span
 from distrf.engines.cpu.sums import pack_values, packed_node
 from distrf.forest.trees import LEAF, MIXED
 from distrf.table.arrays import HostArray
@@ -80,41 +86,52 @@ def grow_tree(
     """
     for feature in range(len(work.constant_until)):
         work.constant_until[feature] = 0
-    root = (0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets), UNPACKED, 0)
+    shelf = 0 if len(work.kept) and n_in_bag >= PARENT_ROWS else NOT_KEPT
+    root = 0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets), UNPACKED, 0, shelf
     push_frame(work, 0, root)
     n_frames, n_nodes, n_ranked, n_mixed = 1, 1, 0, 0
     while n_frames and not stop[0]:
         n_frames -= 1
-        start, end, index, depth, key, offset, height, bits, tally = pop_frame(work, n_frames)
+        start, end, index, depth, key, offset, height, bits, tally, shelf = pop_frame(
+            work, n_frames
+        )
         if index and index % 2 == 0:  # a right child: every split left of its parent is done
             work.ranks[at(index // 2 - 1)] = n_ranked
             n_ranked += 1
         rows, tags = _positions(start, end, depth, work)
-        if not limits.several and not limits.classes and bits != UNPACKED:
+        if limits.one_value and bits != UNPACKED:
             node = packed_node(rows, tags, tally, bits)
         else:
             node = sum_node(rows, tags, data, limits, scan)
 
         if (node.n_present > 1) & may_split(len(rows), node.weight, depth, limits):
-            if not limits.several and not limits.classes:
-                node = pack_values(node)
-            new_rows, new_tags = _positions(start, end, depth + 1, work)
-            location = _locate_node(offset, height, key, end, new_tags, data, work)
             if _worth_repacking(len(rows), height, limits, work):
-                offset, height = _repack(rows, location, offset, work), len(rows)
-                location = _locate_node(offset, height, key, end, new_tags, data, work)
+                offset, height = _repack(rows, offset, height, data, work), len(rows)
+            size = height * len(work.constant_until)
+            cells = data.cells if offset == WHOLE_TABLE else span(work.packed_cells, offset, size)
+            new_rows, new_tags = _positions(start, end, depth + 1, work)
+            location = NodeLocation(cells, height, key, end, new_tags, shelf)
+            if limits.one_value and shelf == NOT_KEPT:
+                node = pack_values(node)
+            elif limits.one_value and not index:
+                keep_rows(rows, tags, shelf, NOT_KEPT, location, scan, work)
             split = find_split(node, location, data, limits, scan, work, stop)
             if is_worth_making(split, node.weight, limits):
-                column = span(location.cells, split.feature * height, height)
+                column = span(cells, split.feature * height, height)
                 partition(column, node, split, new_rows, new_tags)
                 work.nodes[at(index), 0] = as_test(split, node.weight, data)
                 work.nodes[at(index), 1] = n_nodes
                 middle, depth, bits = start + split.left_rows, depth + 1, node.field_bits
-                rest = ((node.total << bits | node.weight) << bits | len(rows)) - split.left_tally
-                right = middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height, bits, rest
-                left = start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height, bits, split.left_tally
-                push_frame(work, n_frames, right)
-                push_frame(work, n_frames + 1, left)
+                shelves = NOT_KEPT, NOT_KEPT
+                if limits.one_value and shelf != NOT_KEPT and depth < limits.max_depth:
+                    shelves = keep_children(
+                        new_rows, new_tags, split.left_rows, location, scan, work
+                    )
+                tally = (node.total << bits | node.weight) << bits | len(rows)
+                right = middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height
+                left = start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height
+                push_frame(work, n_frames, (*right, bits, tally - split.left_tally, shelves[1]))
+                push_frame(work, n_frames + 1, (*left, bits, split.left_tally, shelves[0]))
                 n_frames, n_nodes = n_frames + 2, n_nodes + 2
                 continue
 
@@ -159,7 +176,7 @@ def push_frame(work: Work, level: int, fields: tuple[int, ...]) -> None:
 @inline
 def pop_frame(work: Work, level: int) -> tuple[int, ...]:
     own = work.frames[at(level)]
-    return own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7], own[8]
+    return own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7], own[8], own[9]
 
 
 @inline
@@ -170,31 +187,25 @@ def _positions(start: int, end: int, depth: int, work: Work) -> tuple[HostArray,
 
 
 @inline
-def _locate_node(
-    offset: int, height: int, key: int, end: int, spare_tags: HostArray, data: Data, work: Work
-) -> NodeLocation:
-    size = height * len(work.constant_until)
-    cells = data.cells if offset == WHOLE_TABLE else span(work.packed_cells, offset, size)
-    return NodeLocation(cells, height, key, end, spare_tags)
-
-
-@inline
 def _worth_repacking(n_rows: int, height: int, limits: Limits, work: Work) -> bool:
     uncached = height * len(work.constant_until) > CACHED_BYTES
     return limits.repack and uncached and n_rows * REPACK_BELOW < height
 
 
 @inline
-def _repack(rows: HostArray, location: NodeLocation, offset: int, work: Work) -> int:
+def _repack(rows: HostArray, offset: int, height: int, data: Data, work: Work) -> int:
     """Copy the rows' bins to just above their table, and return the copy's offset."""
-    height, n_features = location.height, len(work.constant_until)
-    packed_offset = 0 if offset == WHOLE_TABLE else offset + height * n_features
+    n_features, cells, packed_offset = len(work.constant_until), data.cells, 0
+    if offset != WHOLE_TABLE:
+        cells, packed_offset = (
+            span(work.packed_cells, offset, height * n_features),
+            offset + height * n_features,
+        )
+    packed = span(work.packed_cells, packed_offset, len(rows) * n_features)
     for feature in range(0, n_features, 4):
         last = n_features - 1
         features = feature, min(feature + 1, last), min(feature + 2, last), min(feature + 3, last)
-        _copy_columns(
-            rows, features, location.cells, height, work.packed_cells[at(packed_offset) :]
-        )
+        _copy_columns(rows, features, cells, height, packed)
     for index in range(len(rows)):
         rows[index] = index
     return packed_offset

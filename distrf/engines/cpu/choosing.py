@@ -23,7 +23,13 @@ from distrf.engines.cpu.records import (
     scan_arrays,
 )
 from distrf.engines.cpu.scanning import Candidate, Cuts, score_cuts
-from distrf.engines.cpu.splitting import as_test, no_split, describe_split, is_worth_making, may_split
+from distrf.engines.cpu.splitting import (
+    as_test,
+    describe_split,
+    is_worth_making,
+    may_split,
+    no_split,
+)
 from distrf.engines.cpu.sums import sum_classes
 from distrf.engines.rules import Rules, Shape, shuffle_bits
 from distrf.table.arrays import HostArray
@@ -118,7 +124,10 @@ def _take_values(
     """Put one output's histogram where a scan expects it, and return its node."""
     total = 0
     for bin_ in range(BIN_SLOTS):
-        scan.histogram[0, 2 * bin_], scan.histogram[0, 2 * bin_ + 1] = bins[bin_, 0], bins[bin_, column]
+        scan.histogram[0, 2 * bin_], scan.histogram[0, 2 * bin_ + 1] = (
+            bins[bin_, 0],
+            bins[bin_, column],
+        )
         scan.seen[bin_] = bins[bin_, 0] != 0
         total += bins[bin_, column]
     return Node(scan.earlier_rows, tags, weight, total, 2, UNPACKED)

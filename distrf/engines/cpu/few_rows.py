@@ -57,7 +57,10 @@ def gather_few(
     firsts, missing, varying = load(scan.few_bins, 0, LISTED), 0, 0
     for index in range(len(node.rows)):
         bins = load(scan.few_bins, index * LISTED, LISTED)
-        missing, varying = missing | as_bits(bins == MISSING_BIN), varying | ~as_bits(bins == firsts)
+        missing, varying = (
+            missing | as_bits(bins == MISSING_BIN),
+            varying | ~as_bits(bins == firsts),
+        )
     listed = (1 << n_listed) - 1
     return not missing & listed, varying & listed
 
@@ -92,7 +95,9 @@ def best_of_few(n_listed: int, node: Node, limits: Limits, scan: ScanSpace, best
         bin_ = scan.few_bins[index, at(member)]
         first_right = min(first_right, choose(bin_ > last_left, bin_, MISSING_BIN))
     feature, tally = scan.listed[at(member)], lane(tallies, member)
-    return Split(highest, feature, last_left, first_right, False, False, *unpack(tally, bits), tally)
+    return Split(
+        highest, feature, last_left, first_right, False, False, *unpack(tally, bits), tally
+    )
 
 
 @inline
@@ -121,7 +126,10 @@ def _sum_left_classes(node: Node, scan: ScanSpace) -> None:
         tag, others = node.tags[other], load(scan.few_bins, other * LISTED, LISTED)
         tallies = scan.few_tallies[at(scan.class_lefts[at(tag & LOW_HALF)])]
         for start in range(0, len(node.rows) * LISTED, LISTED):
-            is_left, tally = load(scan.few_bins, start, LISTED) >= others, load(tallies, start, LISTED)
+            is_left, tally = (
+                load(scan.few_bins, start, LISTED) >= others,
+                load(tallies, start, LISTED),
+            )
             store(tallies, start, where(is_left, tally + tally_of(tag), tally))
 
 

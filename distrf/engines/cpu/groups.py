@@ -10,7 +10,17 @@ from distrf.engines.cpu.compiling import at, helper, inline
 from distrf.engines.cpu.intrinsics import span
 from distrf.engines.cpu.records import GROUP, UNPACKED, Limits, Node, ScanSpace
 from distrf.engines.cpu.sums import Adder, add_class, add_packed, add_unpacked
-from distrf.engines.cpu.vectors import LANES, Lanes, as_bits, as_flags, evens, lane, lanes_of, load, store
+from distrf.engines.cpu.vectors import (
+    LANES,
+    Lanes,
+    as_bits,
+    as_flags,
+    evens,
+    lane,
+    lanes_of,
+    load,
+    store,
+)
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 

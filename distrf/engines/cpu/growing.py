@@ -14,6 +14,7 @@ from distrf.engines.cpu import builder, sparse_builder
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.cpu.drawing import draw
 from distrf.engines.cpu.records import (
+    PARENT_ROWS,
     REPACK_BELOW,
     Arrays,
     Data,
@@ -40,6 +41,7 @@ from distrf.table.tiles import runs
 from distrf.table.weights import BALANCING_BYTES
 
 DRAW_ROWS = 1 << 16  # counted at a time, so that the counts stay in cache
+SHELF_ROWS = 16 * BIN_SLOTS  # take as many bytes as one node's histograms
 WIDE = 16  # with more features than this to a candidate, repacking copies more than it saves
 
 
@@ -131,13 +133,30 @@ def _scratch_arrays(shape: Shape, rules: Rules) -> tuple[Arrays, Arrays, Arrays]
     outputs_in_lanes = rules.n_outputs * (shape.n_stored is None and _scores_in_lanes(rules))
     return (
         scan_arrays(shape.most_rows, max((2, *rules.n_classes)), outputs_in_lanes),
-        work_arrays(shape.most_rows, shape.n_features, rules.max_depth, packed_rows),
+        work_arrays(
+            shape.most_rows, shape.n_features, rules.max_depth, packed_rows, _shelves(shape, rules)
+        ),
         sparse_arrays(shape, rules),
     )
 
 
 def _repacks(shape: Shape, rules: Rules) -> bool:
     return shape.n_stored is None and shape.n_features <= WIDE * rules.max_features
+
+
+def _sums_values(rules: Rules) -> bool:
+    return rules.two_class_gini or not rules.n_classes
+
+
+def _shelves(shape: Shape, rules: Rules) -> int:
+    """How many nodes' histograms may be kept. Together they are smaller than the tree's rows."""
+    one_value = rules.n_outputs == 1 and _sums_values(rules)
+    if not one_value or shape.n_stored is not None or 2 * rules.max_features < shape.n_features:
+        return 0
+    n_halvings = (shape.most_rows // PARENT_ROWS).bit_length()
+    return min(rules.max_depth, 2 * n_halvings, shape.most_rows // SHELF_ROWS) * (
+        rules.max_depth > 1
+    )
 
 
 def _scores_in_lanes(rules: Rules) -> bool:
@@ -148,8 +167,7 @@ def _scores_in_lanes(rules: Rules) -> bool:
 
 def as_data(cells: HostArray | SparseBins, targets: HostArray, bins: Bins, rules: Rules) -> Data:
     """`cells` is (n_rows, n_features), column-major. Sparse ones are not part of the result."""
-    as_values = rules.two_class_gini or not rules.n_classes
-    planes = np.array([0] * rules.n_outputs if as_values else rules.n_classes)
+    planes = np.array([0] * rules.n_outputs if _sums_values(rules) else rules.n_classes)
     bounds: Bins | BinList = bins
     if isinstance(cells, SparseBins):
         cells, bounds, starts = np.empty(0, np.uint8), bins.listed, bins.listed.starts
@@ -165,13 +183,15 @@ def as_data(cells: HostArray | SparseBins, targets: HostArray, bins: Bins, rules
 def as_limits(rules: Rules, shape: Shape, root: Root) -> Limits:
     criterion = Criterion.SQUARED_ERROR if rules.two_class_gini else rules.criterion
     quadratic = criterion in (Criterion.GINI, Criterion.SQUARED_ERROR)
+    classes = not _sums_values(rules)
     return Limits(
         criterion=int(criterion),
-        classes=bool(rules.n_classes) and not rules.two_class_gini,
+        classes=classes,
         quadratic=quadratic,
         constrained=bool(rules.directions),
         n_outputs=rules.n_outputs,
         several=rules.n_outputs > 1,
+        one_value=rules.n_outputs == 1 and not classes,
         plain=quadratic and rules.n_outputs == 1 and not rules.directions,
         in_lanes=_scores_in_lanes(rules),
         max_features=rules.max_features,

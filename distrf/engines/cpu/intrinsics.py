@@ -20,7 +20,9 @@ def span(_typing: Any, array: Any, start: Any, length: Any) -> Any:
         view, size = context.make_array(flat)(context, builder), context.get_abi_sizeof
         step = context.get_constant(types.intp, size(context.get_data_type(array.dtype)))
         data = builder.gep(whole.data, [arguments[1]])
-        context.populate_array(view, data=data, shape=[arguments[2]], strides=[step], itemsize=step, meminfo=None)
+        context.populate_array(
+            view, data=data, shape=[arguments[2]], strides=[step], itemsize=step, meminfo=None
+        )
         return view._getvalue()
 
     return (flat(array, types.int64, types.int64), generate) if array.layout == "C" else None

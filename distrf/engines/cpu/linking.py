@@ -159,5 +159,7 @@ class _RecordModel(models.TupleModel):
 
 def record(kind: type, fields: Any) -> Any:
     """Return the Numba type of a named tuple that Python passes to kernels."""
-    typeof_impl.register(kind)(lambda value, own: _Record([typeof_impl(v, own) for v in value], kind))
+    typeof_impl.register(kind)(
+        lambda value, own: _Record([typeof_impl(v, own) for v in value], kind)
+    )
     return _Record(list(fields), kind)

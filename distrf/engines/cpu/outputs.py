@@ -47,7 +47,9 @@ _OFFSETS, _NO_GAINS = tuple(range(CUT_LANES)), (NO_GAIN,) * CUT_LANES
 def _products(tag: int, targets: HostArray, group: int) -> Lanes:
     """Return a row's count times its targets in a group, and zeros past the last output."""
     first, n_outputs = group * OUTPUT_LANES, targets.shape[1]
-    own = load_widened(targets, (tag & LOW_HALF) * n_outputs + first, n_outputs - first, OUTPUT_LANES)
+    own = load_widened(
+        targets, (tag & LOW_HALF) * n_outputs + first, n_outputs - first, OUTPUT_LANES
+    )
     return own * (tag >> 32 & LOW_HALF)
 
 

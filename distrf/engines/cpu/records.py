@@ -28,10 +28,18 @@ from distrf.table.bins import BIN_SLOTS
 LOW_HALF = 2**32 - 1
 UNPACKED = 32
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
-FRAME_FIELDS = 9
+NOT_KEPT = -1
+PARENT_ROWS = 1024  # a child with fewer is summed as fast as its histograms are subtracted
+FRAME_FIELDS = 10
 CUT_LANES = 8  # cuts scored at a time
 CUT_SLOTS = BIN_SLOTS + CUT_LANES  # loops over cuts overrun
-_PLAIN = {"plain": True, "quadratic": True, "constrained": False, "several": False, "in_lanes": False}
+_PLAIN = {
+    "plain": True,
+    "quadratic": True,
+    "constrained": False,
+    "several": False,
+    "in_lanes": False,
+}
 OUTPUT_LANES = 8  # of 64 bits, which fill a cache line
 LINE_BYTES = 64
 LISTED = 8  # candidates at a time
@@ -62,6 +70,7 @@ class Limits(NamedTuple):
     constrained: bool  # whether any feature has a direction
     n_outputs: int
     several: bool  # whether there is more than one
+    one_value: bool  # whether there is one output, which is summed as a value
     plain: bool  # quadratic, with one output and no constraint
     in_lanes: bool  # whether outputs.py scores them
     max_features: int
@@ -80,15 +89,20 @@ class Limits(NamedTuple):
 class PlainValues(Limits):
     """The usual tasks have classes of their own, and each a builder that is compiled for no more."""
 
-    FIXED: ClassVar = _PLAIN | {"criterion": SQUARED_ERROR, "classes": False}
+    FIXED: ClassVar = _PLAIN | {"criterion": SQUARED_ERROR, "classes": False, "one_value": True}
 
 
 class PlainClasses(Limits):
-    FIXED: ClassVar = _PLAIN | {"criterion": GINI, "classes": True}
+    FIXED: ClassVar = _PLAIN | {"criterion": GINI, "classes": True, "one_value": False}
 
 
 class PlainOutputs(Limits):
-    FIXED: ClassVar = _PLAIN | {"plain": False, "several": True, "in_lanes": True}
+    FIXED: ClassVar = _PLAIN | {
+        "plain": False,
+        "several": True,
+        "in_lanes": True,
+        "one_value": False,
+    }
 
 
 class AnyOther(Limits):
@@ -138,6 +152,7 @@ class Work(NamedTuple):
     frames: HostArray  # the stack of nodes to grow
     constant_until: HostArray  # a feature is constant in any later node that ends by this position
     packed_cells: HostArray  # the stack of repacked tables
+    kept: HostArray  # (shelves, features, words): the stack of large nodes' histograms
     nodes: HostArray  # in the order grown
     ranks: HostArray  # of each split from the left, by the order grown
     mixed: HostArray  # (start, end) in `tags[0]` of each leaf that needs a row of values
@@ -154,6 +169,17 @@ class Node(NamedTuple):
     field_bits: int  # of its tallies; if not UNPACKED, `tags` holds each row's packed tally
 
 
+class NodeLocation(NamedTuple):
+    """Where a node is, in its table and in its tree."""
+
+    cells: HostArray  # the bins of the table that it reads, a feature after another
+    height: int  # that table's rows
+    key: int  # seeds the node's random draws
+    end: int  # of its positions in `work.rows`
+    spare_tags: HostArray  # as many as it has rows
+    shelf: int  # of its histograms in `work.kept`, or NOT_KEPT
+
+
 class Split(NamedTuple):
     gain: float
     feature: int
@@ -166,7 +192,7 @@ class Split(NamedTuple):
     left_tally: int
 
 
-Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  # shapes and dtypes
+Arrays: TypeAlias = dict[str, tuple[int | tuple[int, ...], type[np.generic]]]  # shapes and dtypes
 
 
 def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Arrays:
@@ -198,7 +224,9 @@ def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Array
     }
 
 
-def work_arrays(n_rows: int, n_features: int, max_depth: int, packed_rows: int) -> Arrays:
+def work_arrays(
+    n_rows: int, n_features: int, max_depth: int, packed_rows: int, n_shelves: int
+) -> Arrays:
     """Sized for the worst case. Pages that a tree never reaches cost nothing."""
     n_leaves = min(n_rows, 1 << min(max_depth, 31))
     return {
@@ -207,6 +235,7 @@ def work_arrays(n_rows: int, n_features: int, max_depth: int, packed_rows: int) 
         "frames": ((min(n_rows, max_depth) + 2, FRAME_FIELDS), np.int64),
         "constant_until": (n_features, np.int64),
         "packed_cells": (packed_rows * n_features // (REPACK_BELOW - 1) + 1, np.uint8),
+        "kept": ((n_shelves, n_features, 2 * BIN_SLOTS), np.int64),
         "nodes": ((2 * n_leaves, 2), np.uint32),
         "ranks": (n_leaves, np.uint32),
         "mixed": ((n_leaves, 2), np.uint32),
@@ -229,7 +258,7 @@ def scratch_type(kind: type, arrays: Arrays) -> Any:
 
 
 SCAN_SPACE = scratch_type(ScanSpace, scan_arrays(2, 2, 2))
-WORK = scratch_type(Work, work_arrays(2, 2, 2, 2))
+WORK = scratch_type(Work, work_arrays(2, 2, 2, 2, 2))
 DATA = record(
     Data,
     [

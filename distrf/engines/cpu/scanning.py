@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from distrf.engines.cpu.compiling import at, i64, inline
 from distrf.engines.cpu.drawing import below, mix
+from distrf.engines.cpu.flags import list_flags, take_flags
 from distrf.engines.cpu.gains import (
     CONTRARY,
     GINI,
@@ -25,7 +26,6 @@ from distrf.engines.cpu.gains import (
     value_gain,
 )
 from distrf.engines.cpu.intrinsics import lowest_bit
-from distrf.engines.cpu.flags import list_flags, take_flags
 from distrf.engines.cpu.records import CUT_LANES, UNPACKED, Limits, Node, ScanSpace
 from distrf.engines.cpu.sums import (
     add_class,
@@ -113,7 +113,10 @@ def score_cuts(
     `add` keeps the gains of earlier outputs.
     """
     cuts, best = list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
-    by_bin, by_class = scan.histogram[at(candidate.member)], scan.class_tallies[at(candidate.member)]
+    by_bin, by_class = (
+        scan.histogram[at(candidate.member)],
+        scan.class_tallies[at(candidate.member)],
+    )
 
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
     for side in range(first_side if cuts.n_occupied > 1 else 2, 2):
@@ -121,7 +124,9 @@ def score_cuts(
         if not limits.classes:
             sum_left_values(cuts.n_occupied, missing_left, node, by_bin, scan, tallies)
         elif dense:
-            sum_left_classes(cuts.n_occupied, missing_left, node, limits.criterion, by_class, scan, tallies)
+            sum_left_classes(
+                cuts.n_occupied, missing_left, node, limits.criterion, by_class, scan, tallies
+            )
         else:
             sum_left_chains(missing_left, node, limits.criterion, scan, tallies)
         gains = scan.gains[side]
@@ -254,7 +259,13 @@ def _score_in_turn(
 
 @inline
 def _mark_contrary(
-    first: int, stop: int, node: Node, candidate: Candidate, limits: Limits, scan: ScanSpace, side: int
+    first: int,
+    stop: int,
+    node: Node,
+    candidate: Candidate,
+    limits: Limits,
+    scan: ScanSpace,
+    side: int,
 ) -> float:
     """Lower to CONTRARY the gains of cuts whose means are out of order, and return the best.
 

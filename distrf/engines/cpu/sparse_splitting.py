@@ -265,7 +265,10 @@ def _score(
                 scan.histogram[0, at(2 * bin_ + 1)] += (tag >> 32) * target
                 tally, total = tally - own, total - (tag >> 32) * target
         if not n_classes:
-            scan.histogram[0, at(2 * zero_bin)], scan.histogram[0, at(2 * zero_bin + 1)] = tally, total
+            scan.histogram[0, at(2 * zero_bin)], scan.histogram[0, at(2 * zero_bin + 1)] = (
+                tally,
+                total,
+            )
         scan.seen[at(zero_bin)] = n_found < n_rows
         found = score_cuts(tried, summed, n_rows, True, limits, scan, output > 0)
         first += max(1, n_classes)

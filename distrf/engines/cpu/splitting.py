@@ -3,17 +3,38 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.drawing import candidate, draw_candidates
-from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
 from distrf.engines.cpu.few_rows import best_of_few, gather_few, has_few_rows
+from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
 from distrf.engines.cpu.groups import add_group, group_size, is_worth_grouping, mark_seen
 from distrf.engines.cpu.intrinsics import choose, span
+from distrf.engines.cpu.keeping import fetch_group
 from distrf.engines.cpu.outputs import scan_in_lanes, total_outputs
-from distrf.engines.cpu.records import DRAWN, LISTED, LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Split, Work
-from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, gather_rows, locate, score_cuts, unpack
+from distrf.engines.cpu.records import (
+    DRAWN,
+    LISTED,
+    LOW_HALF,
+    NOT_KEPT,
+    UNPACKED,
+    Data,
+    Limits,
+    Node,
+    NodeLocation,
+    ScanSpace,
+    Split,
+    Work,
+)
+from distrf.engines.cpu.scanning import (
+    MISSING_GO_LEFT,
+    Candidate,
+    Cuts,
+    gather_rows,
+    locate,
+    score_cuts,
+    unpack,
+)
 from distrf.engines.cpu.sums import pack_values, sum_classes, sum_values
 from distrf.forest.trees import FEATURE_SHIFT, MISSING_LEFT
 from distrf.table.arrays import HostArray
@@ -21,16 +42,6 @@ from distrf.table.bins import MISSING_BIN
 
 MANY_CANDIDATES = 6  # from here, drawing them in lanes is faster than one by one
 EXACT_WEIGHT = 4096  # below this, a Gini gain is exact up to its division
-
-
-class NodeLocation(NamedTuple):
-    """Where a node is, in its table and in its tree."""
-
-    cells: HostArray  # the bins of the table that it reads, a feature after another
-    height: int  # that table's rows
-    key: int  # seeds the node's random draws
-    end: int  # of its positions in `work.rows`
-    spare_tags: HostArray  # as many as it has rows
 
 
 @inline
@@ -46,9 +57,7 @@ def sum_node(rows: HostArray, tags: HostArray, data: Data, limits: Limits, scan:
 
 
 @inline
-def _sum_output(
-    rows: HostArray, tags: HostArray, limits: Limits, scan: ScanSpace
-) -> Node:
+def _sum_output(rows: HostArray, tags: HostArray, limits: Limits, scan: ScanSpace) -> Node:
     if limits.classes:
         return sum_classes(rows, tags, limits.criterion, scan)
     return sum_values(rows, tags)
@@ -103,7 +112,9 @@ def find_split(
                     work.constant_until[at(scan.listed[member])] = until
                 best = best_of_few(n_listed, node, limits, scan, best) if varying else best
                 continue
-        if not limits.several and grouped:
+        if limits.one_value and location.shelf != NOT_KEPT:
+            fetch_group(n_listed, location.shelf, scan, work)
+        elif not limits.several and grouped:
             add_group(n_listed, location.cells, location.height, node, limits, scan)
         for member in range(n_listed):
             feature = scan.listed[member]
@@ -162,7 +173,9 @@ def _scan(
     column = span(location.cells, feature * location.height, location.height)
     next_column = span(location.cells, following * location.height, location.height)
     n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
-    tried = Candidate(column, next_column, feature, n_bins, direction, location.key, member * grouped)
+    tried = Candidate(
+        column, next_column, feature, n_bins, direction, location.key, member * grouped
+    )
     if limits.in_lanes:
         return scan_in_lanes(tried, node, data.targets, limits, scan, floor)
     if limits.several:

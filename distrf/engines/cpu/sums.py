@@ -54,7 +54,9 @@ def packed_node(rows: HostArray, tags: HostArray, tally: int, bits: int) -> Node
     differences = total * count ^ product * weight
     if not differences:  # the first row has the mean, so all may have
         for index in range(len(tags)):
-            differences |= (tags[index] >> 2 * bits) * count ^ product * (tags[index] >> bits & field)
+            differences |= (tags[index] >> 2 * bits) * count ^ product * (
+                tags[index] >> bits & field
+            )
     return Node(rows, tags, weight, total, 2 if differences else 1, bits)
 
 
@@ -127,7 +129,12 @@ def add_column(
 
 @inline
 def sum_left_values(
-    n_occupied: int, missing_left: bool, node: Node, histogram: HostArray, scan: ScanSpace, tallies: HostArray
+    n_occupied: int,
+    missing_left: bool,
+    node: Node,
+    histogram: HostArray,
+    scan: ScanSpace,
+    tallies: HostArray,
 ) -> None:
     """Fill `tallies` by cut, and `scan.lefts` too unless the tallies are packed."""
     if node.field_bits != UNPACKED:

@@ -50,7 +50,9 @@ def _pick(builder: Any, lanes: Any, places: range) -> Any:
 def _fold(builder: Any, lanes: Any, join: Callable[[Any, Any], Any]) -> Any:
     """Join a half to a half, until one lane is left."""
     while half := lanes.type.count // 2:
-        lanes = join(_pick(builder, lanes, range(half)), _pick(builder, lanes, range(half, 2 * half)))
+        lanes = join(
+            _pick(builder, lanes, range(half)), _pick(builder, lanes, range(half, 2 * half))
+        )
     return builder.extract_element(lanes, _index(0))
 
 
