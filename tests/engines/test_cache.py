@@ -134,6 +134,7 @@ def use_every_kernel():
     model.predict_quantiles(X.astype("f4"), 0.5), model.feature_importances_
     distrf.ExtraTreesClassifier(2, max_depth=1, device="cpu").fit(X, np.arange(500) % 3).predict(X)
     distrf.RandomForestRegressor(1, monotonic_cst=[1, 0, 0]).fit(X, X[:, 0])
+    distrf.RandomForestRegressor(1, device="cpu").fit(X, X[:, :2])
     with streamed_at_random(0, len(X)):
         model.set_params(n_estimators=2, oob_score=False, max_depth=3).fit(X, X[:, 0])
 

@@ -6,6 +6,8 @@ row to find the sums to the left of that cut. It serves Gini and squared error, 
 
 from __future__ import annotations
 
+from typing import Any
+
 from distrf.engines.cpu.compiling import at, inline
 from distrf.engines.cpu.gains import NO_GAIN, gini_gain, squared_error_gain
 from distrf.engines.cpu.intrinsics import choose, lowest_bit, span
@@ -22,7 +24,6 @@ from distrf.engines.cpu.records import (
 from distrf.engines.cpu.scanning import unpack
 from distrf.engines.cpu.sums import tally_of
 from distrf.engines.cpu.vectors import (
-    Lanes,
     as_bits,
     as_floats,
     highest_of,
@@ -101,12 +102,12 @@ def best_of_few(n_listed: int, node: Node, limits: Limits, scan: ScanSpace, best
 
 
 @inline
-def _in_range(left: Lanes, least: int, whole: int) -> Lanes:
+def _in_range(left: Any, least: int, whole: int) -> Any:
     return (left >= least) & (whole - least >= left)
 
 
 @inline
-def _score_values(bins: Lanes, node: Node, scan: ScanSpace) -> tuple[Lanes, Lanes]:
+def _score_values(bins: Any, node: Node, scan: ScanSpace) -> tuple[Any, Any]:
     """Return the packed tallies and the gains of the cuts after these bins."""
     tally, bits = lanes_of(_ZEROS), node.field_bits
     for other in range(len(node.rows)):
@@ -134,7 +135,7 @@ def _sum_left_classes(node: Node, scan: ScanSpace) -> None:
 
 
 @inline
-def _score_classes(index: int, node: Node, scan: ScanSpace) -> tuple[Lanes, Lanes]:
+def _score_classes(index: int, node: Node, scan: ScanSpace) -> tuple[Any, Any]:
     """Likewise for the cuts after a row's bins. It clears that row's part of `scan.few_tallies`."""
     tally = left = products = lanes_of(_ZEROS)
     for place in range(node.n_present):

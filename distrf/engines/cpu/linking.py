@@ -27,10 +27,17 @@ _IDLE_PASSES = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
 class _Part(codegen.JITCodeLibrary):
     """A helper's code, as it was written, and the libraries of all that it calls."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, apart: bool) -> None:
         super().__init__(cpu_target.target_context.codegen(), name)
+        self._apart = apart
         self.modules: list[Any] = []
         self.called: list[Any] = []
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if self._apart and not function.is_declaration and not function.linkage:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
 
     def add_llvm_module(self, module: Any) -> None:
         self.modules.append(module)
@@ -110,7 +117,10 @@ class Compiler(compiler.CompilerBase):
 
 
 def declare_helper(function: Callable[..., Any], apart: bool) -> None:
-    """Let compiled code call a plain function, with arguments by position."""
+    """Let compiled code call a plain function, with arguments by position.
+
+    It is inlined, unless it is kept `apart`.
+    """
 
     @functools.cache
     def translate(arguments: tuple[Any, ...]) -> Any:
@@ -118,12 +128,8 @@ def declare_helper(function: Callable[..., Any], apart: bool) -> None:
         cpu_target.options.parse_as_flags(flags, OPTIONS | options | {"nopython": True})
         flags.no_compile = True
         contexts = cpu_target.typing_context, cpu_target.target_context
-        part = _Part(function.__name__)
-        translated = Compiler(*contexts, part, arguments, None, flags, {}).compile_extra(function)
-        if apart:
-            code = part.modules[-1].get_function(translated.fndesc.mangled_name)
-            code.add_function_attribute("noinline")
-        return translated
+        part = _Part(function.__name__, apart)
+        return Compiler(*contexts, part, arguments, None, flags, {}).compile_extra(function)
 
     class Template(templates.AbstractTemplate):
         key = staticmethod(function)
@@ -160,6 +166,6 @@ class _RecordModel(models.TupleModel):
 def record(kind: type, fields: Any) -> Any:
     """Return the Numba type of a named tuple that Python passes to kernels."""
     typeof_impl.register(kind)(
-        lambda value, own: _Record([typeof_impl(v, own) for v in value], kind)
+        lambda value, own: _Record([typeof_impl(field, own) for field in value], kind)
     )
     return _Record(list(fields), kind)

@@ -87,7 +87,7 @@ class Limits(NamedTuple):
 
 
 class PlainValues(Limits):
-    """The usual tasks have classes of their own, and each a builder that is compiled for no more."""
+    """A *kind* of task has its own builder, in which the `FIXED` fields are constants."""
 
     FIXED: ClassVar = _PLAIN | {"criterion": SQUARED_ERROR, "classes": False, "one_value": True}
 
@@ -274,4 +274,4 @@ DATA = record(
 _SCALARS = {"int": types.int64, "float": types.float64, "bool": types.boolean}
 _LIMIT_FIELDS = [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()]
 LIMITS = record(Limits, _LIMIT_FIELDS)
-LIMITS_BY_KIND = {kind: record(kind, _LIMIT_FIELDS) for kind in KINDS}
+LIMITS_BY_KIND: dict[type[Limits], Any] = {kind: record(kind, _LIMIT_FIELDS) for kind in KINDS}
