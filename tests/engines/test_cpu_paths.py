@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import distrf
-from distrf.engines.cpu import builder, records
+from distrf.engines.cpu import builder, kinds
 from tests import reference
 from tests.engines.test_reference import assert_equal_forests
 from tests.paths import ROOT
@@ -71,10 +71,10 @@ def test_outputs_in_lanes_add_their_gains_in_order(criterion, n_outputs):
 @pytest.mark.parametrize(
     ("kind", "n_classes", "options"),
     [
-        (records.PlainValues, 2, {}),
-        (records.PlainClasses, 3, {}),
-        (records.AnyOther, 2, {"criterion": "entropy"}),
-        (records.AnyOther, 2, {"monotonic_cst": [1, 0, 0]}),
+        (kinds.PlainValues, 2, {}),
+        (kinds.PlainClasses, 3, {}),
+        (kinds.AnyOther, 2, {"criterion": "entropy"}),
+        (kinds.AnyOther, 2, {"monotonic_cst": [1, 0, 0]}),
     ],
 )
 def test_a_task_needs_one_builder_whatever_its_shape(monkeypatch, kind, n_classes, options):
@@ -85,8 +85,7 @@ def test_a_task_needs_one_builder_whatever_its_shape(monkeypatch, kind, n_classe
 
 
 def fingerprint_of_outputs():
-    model = distrf.RandomForestRegressor(2, random_state=0, device="cpu")
-    return fingerprint(model, *outputs(2_000, 3))
+    return fingerprint(distrf.RandomForestRegressor, *outputs(2_000, 3))
 
 
 def test_a_processor_without_wide_vectors_grows_the_same_trees():

@@ -16,17 +16,19 @@ from __future__ import annotations
 
 from numba import types
 
-from distrf.engines.cpu.compiling import at, helper, i64, inline, kernel, reads, writes
+from distrf.engines.cpu.compiling import Kernel, at, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
 from distrf.engines.cpu.intrinsics import span
 from distrf.engines.cpu.keeping import keep_children, keep_rows
+from distrf.engines.cpu.kinds import KINDS
+from distrf.engines.cpu.linking import record
+from distrf.engines.cpu.moving import WHOLE_TABLE, is_worth_repacking, partition, repack
 from distrf.engines.cpu.records import (
     DATA,
-    LIMITS_BY_KIND,
+    LIMIT_FIELDS,
     LOW_HALF,
     NOT_KEPT,
     PARENT_ROWS,
-    REPACK_BELOW,
     SCAN_SPACE,
     UNPACKED,
     WORK,
@@ -42,16 +44,12 @@ from distrf.engines.cpu.splitting import (
     find_split,
     is_worth_making,
     may_split,
-    partition,
     sum_node,
 )
 from distrf.engines.cpu.sums import pack_values, packed_node
 from distrf.forest.trees import LEAF, MIXED
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
-
-CACHED_BYTES = 1 << 20  # a table of this size is not worth repacking
-WHOLE_TABLE = -1
 
 
 @kernel((reads(types.uint32), reads(types.int32, 2), types.int64, types.int64, WORK))
@@ -92,9 +90,8 @@ def grow_tree(
     n_frames, n_nodes, n_ranked, n_mixed = 1, 1, 0, 0
     while n_frames and not stop[0]:
         n_frames -= 1
-        start, end, index, depth, key, offset, height, bits, tally, shelf = pop_frame(
-            work, n_frames
-        )
+        frame = pop_frame(work, n_frames)
+        start, end, index, depth, key, offset, height, bits, tally, shelf = frame
         if index and index % 2 == 0:  # a right child: every split left of its parent is done
             work.ranks[at(index // 2 - 1)] = n_ranked
             n_ranked += 1
@@ -105,8 +102,8 @@ def grow_tree(
             node = sum_node(rows, tags, data, limits, scan)
 
         if (node.n_present > 1) & may_split(len(rows), node.weight, depth, limits):
-            if _worth_repacking(len(rows), height, limits, work):
-                offset, height = _repack(rows, offset, height, data, work), len(rows)
+            if is_worth_repacking(len(rows), height, limits, work):
+                offset, height = repack(rows, offset, height, data, work), len(rows)
             size = height * len(work.constant_until)
             cells = data.cells if offset == WHOLE_TABLE else span(work.packed_cells, offset, size)
             new_rows, new_tags = _positions(start, end, depth + 1, work)
@@ -114,7 +111,7 @@ def grow_tree(
             if limits.one_value and shelf == NOT_KEPT:
                 node = pack_values(node)
             elif limits.one_value and not index:
-                keep_rows(rows, tags, shelf, NOT_KEPT, location, scan, work)
+                keep_rows(rows, tags, shelf, NOT_KEPT, location, scan, work, stop)
             split = find_split(node, location, data, limits, scan, work, stop)
             if is_worth_making(split, node.weight, limits):
                 column = span(cells, split.feature * height, height)
@@ -125,7 +122,7 @@ def grow_tree(
                 shelves = NOT_KEPT, NOT_KEPT
                 if limits.one_value and shelf != NOT_KEPT and depth < limits.max_depth:
                     shelves = keep_children(
-                        new_rows, new_tags, split.left_rows, location, scan, work
+                        new_rows, new_tags, split.left_rows, location, scan, work, stop
                     )
                 tally = (node.total << bits | node.weight) << bits | len(rows)
                 right = middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height
@@ -140,9 +137,9 @@ def grow_tree(
 
 
 _ROOT = types.int64, types.uint64, reads(types.uint8)
-BUILDERS = {
-    kind: kernel((DATA, limits, SCAN_SPACE, WORK, *_ROOT))(grow_tree)
-    for kind, limits in LIMITS_BY_KIND.items()
+BUILDERS: dict[type[Limits], Kernel] = {
+    kind: kernel((DATA, record(kind, LIMIT_FIELDS), SCAN_SPACE, WORK, *_ROOT))(grow_tree)
+    for kind in KINDS
 }
 
 
@@ -184,42 +181,6 @@ def _positions(start: int, end: int, depth: int, work: Work) -> tuple[HostArray,
     """Return the rows and tags of a node at this depth."""
     first = (depth & 1) * work.rows.shape[1] + start
     return span(work.rows, first, end - start), span(work.tags, first, end - start)
-
-
-@inline
-def _worth_repacking(n_rows: int, height: int, limits: Limits, work: Work) -> bool:
-    uncached = height * len(work.constant_until) > CACHED_BYTES
-    return limits.repack and uncached and n_rows * REPACK_BELOW < height
-
-
-@inline
-def _repack(rows: HostArray, offset: int, height: int, data: Data, work: Work) -> int:
-    """Copy the rows' bins to just above their table, and return the copy's offset."""
-    n_features, cells, packed_offset = len(work.constant_until), data.cells, 0
-    if offset != WHOLE_TABLE:
-        cells, packed_offset = (
-            span(work.packed_cells, offset, height * n_features),
-            offset + height * n_features,
-        )
-    packed = span(work.packed_cells, packed_offset, len(rows) * n_features)
-    for feature in range(0, n_features, 4):
-        last = n_features - 1
-        features = feature, min(feature + 1, last), min(feature + 2, last), min(feature + 3, last)
-        _copy_columns(rows, features, cells, height, packed)
-    for index in range(len(rows)):
-        rows[index] = index
-    return packed_offset
-
-
-@helper
-def _copy_columns(
-    rows: HostArray, features: tuple[int, ...], cells: HostArray, height: int, packed: HostArray
-) -> None:
-    """Copy the rows' bins of several features at once, so that each row's index is read once."""
-    for index in range(len(rows)):
-        row = i64(rows[index])
-        for feature in features:
-            packed[at(feature * len(rows) + index)] = cells[at(feature * height + row)]
 
 
 @inline

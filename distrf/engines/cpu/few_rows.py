@@ -18,8 +18,10 @@ from distrf.engines.cpu.records import (
     UNPACKED,
     Limits,
     Node,
+    NodeLocation,
     ScanSpace,
     Split,
+    Work,
 )
 from distrf.engines.cpu.scanning import unpack
 from distrf.engines.cpu.sums import tally_of
@@ -34,7 +36,6 @@ from distrf.engines.cpu.vectors import (
     store,
     where,
 )
-from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 
 _ZEROS, _NO_GAINS, _MEMBERS = (0,) * LISTED, (NO_GAIN,) * LISTED, tuple(range(LISTED))
@@ -48,22 +49,26 @@ def has_few_rows(node: Node, limits: Limits) -> bool:
 
 @inline
 def gather_few(
-    n_listed: int, cells: HostArray, height: int, node: Node, scan: ScanSpace
-) -> tuple[bool, int]:
-    """Fill `scan.few_bins`. Return whether none is missing, and a bit for each that varies."""
+    n_listed: int, node: Node, location: NodeLocation, scan: ScanSpace, work: Work
+) -> tuple[bool, bool]:
+    """Fill `scan.few_bins`, and note the features that are constant.
+
+    Return whether no value is missing, which `best_of_few` needs, and whether any feature varies.
+    """
     for member in range(n_listed):
-        column = span(cells, scan.listed[member] * height, height)
+        column = span(location.cells, scan.listed[member] * location.height, location.height)
         for index in range(len(node.rows)):
             scan.few_bins[index, member] = column[node.rows[index]]
     firsts, missing, varying = load(scan.few_bins, 0, LISTED), 0, 0
     for index in range(len(node.rows)):
         bins = load(scan.few_bins, index * LISTED, LISTED)
-        missing, varying = (
-            missing | as_bits(bins == MISSING_BIN),
-            varying | ~as_bits(bins == firsts),
-        )
+        missing |= as_bits(bins == MISSING_BIN)
+        varying |= ~as_bits(bins == firsts)
+    for member in range(n_listed):
+        until = choose(varying >> member & 1 != 0, 0, location.end)
+        work.constant_until[at(scan.listed[member])] = until
     listed = (1 << n_listed) - 1
-    return not missing & listed, varying & listed
+    return not missing & listed, varying & listed != 0
 
 
 @inline

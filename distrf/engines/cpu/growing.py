@@ -13,6 +13,7 @@ from distrf.engines.counting import Bench, NodeRows, Root, Subtree
 from distrf.engines.cpu import builder, sparse_builder
 from distrf.engines.cpu.compiling import frozen
 from distrf.engines.cpu.drawing import draw
+from distrf.engines.cpu.kinds import narrowed
 from distrf.engines.cpu.records import (
     PARENT_ROWS,
     REPACK_BELOW,
@@ -22,7 +23,6 @@ from distrf.engines.cpu.records import (
     ScanSpace,
     Work,
     allocate,
-    narrowed,
     scan_arrays,
     work_arrays,
 )

@@ -28,6 +28,7 @@ def keep_children(
     location: NodeLocation,
     scan: ScanSpace,
     work: Work,
+    stop: HostArray,
 ) -> tuple[int, int]:
     """Return the shelves of a kept node's children, whose rows are given with the left's first."""
     n_few, shelf = min(n_left, len(rows) - n_left), location.shelf
@@ -40,7 +41,8 @@ def keep_children(
         first, few, many = 0, left if keeps_both else NOT_KEPT, right
     else:
         first, few, many = n_left, right if keeps_both else NOT_KEPT, left
-    keep_rows(span(rows, first, n_few), span(tags, first, n_few), few, many, location, scan, work)
+    few_rows, few_tags = span(rows, first, n_few), span(tags, first, n_few)
+    keep_rows(few_rows, few_tags, few, many, location, scan, work, stop)
     return (few, many) if n_few == n_left else (many, few)
 
 
@@ -53,6 +55,7 @@ def keep_rows(
     location: NodeLocation,
     scan: ScanSpace,
     work: Work,
+    stop: HostArray,
 ) -> None:
     """Put the histograms of some of a node's rows on one shelf, and of the rest on another.
 
@@ -60,6 +63,8 @@ def keep_rows(
     """
     n_features, n_listed = len(work.constant_until), 0
     for feature in range(n_features):
+        if stop[0]:
+            break
         scan.listed[at(n_listed)] = feature
         n_listed += location.end > work.constant_until[feature]
         if n_listed == GROUP or (n_listed and feature == n_features - 1):

@@ -8,6 +8,7 @@ types. A kernel's library links all that it reaches, and optimises the whole onc
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -106,6 +107,17 @@ class _FixFields(FunctionPass):
 
 
 class Compiler(compiler.CompilerBase):
+    """Numba holds one lock while it compiles, so that no two threads are in here at once."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        collects = gc.isenabled()
+        gc.disable()  # its passes over all that the program has loaded take a tenth of the time
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collects:
+                gc.enable()
+
     def define_pipelines(self) -> list[Any]:
         if self.state.library is None:
             self.state.library = _Whole(self.state.func_id.func_qualname)

@@ -12,14 +12,13 @@ count times target fits as well, its tallies are *packed*, with fields just wide
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import reads
-from distrf.engines.cpu.gains import GINI, SQUARED_ERROR
 from distrf.engines.cpu.linking import record
 from distrf.engines.cpu.vectors import LANES
 from distrf.table.arrays import HostArray
@@ -33,13 +32,6 @@ PARENT_ROWS = 1024  # a child with fewer is summed as fast as its histograms are
 FRAME_FIELDS = 10
 CUT_LANES = 8  # cuts scored at a time
 CUT_SLOTS = BIN_SLOTS + CUT_LANES  # loops over cuts overrun
-_PLAIN = {
-    "plain": True,
-    "quadratic": True,
-    "constrained": False,
-    "several": False,
-    "in_lanes": False,
-}
 OUTPUT_LANES = 8  # of 64 bits, which fill a cache line
 LINE_BYTES = 64
 LISTED = 8  # candidates at a time
@@ -84,38 +76,6 @@ class Limits(NamedTuple):
     share_unit: int  # what a target of 1 becomes in a leaf
     width: int
     repack: bool
-
-
-class PlainValues(Limits):
-    """A *kind* of task has its own builder, in which the `FIXED` fields are constants."""
-
-    FIXED: ClassVar = _PLAIN | {"criterion": SQUARED_ERROR, "classes": False, "one_value": True}
-
-
-class PlainClasses(Limits):
-    FIXED: ClassVar = _PLAIN | {"criterion": GINI, "classes": True, "one_value": False}
-
-
-class PlainOutputs(Limits):
-    FIXED: ClassVar = _PLAIN | {
-        "plain": False,
-        "several": True,
-        "in_lanes": True,
-        "one_value": False,
-    }
-
-
-class AnyOther(Limits):
-    FIXED: ClassVar = {"plain": False, "in_lanes": False}
-
-
-KINDS = PlainValues, PlainClasses, PlainOutputs, AnyOther
-
-
-def narrowed(limits: Limits) -> Limits:
-    """Return the limits as the first kind that they are."""
-    fields = limits._asdict().items()
-    return next(kind(*limits) for kind in KINDS if kind.FIXED.items() <= fields)
 
 
 class ScanSpace(NamedTuple):
@@ -272,6 +232,5 @@ DATA = record(
     ],
 )
 _SCALARS = {"int": types.int64, "float": types.float64, "bool": types.boolean}
-_LIMIT_FIELDS = [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()]
-LIMITS = record(Limits, _LIMIT_FIELDS)
-LIMITS_BY_KIND: dict[type[Limits], Any] = {kind: record(kind, _LIMIT_FIELDS) for kind in KINDS}
+LIMIT_FIELDS = [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()]
+LIMITS = record(Limits, LIMIT_FIELDS)

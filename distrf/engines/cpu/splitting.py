@@ -1,4 +1,4 @@
-"""Choose a node's split among its candidates, and part its rows."""
+"""Choose a node's split among its candidates."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from distrf.engines.cpu.drawing import candidate, draw_candidates
 from distrf.engines.cpu.few_rows import best_of_few, gather_few, has_few_rows
 from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
 from distrf.engines.cpu.groups import add_group, group_size, is_worth_grouping, mark_seen
-from distrf.engines.cpu.intrinsics import choose, span
+from distrf.engines.cpu.intrinsics import span
 from distrf.engines.cpu.keeping import fetch_group
 from distrf.engines.cpu.outputs import scan_in_lanes, total_outputs
 from distrf.engines.cpu.records import (
@@ -105,12 +105,9 @@ def find_split(
         if not n_listed:
             continue
         if limits.plain and has_few_rows(node, limits):
-            complete, varying = gather_few(n_listed, location.cells, location.height, node, scan)
+            complete, any_varies = gather_few(n_listed, node, location, scan, work)
             if complete:
-                for member in range(n_listed):
-                    until = choose(varying >> member & 1 != 0, 0, location.end)
-                    work.constant_until[at(scan.listed[member])] = until
-                best = best_of_few(n_listed, node, limits, scan, best) if varying else best
+                best = best_of_few(n_listed, node, limits, scan, best) if any_varies else best
                 continue
         if limits.one_value and location.shelf != NOT_KEPT:
             fetch_group(n_listed, location.shelf, scan, work)
@@ -272,37 +269,3 @@ def _centre_cut(split: Split, data: Data) -> int:
         passed = middle >= edges[at(first + probe)] * 0.5 + edges[at(first + probe + 1)] * 0.5
         low, high = (probe + 1, high) if passed else (low, probe)
     return low
-
-
-@inline
-def partition(
-    column: HostArray, node: Node, split: Split, rows: HostArray, tags: HostArray
-) -> None:
-    """Copy the node's rows and tags, the left ones first.
-
-    It is stable, so rows stay in memory order, and has no branch to mispredict.
-    """
-    cut = split.last_left, split.missing_left, split.left_rows
-    _part_rows(column, node.rows, node.tags, *cut, rows, tags)
-
-
-@helper
-def _part_rows(
-    column: HostArray,
-    rows: HostArray,
-    tags: HostArray,
-    last_left: int,
-    missing_left: bool,
-    left_rows: int,
-    new_rows: HostArray,
-    new_tags: HostArray,
-) -> None:
-    n_right = 0
-    for index in range(len(rows)):
-        row = rows[index]
-        goes_right = column[row] > last_left
-        if missing_left:
-            goes_right &= column[row] != MISSING_BIN
-        position = at(choose(goes_right, left_rows + n_right, index - n_right))
-        new_rows[position], new_tags[position] = row, tags[index]
-        n_right += goes_right

@@ -1,7 +1,8 @@
 """Sum a node's rows: all of them, by bin, and to the left of each cut.
 
 There are three ways to gather rows by bin. Values have a histogram. Classes have a histogram of
-each, or, where most of that would be empty, a chain of each bin's rows.
+each, or, where most of that would be empty, a chain of each bin's rows. A loop over rows takes the
+*adder* for its kind of histogram as an argument.
 
 Each `sum_left_` function fills `tallies` and `scan.lefts` by cut, and for classes `rights`.
 """
