@@ -8,7 +8,7 @@ packed.
 from __future__ import annotations
 
 from distrf.engines.cpu.compiling import at, inline
-from distrf.engines.cpu.groups import add_columns
+from distrf.engines.cpu.groups import add_columns, as_it_is
 from distrf.engines.cpu.intrinsics import span
 from distrf.engines.cpu.records import GROUP, NOT_KEPT, PARENT_ROWS, NodeLocation, ScanSpace, Work
 from distrf.engines.cpu.sums import add_unpacked
@@ -69,7 +69,9 @@ def keep_rows(
         n_listed += location.end > work.constant_until[feature]
         if n_listed == GROUP or (n_listed and feature == n_features - 1):
             table = location.cells, location.height
-            add_columns(add_unpacked, n_listed, scan.listed, *table, rows, tags, scan.histogram)
+            add_columns(
+                as_it_is, add_unpacked, n_listed, scan.listed, *table, rows, tags, scan.histogram
+            )
             for member in range(n_listed):
                 _shelve(
                     scan.histogram[member],

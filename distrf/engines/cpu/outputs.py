@@ -1,7 +1,7 @@
 """Score one candidate for several outputs at once, with an output in each lane.
 
 It serves squared error, and Gini where no output has more than two classes, which is twice the
-squared error of 0 and 1. The outputs are taken in *groups* of OUTPUT_LANES.
+squared error of 0 and 1. The outputs are taken in *runs* of OUTPUT_LANES.
 
 A gain is its outputs' gains added in order, with a division for each. That is slow, so each cut
 first gets an *estimate* with one division, and only those that may be the best get their gain.
@@ -9,10 +9,20 @@ first gets an *estimate* with one division, and only those that may be the best 
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from distrf.engines.cpu.compiling import at, inline
 from distrf.engines.cpu.gains import GINI, NO_GAIN, class_gain, squared_error_gain
-from distrf.engines.cpu.intrinsics import prefetch
-from distrf.engines.cpu.records import CUT_LANES, LOW_HALF, OUTPUT_LANES, Limits, Node, ScanSpace
+from distrf.engines.cpu.groups import add_columns
+from distrf.engines.cpu.records import (
+    CUT_LANES,
+    LOW_HALF,
+    OUTPUT_LANES,
+    Limits,
+    Node,
+    NodeLocation,
+    ScanSpace,
+)
 from distrf.engines.cpu.scanning import (
     MISSING_GO_LEFT,
     MISSING_GO_RIGHT,
@@ -21,7 +31,7 @@ from distrf.engines.cpu.scanning import (
     allowed_cuts,
     list_cuts,
 )
-from distrf.engines.cpu.sums import tally_of
+from distrf.engines.cpu.sums import add_packed, tally_of
 from distrf.engines.cpu.vectors import (
     Lanes,
     as_bits,
@@ -36,17 +46,26 @@ from distrf.engines.cpu.vectors import (
     where,
 )
 from distrf.table.arrays import HostArray
-from distrf.table.bins import MISSING_BIN
+from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
 ROUNDING = 2.0**-46  # for each output: many times what an estimate and a gain can differ by
 _ZEROS = (0,) * OUTPUT_LANES
 _OFFSETS, _NO_GAINS = tuple(range(CUT_LANES)), (NO_GAIN,) * CUT_LANES
 
 
+class _Sums(NamedTuple):
+    """Where one run of outputs is added up, and from what."""
+
+    tallies: HostArray
+    products: HostArray
+    targets: HostArray
+    run: int
+
+
 @inline
-def _products(tag: int, targets: HostArray, group: int) -> Lanes:
-    """Return a row's count times its targets in a group, and zeros past the last output."""
-    first, n_outputs = group * OUTPUT_LANES, targets.shape[1]
+def _products(tag: int, targets: HostArray, run: int) -> Lanes:
+    """Return a row's count times its targets in a run, and zeros past the last output."""
+    first, n_outputs = run * OUTPUT_LANES, targets.shape[1]
     own = load_widened(
         targets, (tag & LOW_HALF) * n_outputs + first, n_outputs - first, OUTPUT_LANES
     )
@@ -56,24 +75,31 @@ def _products(tag: int, targets: HostArray, group: int) -> Lanes:
 @inline
 def total_outputs(node: Node, targets: HostArray, scan: ScanSpace) -> None:
     """Fill `scan.output_totals`."""
-    for group in range(len(scan.output_sums)):
+    for run in range(len(scan.output_sums)):
         totals = lanes_of(_ZEROS)
         for index in range(len(node.tags)):
-            totals = totals + _products(node.tags[index], targets, group)
-        store(scan.output_totals, group * OUTPUT_LANES, totals)
+            totals = totals + _products(node.tags[index], targets, run)
+        store(scan.output_totals, run * OUTPUT_LANES, totals)
 
 
 @inline
 def scan_in_lanes(
-    tried: Candidate, node: Node, targets: HostArray, limits: Limits, scan: ScanSpace, floor: float
+    tried: Candidate,
+    node: Node,
+    targets: HostArray,
+    limits: Limits,
+    scan: ScanSpace,
+    grouped: bool,
+    floor: float,
 ) -> tuple[float, Cuts]:
     """Return the best gain and the cuts. A gain below `floor` may be given as NO_GAIN."""
-    _add_rows(tried, node, targets, scan)
+    if not grouped:
+        _add_rows(tried, node, targets, scan)
     cuts, best = list_cuts(tried, node, limits.random_cuts, scan), NO_GAIN
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
     for side in range(first_side if cuts.n_occupied > 1 else 2, 2):
         tallies, gains = scan.left_tallies[side], scan.gains[side]
-        _sum_left(cuts.stop, side == MISSING_GO_LEFT, node.weight, scan, tallies)
+        _sum_left(tried.member, cuts.stop, side == MISSING_GO_LEFT, node.weight, scan, tallies)
         first, stop = allowed_cuts(cuts, node, len(node.rows), limits, tallies, gains)
         highest = _estimate(first, stop, node.weight, limits, scan, side)
         # Gini's gain is a difference of terms as large as the weight's square.
@@ -81,48 +107,67 @@ def scan_in_lanes(
         least = max(highest, floor) - ROUNDING * limits.n_outputs * limits.n_outputs * scale
         if highest >= least:
             best = max(best, _settle(first, stop, least, node.weight, limits, scan, side))
-    _clear(cuts.n_occupied, scan)
+    _clear(tried.member, cuts.n_occupied, scan)
     return best, cuts
 
 
 @inline
+def add_outputs(
+    size: int, node: Node, location: NodeLocation, targets: HostArray, scan: ScanSpace
+) -> None:
+    """As `add_group`: tallies go to `scan.histogram`, and products to `scan.output_sums`."""
+    table = scan.listed, location.cells, location.height
+    for run in range(len(scan.output_sums)):
+        sums = _Sums(scan.histogram, scan.output_sums[run], targets, run)
+        add_columns(_addends, _add, size, *table, node.rows, node.tags, sums)
+
+
+@inline
+def _addends(tag: int, sums: _Sums) -> tuple[int, Lanes]:
+    """Only the first run adds the tally."""
+    return 0 if sums.run else tally_of(tag), _products(tag, sums.targets, sums.run)
+
+
+@inline
+def _add(sums: _Sums, member: int, bin_: int, addends: tuple[int, Lanes]) -> None:
+    start = (member * BIN_SLOTS + bin_) * OUTPUT_LANES
+    store(sums.products, start, load(sums.products, start, OUTPUT_LANES) + addends[1])
+    add_packed(sums.tallies, member, bin_, addends[0])
+
+
+@inline
 def _add_rows(tried: Candidate, node: Node, targets: HostArray, scan: ScanSpace) -> None:
-    """Add the rows' tallies to `scan.histogram`, and their products to `scan.output_sums`."""
-    for group in range(len(scan.output_sums)):
-        sums = scan.output_sums[group]
+    """Likewise for one candidate of a small node, whose bins it marks as seen."""
+    for run in range(len(scan.output_sums)):
+        sums = _Sums(scan.histogram, scan.output_sums[run], targets, run)
         for index in range(len(node.rows)):
-            row, tag = node.rows[index], node.tags[index]
-            bin_ = tried.column[row]
-            start = bin_ * OUTPUT_LANES
-            store(sums, start, load(sums, start, OUTPUT_LANES) + _products(tag, targets, group))
-            if group == 0:
-                prefetch(tried.next_column, row)
-                scan.histogram[0, bin_] += tally_of(tag)
-                scan.seen[bin_] = 1
+            bin_ = tried.column[node.rows[index]]
+            _add(sums, 0, bin_, _addends(node.tags[index], sums))
+            scan.seen[bin_] = 1
 
 
 @inline
 def _sum_left(
-    stop: int, missing_left: bool, weight: int, scan: ScanSpace, tallies: HostArray
+    member: int, stop: int, missing_left: bool, weight: int, scan: ScanSpace, tallies: HostArray
 ) -> None:
     """Fill, by cut, `tallies`, `scan.output_lefts`, and `scan.squares` with the dividends' sum."""
-    for group in range(len(scan.output_sums)):
-        sums, lefts = scan.output_sums[group], scan.output_lefts[group]
-        totals = load(scan.output_totals, group * OUTPUT_LANES, OUTPUT_LANES)
+    for run in range(len(scan.output_sums)):
+        sums, lefts = scan.output_sums[run, at(member)], scan.output_lefts[run]
+        totals = load(scan.output_totals, run * OUTPUT_LANES, OUTPUT_LANES)
         tally, left = 0, lanes_of(_ZEROS)
         if missing_left:
-            tally = scan.histogram[0, MISSING_BIN]
+            tally = scan.histogram[at(member), MISSING_BIN]
             left = load(sums, MISSING_BIN * OUTPUT_LANES, OUTPUT_LANES)
         for cut in range(1, stop):
             bin_ = scan.occupied[at(cut - 1)]
-            tally += scan.histogram[0, bin_]
+            tally += scan.histogram[at(member), bin_]
             left = left + load(sums, bin_ * OUTPUT_LANES, OUTPUT_LANES)
             tallies[at(cut)] = tally
             store(lefts, cut * OUTPUT_LANES, left)
             left_weight, right_weight = float(tally >> 32), float(weight - (tally >> 32))
             spreads = as_floats(left) * right_weight - as_floats(totals - left) * left_weight
             squares = total_of(spreads * spreads)
-            scan.squares[at(cut)] = scan.squares[at(cut)] + squares if group else squares
+            scan.squares[at(cut)] = scan.squares[at(cut)] + squares if run else squares
 
 
 @inline
@@ -181,9 +226,9 @@ def _squares(ones: int, weight: int) -> int:
 
 
 @inline
-def _clear(n_occupied: int, scan: ScanSpace) -> None:
-    for group in range(len(scan.output_sums)):
+def _clear(member: int, n_occupied: int, scan: ScanSpace) -> None:
+    for run in range(len(scan.output_sums)):
         for index in range(n_occupied):
             bin_ = scan.occupied[index]
-            store(scan.output_sums[group], bin_ * OUTPUT_LANES, lanes_of(_ZEROS))
-            scan.histogram[0, bin_] = 0
+            store(scan.output_sums[run, at(member)], bin_ * OUTPUT_LANES, lanes_of(_ZEROS))
+            scan.histogram[at(member), bin_] = 0

@@ -98,8 +98,8 @@ class ScanSpace(NamedTuple):
     drawn: HostArray  # a run of the node's permutation of the features
     few_bins: HostArray  # (rows, candidates)
     few_tallies: HostArray  # by class, row and candidate; all zero between nodes
-    output_sums: HostArray  # by group of outputs, bin and lane; all zero between candidates
-    output_lefts: HostArray  # by group, cut and lane
+    output_sums: HostArray  # by run of outputs, member, bin and lane; all zero between groups
+    output_lefts: HostArray  # by run, cut and lane
     output_totals: HostArray
     squares: HostArray  # by cut
 
@@ -156,7 +156,7 @@ Arrays: TypeAlias = dict[str, tuple[int | tuple[int, ...], type[np.generic]]]  #
 
 
 def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Arrays:
-    n_groups = -(-outputs_in_lanes // OUTPUT_LANES)
+    n_runs = -(-outputs_in_lanes // OUTPUT_LANES)
     n_classes += -n_classes % LANES  # padded with classes that never occur
     n_members = GROUP if n_classes <= GROUPED_CLASSES else 1
     return {
@@ -177,9 +177,9 @@ def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Array
         "drawn": (DRAWN, np.int32),
         "few_bins": ((FEW_ROWS, LISTED), np.int64),
         "few_tallies": ((min(n_classes, FEW_ROWS), FEW_ROWS * LISTED), np.int64),
-        "output_sums": ((n_groups, BIN_SLOTS * OUTPUT_LANES), np.int64),
-        "output_lefts": ((n_groups, BIN_SLOTS * OUTPUT_LANES), np.int64),
-        "output_totals": (n_groups * OUTPUT_LANES, np.int64),
+        "output_sums": ((n_runs, GROUP, BIN_SLOTS * OUTPUT_LANES), np.int64),
+        "output_lefts": ((n_runs, BIN_SLOTS * OUTPUT_LANES), np.int64),
+        "output_totals": (n_runs * OUTPUT_LANES, np.int64),
         "squares": (CUT_SLOTS, np.float64),
     }
 

@@ -11,7 +11,7 @@ from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
 from distrf.engines.cpu.groups import add_group, group_size, is_worth_grouping, mark_seen
 from distrf.engines.cpu.intrinsics import span
 from distrf.engines.cpu.keeping import fetch_group
-from distrf.engines.cpu.outputs import scan_in_lanes, total_outputs
+from distrf.engines.cpu.outputs import add_outputs, scan_in_lanes, total_outputs
 from distrf.engines.cpu.records import (
     DRAWN,
     LISTED,
@@ -93,7 +93,7 @@ def find_split(
     n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, limits)
     if limits.in_lanes:
         total_outputs(node, data.targets, scan)
-    grouped = not limits.several and is_worth_grouping(node, limits, scan)
+    grouped = is_worth_grouping(node, limits, scan)
     n_drawn, round_end = 0, 0
     while n_drawn < n_features and best.gain < unbeatable and not stop[0]:
         if n_drawn == round_end:
@@ -111,7 +111,10 @@ def find_split(
                 continue
         if limits.one_value and location.shelf != NOT_KEPT:
             fetch_group(n_listed, location.shelf, scan, work)
-        elif not limits.several and grouped:
+        elif limits.in_lanes:
+            if grouped:
+                add_outputs(n_listed, node, location, data.targets, scan)
+        elif grouped:
             add_group(n_listed, location.cells, location.height, node, limits, scan)
         for member in range(n_listed):
             feature = scan.listed[member]
@@ -173,12 +176,12 @@ def _scan(
     tried = Candidate(
         column, next_column, feature, n_bins, direction, location.key, member * grouped
     )
-    if limits.in_lanes:
-        return scan_in_lanes(tried, node, data.targets, limits, scan, floor)
-    if limits.several:
-        return _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
     if grouped:
         mark_seen(member, n_bins, node, limits, scan)
+    if limits.in_lanes:
+        return scan_in_lanes(tried, node, data.targets, limits, scan, grouped, floor)
+    if limits.several:
+        return _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
     dense = grouped or gather_rows(tried, node, limits, scan)
     return score_cuts(tried, node, len(node.rows), dense, limits, scan, False)
 

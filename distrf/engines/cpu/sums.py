@@ -10,7 +10,7 @@ Each `sum_left_` function fills `tallies` and `scan.lefts` by cut, and for class
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
@@ -20,7 +20,7 @@ from distrf.engines.cpu.vectors import LANES, lanes_of, load, store, total_of
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
-Adder: TypeAlias = Callable[[HostArray, int, int, int], None]  # of a tag, to a member's bin
+Adder: TypeAlias = Callable[[Any, int, int, Any], None]  # of a tag, to a member's bin
 FEW_BINS = 48  # up to here, clearing each costs less than clearing them all
 _ZEROS = (0,) * 8
 
