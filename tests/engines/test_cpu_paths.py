@@ -68,6 +68,13 @@ def test_outputs_in_lanes_add_their_gains_in_order(criterion, n_outputs):
     check(X, y > 0 if criterion == "gini" else y, criterion, max_features=4, n_bins=20)
 
 
+def test_outputs_that_differ_only_in_their_last_steps_get_the_best_cut():
+    """One row stretches the targets' scale, so that an estimate loses most of its digits."""
+    X, y = outputs(200, 3)
+    y[0] = -1e9
+    check(X, y, "squared_error", max_features=5, n_bins=20)
+
+
 @pytest.mark.parametrize(
     ("kind", "n_classes", "options"),
     [

@@ -9,6 +9,7 @@ first gets an *estimate* with one division, and only those that may be the best 
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from distrf.engines.cpu.compiling import at, inline
@@ -34,6 +35,7 @@ from distrf.engines.cpu.scanning import (
 from distrf.engines.cpu.sums import add_packed, tally_of
 from distrf.engines.cpu.vectors import (
     Lanes,
+    add_pairs,
     as_bits,
     as_floats,
     highest_of,
@@ -42,13 +44,14 @@ from distrf.engines.cpu.vectors import (
     load_widened,
     small_floats,
     store,
-    total_of,
     where,
 )
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
+from distrf.table.targets import TARGET_MAX
 
-ROUNDING = 2.0**-46  # for each output: many times what an estimate and a gain can differ by
+ROUNDING = 2.0**-46  # many times the relative error of the few operations in a gain or an estimate
+_SQUARES = CUT_LANES * OUTPUT_LANES
 _ZEROS = (0,) * OUTPUT_LANES
 _OFFSETS, _NO_GAINS = tuple(range(CUT_LANES)), (NO_GAIN,) * CUT_LANES
 
@@ -102,9 +105,7 @@ def scan_in_lanes(
         _sum_left(tried.member, cuts.stop, side == MISSING_GO_LEFT, node.weight, scan, tallies)
         first, stop = allowed_cuts(cuts, node, len(node.rows), limits, tallies, gains)
         highest = _estimate(first, stop, node.weight, limits, scan, side)
-        # Gini's gain is a difference of terms as large as the weight's square.
-        scale = float(node.weight) * float(node.weight) if limits.classes else highest
-        least = max(highest, floor) - ROUNDING * limits.n_outputs * limits.n_outputs * scale
+        least = _least_estimate(max(highest, floor), float(node.weight), limits)
         if highest >= least:
             best = max(best, _settle(first, stop, least, node.weight, limits, scan, side))
     _clear(tried.member, cuts.n_occupied, scan)
@@ -150,10 +151,14 @@ def _add_rows(tried: Candidate, node: Node, targets: HostArray, scan: ScanSpace)
 def _sum_left(
     member: int, stop: int, missing_left: bool, weight: int, scan: ScanSpace, tallies: HostArray
 ) -> None:
-    """Fill, by cut, `tallies`, `scan.output_lefts`, and `scan.squares` with the dividends' sum."""
+    """Fill, by cut, `tallies`, `scan.output_lefts` and `scan.squares`.
+
+    Those are of each output's *excess*: its sum on the left, less what the node's mean would give.
+    """
     for run in range(len(scan.output_sums)):
         sums, lefts = scan.output_sums[run, at(member)], scan.output_lefts[run]
         totals = load(scan.output_totals, run * OUTPUT_LANES, OUTPUT_LANES)
+        means = as_floats(totals) / float(weight)
         tally, left = 0, lanes_of(_ZEROS)
         if missing_left:
             tally = scan.histogram[at(member), MISSING_BIN]
@@ -164,10 +169,26 @@ def _sum_left(
             left = left + load(sums, bin_ * OUTPUT_LANES, OUTPUT_LANES)
             tallies[at(cut)] = tally
             store(lefts, cut * OUTPUT_LANES, left)
-            left_weight, right_weight = float(tally >> 32), float(weight - (tally >> 32))
-            spreads = as_floats(left) * right_weight - as_floats(totals - left) * left_weight
-            squares = total_of(spreads * spreads)
-            scan.squares[at(cut)] = scan.squares[at(cut)] + squares if run else squares
+            excess = as_floats(left) - means * float(tally >> 32)
+            squares = excess * excess
+            if run:
+                squares = squares + load(scan.squares, cut * OUTPUT_LANES, OUTPUT_LANES)
+            store(scan.squares, cut * OUTPUT_LANES, squares)
+
+
+@inline
+def _least_estimate(gain: float, weight: float, limits: Limits) -> float:
+    """Return a bound under the estimate of any cut that may be as good as this gain or estimate.
+
+    An output's spread is a difference of terms up to its greatest target times the weight's square,
+    and the gain's root is the spreads' length over the root of at least half the weight. Gini's
+    gain is itself a difference of terms up to the weight's square.
+    """
+    rounding = ROUNDING * limits.n_outputs * limits.n_outputs
+    greatest = 1.0 if limits.classes else float(TARGET_MAX)
+    root = math.sqrt(max(gain, 0.0)) - rounding * greatest * weight * math.sqrt(weight)
+    root = max(root, 0.0)
+    return root * root * (1.0 - rounding) - rounding * weight * weight * limits.classes
 
 
 @inline
@@ -175,10 +196,12 @@ def _estimate(
     first: int, stop: int, weight: int, limits: Limits, scan: ScanSpace, side: int
 ) -> float:
     """Write the estimates of cuts `first` to `stop` as their gains, and return the highest."""
+    factor = float(weight) * float(weight) * (2.0 if limits.classes else 1.0)
     best, offsets = lanes_of(_NO_GAINS), lanes_of(_OFFSETS)
     for cut in range(first, stop, CUT_LANES):
         left_weight = small_floats(load(scan.left_tallies[side], cut, CUT_LANES) >> 32)
-        squares = load(scan.squares, cut, CUT_LANES) * (2.0 if limits.classes else 1.0)
+        by_lane = load(scan.squares, cut * OUTPUT_LANES, _SQUARES)
+        squares = add_pairs(add_pairs(add_pairs(by_lane))) * factor
         estimates = squares / (left_weight * (float(weight) - left_weight))
         estimates = where(offsets < stop - cut, estimates, NO_GAIN)
         store(scan.gains[side], cut, estimates)

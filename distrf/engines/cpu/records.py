@@ -101,7 +101,7 @@ class ScanSpace(NamedTuple):
     output_sums: HostArray  # by run of outputs, member, bin and lane; all zero between groups
     output_lefts: HostArray  # by run, cut and lane
     output_totals: HostArray
-    squares: HostArray  # by cut
+    squares: HostArray  # by cut and lane
 
 
 class Work(NamedTuple):
@@ -180,7 +180,7 @@ def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Array
         "output_sums": ((n_runs, GROUP, BIN_SLOTS * OUTPUT_LANES), np.int64),
         "output_lefts": ((n_runs, BIN_SLOTS * OUTPUT_LANES), np.int64),
         "output_totals": (n_runs * OUTPUT_LANES, np.int64),
-        "squares": (CUT_SLOTS, np.float64),
+        "squares": (CUT_SLOTS * OUTPUT_LANES, np.float64),
     }
 
 

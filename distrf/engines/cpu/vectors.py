@@ -186,9 +186,10 @@ def lane(_typing: Any, lanes: Any, index: Any) -> Any:
 
 @intrinsic
 def total_of(_typing: Any, lanes: Any) -> Any:
+    """Add up integer lanes."""
+
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        add = builder.fadd if isinstance(lanes.dtype, types.Float) else builder.add
-        return _fold(builder, arguments[0], add)
+        return _fold(builder, arguments[0], builder.add)
 
     return lanes.dtype(lanes), generate
 
@@ -244,6 +245,17 @@ def evens(_typing: Any, lanes: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return _pick(builder, arguments[0], range(0, lanes.count, 2))
+
+    return Lanes(lanes.dtype, lanes.count // 2)(lanes), generate
+
+
+@intrinsic
+def add_pairs(_typing: Any, lanes: Any) -> Any:
+    """Add each even lane of floats to the next, which leaves half as many."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        halves = (_pick(builder, arguments[0], range(first, lanes.count, 2)) for first in (0, 1))
+        return builder.fadd(*halves)
 
     return Lanes(lanes.dtype, lanes.count // 2)(lanes), generate
 
