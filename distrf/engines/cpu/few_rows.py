@@ -1,7 +1,8 @@
 """Score all the listed candidates of a node of few rows at once, with a candidate in each lane.
 
 There is no histogram. Each row stands for the cut after its bin, and is compared with every other
-row to find the sums to the left of that cut. It serves Gini and squared error, with one output.
+row to find the sums to the left of that cut. It serves Gini and squared error, and the latter with
+several outputs too.
 """
 
 from __future__ import annotations
@@ -11,10 +12,12 @@ from typing import Any
 from distrf.engines.cpu.compiling import at, inline
 from distrf.engines.cpu.gains import NO_GAIN, gini_gain, squared_error_gain
 from distrf.engines.cpu.intrinsics import choose, lowest_bit, span
+from distrf.engines.cpu.outputs import products_of
 from distrf.engines.cpu.records import (
     FEW_ROWS,
     LISTED,
     LOW_HALF,
+    OUTPUT_LANES,
     UNPACKED,
     Limits,
     Node,
@@ -36,6 +39,7 @@ from distrf.engines.cpu.vectors import (
     store,
     where,
 )
+from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 
 _ZEROS, _NO_GAINS, _MEMBERS = (0,) * LISTED, (NO_GAIN,) * LISTED, tuple(range(LISTED))
@@ -43,7 +47,10 @@ _ZEROS, _NO_GAINS, _MEMBERS = (0,) * LISTED, (NO_GAIN,) * LISTED, tuple(range(LI
 
 @inline
 def has_few_rows(node: Node, limits: Limits) -> bool:
-    fits = limits.classes or node.field_bits != UNPACKED
+    if limits.in_lanes:
+        fits = not limits.classes and 2 < len(node.rows) <= FEW_ROWS // 2
+    else:
+        fits = limits.classes or node.field_bits != UNPACKED
     return fits & (len(node.rows) <= FEW_ROWS) & (not limits.random_cuts)
 
 
@@ -72,15 +79,21 @@ def gather_few(
 
 
 @inline
-def best_of_few(n_listed: int, node: Node, limits: Limits, scan: ScanSpace, best: Split) -> Split:
+def best_of_few(
+    n_listed: int, node: Node, targets: HostArray, limits: Limits, scan: ScanSpace, best: Split
+) -> Split:
     """Return the first of the gathered candidates' best splits, if it is better than `best`."""
-    if limits.classes:
+    if limits.in_lanes:
+        _multiply_outputs(node, targets, scan)
+    elif limits.classes:
         _sum_left_classes(node, scan)
     bits, field = node.field_bits, (1 << node.field_bits) - 1
     gains, lasts, tallies = lanes_of(_NO_GAINS), lanes_of(_ZEROS), lanes_of(_ZEROS)
     for index in range(len(node.rows)):
         bins = load(scan.few_bins, index * LISTED, LISTED)
-        if limits.classes:
+        if limits.in_lanes:
+            tally, gain = _score_outputs(bins, node, limits.n_outputs, scan)
+        elif limits.classes:
             tally, gain = _score_classes(index, node, scan)
         else:
             tally, gain = _score_values(bins, node, scan)
@@ -121,6 +134,33 @@ def _score_values(bins: Any, node: Node, scan: ScanSpace) -> tuple[Any, Any]:
     left, weight = small_floats(tally >> 2 * bits), small_floats(tally >> bits & (1 << bits) - 1)
     right, right_weight = float(node.total) - left, float(node.weight) - weight
     return tally, squared_error_gain(left, right, weight, right_weight)
+
+
+@inline
+def _multiply_outputs(node: Node, targets: HostArray, scan: ScanSpace) -> None:
+    """Fill `scan.output_lefts` by row, with its count times its targets."""
+    for run in range(len(scan.output_lefts)):
+        for index in range(len(node.rows)):
+            products = products_of(node.tags[index], targets, run)
+            store(scan.output_lefts[run], index * OUTPUT_LANES, products)
+
+
+@inline
+def _score_outputs(bins: Any, node: Node, n_outputs: int, scan: ScanSpace) -> tuple[Any, Any]:
+    tally = lanes_of(_ZEROS)
+    for other in range(len(node.rows)):
+        is_left = bins >= load(scan.few_bins, other * LISTED, LISTED)
+        tally = where(is_left, tally + tally_of(node.tags[other]), tally)
+    weight, gain = small_floats(tally >> 32), small_floats(lanes_of(_ZEROS))
+    for output in range(n_outputs):
+        products, left = scan.output_lefts[at(output // OUTPUT_LANES)], lanes_of(_ZEROS)
+        for other in range(len(node.rows)):
+            is_left = bins >= load(scan.few_bins, other * LISTED, LISTED)
+            product = products[at(other * OUTPUT_LANES + output % OUTPUT_LANES)]
+            left = where(is_left, left + product, left)
+        sums = as_floats(left), as_floats(scan.output_totals[output] - left)
+        gain = gain + squared_error_gain(*sums, weight, float(node.weight) - weight)
+    return tally, gain
 
 
 @inline

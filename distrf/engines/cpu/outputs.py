@@ -66,7 +66,7 @@ class _Sums(NamedTuple):
 
 
 @inline
-def _products(tag: int, targets: HostArray, run: int) -> Lanes:
+def products_of(tag: int, targets: HostArray, run: int) -> Lanes:
     """Return a row's count times its targets in a run, and zeros past the last output."""
     first, n_outputs = run * OUTPUT_LANES, targets.shape[1]
     own = load_widened(
@@ -81,7 +81,7 @@ def total_outputs(node: Node, targets: HostArray, scan: ScanSpace) -> None:
     for run in range(len(scan.output_sums)):
         totals = lanes_of(_ZEROS)
         for index in range(len(node.tags)):
-            totals = totals + _products(node.tags[index], targets, run)
+            totals = totals + products_of(node.tags[index], targets, run)
         store(scan.output_totals, run * OUTPUT_LANES, totals)
 
 
@@ -126,7 +126,7 @@ def add_outputs(
 @inline
 def _addends(tag: int, sums: _Sums) -> tuple[int, Lanes]:
     """Only the first run adds the tally."""
-    return 0 if sums.run else tally_of(tag), _products(tag, sums.targets, sums.run)
+    return 0 if sums.run else tally_of(tag), products_of(tag, sums.targets, sums.run)
 
 
 @inline

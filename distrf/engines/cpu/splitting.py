@@ -67,11 +67,14 @@ def _sum_output(rows: HostArray, tags: HostArray, limits: Limits, scan: ScanSpac
 def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
     """Give only the weight and the purity; the outputs are summed only if the node is scanned."""
     weight, differences = 0, 0
-    first = targets[at(tags[0] & LOW_HALF)]
     for index in range(len(tags)):
         weight += tags[index] >> 32
+    first = targets[at(tags[0] & LOW_HALF)]
+    for index in range(1, len(tags)):
         for output in range(len(first)):
             differences |= targets[at(tags[index] & LOW_HALF), output] ^ first[output]
+        if differences:
+            break
     return Node(rows, tags, weight, 0, 2 if differences else 1, UNPACKED)
 
 
@@ -104,10 +107,11 @@ def find_split(
         n_drawn, n_listed = _list_candidates(n_drawn, round_end, most, location, limits, scan, work)
         if not n_listed:
             continue
-        if limits.plain and has_few_rows(node, limits):
+        if (limits.plain or limits.in_lanes) and has_few_rows(node, limits):
             complete, any_varies = gather_few(n_listed, node, location, scan, work)
             if complete:
-                best = best_of_few(n_listed, node, limits, scan, best) if any_varies else best
+                if any_varies:
+                    best = best_of_few(n_listed, node, data.targets, limits, scan, best)
                 continue
         if limits.one_value and location.shelf != NOT_KEPT:
             fetch_group(n_listed, location.shelf, scan, work)
