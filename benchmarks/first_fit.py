@@ -40,7 +40,7 @@ def first_fit(options: Options) -> Iterator[Figure]:
 
 
 def on_the_cpu(options: Options) -> Iterator[Figure]:
-    """Each usual kind of task has a builder of its own, and the rest share one."""
+    """Each usual kind of task has a builder of its own, and the rest share two."""
     fresh = multiprocessing.get_context("spawn")
     for case, (name, parameters) in CPU_CASES.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -135,6 +135,7 @@ def use_every_kernel():
     distrf.ExtraTreesClassifier(2, max_depth=1, device="cpu").fit(X, np.arange(500) % 3).predict(X)
     distrf.RandomForestRegressor(1, monotonic_cst=[1, 0, 0]).fit(X, X[:, 0])
     distrf.RandomForestRegressor(1, device="cpu").fit(X, X[:, :2])
+    distrf.RandomForestClassifier(1, criterion="entropy", device="cpu").fit(X, X[:, 0] > 0.5)
     with streamed_at_random(0, len(X)):
         model.set_params(n_estimators=2, oob_score=False, max_depth=3).fit(X, X[:, 0])
 

@@ -80,8 +80,8 @@ def test_outputs_that_differ_only_in_their_last_steps_get_the_best_cut():
     [
         (kinds.PlainValues, 2, {}),
         (kinds.PlainClasses, 3, {}),
-        (kinds.AnyOther, 2, {"criterion": "entropy"}),
-        (kinds.AnyOther, 2, {"monotonic_cst": [1, 0, 0]}),
+        (kinds.OtherClasses, 2, {"criterion": "entropy"}),
+        (kinds.OtherValues, 2, {"monotonic_cst": [1, 0, 0]}),
     ],
 )
 def test_a_task_needs_one_builder_whatever_its_shape(monkeypatch, kind, n_classes, options):

@@ -1,7 +1,7 @@
 """The kinds of task. Each has a builder of its own, so that a fit compiles only what it needs.
 
 A kind is a class of `Limits`, whose `FIXED` fields are constants in compiled code. None may follow
-from a table's shape. Each adds some seconds to warming the cache, so the rare tasks share one.
+from a table's shape. Each adds some seconds to warming the cache, so the rare tasks share two.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from distrf.engines.cpu.records import Limits
 _USUAL = {"quadratic": True, "constrained": False}
 _PLAIN = _USUAL | {"plain": True, "several": False, "in_lanes": False}
 _IN_LANES = _USUAL | {"plain": False, "several": True, "in_lanes": True}
+_OTHER = {"plain": False, "in_lanes": False}
 
 
 class PlainValues(Limits):
@@ -28,11 +29,15 @@ class OutputsInLanes(Limits):
     FIXED: ClassVar = _IN_LANES | {"one_value": False}
 
 
-class AnyOther(Limits):
-    FIXED: ClassVar = {"plain": False, "in_lanes": False}
+class OtherValues(Limits):
+    FIXED: ClassVar = _OTHER | {"classes": False}
 
 
-KINDS = PlainValues, PlainClasses, OutputsInLanes, AnyOther
+class OtherClasses(Limits):
+    FIXED: ClassVar = _OTHER | {"classes": True, "one_value": False}
+
+
+KINDS = PlainValues, PlainClasses, OutputsInLanes, OtherValues, OtherClasses
 
 
 def narrowed(limits: Limits) -> Limits:
