@@ -7,42 +7,49 @@ Both arrays have two halves, which the levels use by turns::
 
 As nodes thin out, their rows' bins are copied to a small table of their own, so that reading a
 column keeps hitting the cache.
+
+A *frame* on the stack of nodes to grow holds a node's range, its index, depth and key, its table's
+offset and height, its tallies' field bits and, if they are packed, their sum, and its shelf.
 """
 
 from __future__ import annotations
 
 from numba import types
 
-from distrf.engines.cpu.compiling import at, helper, i64, inline, kernel, reads, writes
+from distrf.engines.cpu.compiling import Kernel, at, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
+from distrf.engines.cpu.intrinsics import span
+from distrf.engines.cpu.keeping import keep_children, keep_rows
+from distrf.engines.cpu.kinds import KINDS
+from distrf.engines.cpu.linking import record
+from distrf.engines.cpu.moving import WHOLE_TABLE, is_worth_repacking, partition, repack
 from distrf.engines.cpu.records import (
     DATA,
-    LIMITS,
+    LIMIT_FIELDS,
     LOW_HALF,
-    REPACK_BELOW,
+    NOT_KEPT,
+    PARENT_ROWS,
     SCAN_SPACE,
+    UNPACKED,
     WORK,
     Data,
     Limits,
     Node,
+    NodeLocation,
     ScanSpace,
     Work,
 )
 from distrf.engines.cpu.splitting import (
-    NodeLocation,
     as_test,
     find_split,
     is_worth_making,
     may_split,
-    partition,
     sum_node,
 )
+from distrf.engines.cpu.sums import pack_values, packed_node
 from distrf.forest.trees import LEAF, MIXED
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
-
-CACHED_BYTES = 1 << 18  # a table of this size is not worth repacking
-WHOLE_TABLE = -1
 
 
 @kernel((reads(types.uint32), reads(types.int32, 2), types.int64, types.int64, WORK))
@@ -62,7 +69,6 @@ def add_root_rows(
     return n_in_bag
 
 
-@kernel((DATA, LIMITS, SCAN_SPACE, WORK, types.int64, types.uint64, reads(types.uint8)))
 def grow_tree(
     data: Data,
     limits: Limits,
@@ -78,41 +84,63 @@ def grow_tree(
     """
     for feature in range(len(work.constant_until)):
         work.constant_until[feature] = 0
-    push_frame(work.frames[0], (0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets)))
+    shelf = 0 if len(work.kept) and n_in_bag >= PARENT_ROWS else NOT_KEPT
+    root = 0, n_in_bag, 0, 0, i64(root_key), WHOLE_TABLE, len(data.targets), UNPACKED, 0, shelf
+    push_frame(work, 0, root)
     n_frames, n_nodes, n_ranked, n_mixed = 1, 1, 0, 0
     while n_frames and not stop[0]:
         n_frames -= 1
-        start, end, index, depth, key, offset, height = pop_frame(work.frames[at(n_frames)])
+        frame = pop_frame(work, n_frames)
+        start, end, index, depth, key, offset, height, bits, tally, shelf = frame
         if index and index % 2 == 0:  # a right child: every split left of its parent is done
             work.ranks[at(index // 2 - 1)] = n_ranked
             n_ranked += 1
-        half, other = at(depth & 1), at(~depth & 1)
-        rows, tags = work.rows[half][at(start) : at(end)], work.tags[half][at(start) : at(end)]
-        node = sum_node(rows, tags, data, limits, scan)
+        rows, tags = _positions(start, end, depth, work)
+        if limits.one_value and bits != UNPACKED:
+            node = packed_node(rows, tags, tally, bits)
+        else:
+            node = sum_node(rows, tags, data, limits, scan)
 
         if (node.n_present > 1) & may_split(len(rows), node.weight, depth, limits):
-            new_rows = work.rows[other][at(start) : at(end)]
-            new_tags = work.tags[other][at(start) : at(end)]
-            location = _locate_node(offset, height, key, end, new_tags, data, work)
-            if _worth_repacking(len(rows), height, limits, work):
-                offset, height = _repack(rows, location, offset, work), len(rows)
-                location = _locate_node(offset, height, key, end, new_tags, data, work)
+            if is_worth_repacking(len(rows), height, limits, work):
+                offset, height = repack(rows, offset, height, data, work), len(rows)
+            size = height * len(work.constant_until)
+            cells = data.cells if offset == WHOLE_TABLE else span(work.packed_cells, offset, size)
+            new_rows, new_tags = _positions(start, end, depth + 1, work)
+            location = NodeLocation(cells, height, key, end, new_tags, shelf)
+            if limits.one_value and shelf == NOT_KEPT:
+                node = pack_values(node)
+            elif limits.one_value and not index:
+                keep_rows(rows, tags, shelf, NOT_KEPT, location, scan, work, stop)
             split = find_split(node, location, data, limits, scan, work, stop)
             if is_worth_making(split, node.weight, limits):
-                column = location.cells[at(split.feature * height) :]
+                column = span(cells, split.feature * height, height)
                 partition(column, node, split, new_rows, new_tags)
                 work.nodes[at(index), 0] = as_test(split, node.weight, data)
                 work.nodes[at(index), 1] = n_nodes
-                middle, depth = start + split.left_rows, depth + 1
-                right = (middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height)
-                left = (start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height)
-                push_frame(work.frames[at(n_frames)], right)
-                push_frame(work.frames[at(n_frames + 1)], left)
+                middle, depth, bits = start + split.left_rows, depth + 1, node.field_bits
+                shelves = NOT_KEPT, NOT_KEPT
+                if limits.one_value and shelf != NOT_KEPT and depth < limits.max_depth:
+                    shelves = keep_children(
+                        new_rows, new_tags, split.left_rows, location, scan, work, stop
+                    )
+                tally = (node.total << bits | node.weight) << bits | len(rows)
+                right = middle, end, n_nodes + 1, depth, i64(mix(key, 1)), offset, height
+                left = start, middle, n_nodes, depth, i64(mix(key, 0)), offset, height
+                push_frame(work, n_frames, (*right, bits, tally - split.left_tally, shelves[1]))
+                push_frame(work, n_frames + 1, (*left, bits, split.left_tally, shelves[0]))
                 n_frames, n_nodes = n_frames + 2, n_nodes + 2
                 continue
 
-        n_mixed = make_leaf(node, index, start, n_mixed, data, limits, scan, work)
+        n_mixed = make_leaf(node, index, start, n_mixed, limits, scan, work)
     return n_nodes, n_mixed
+
+
+_ROOT = types.int64, types.uint64, reads(types.uint8)
+BUILDERS: dict[type[Limits], Kernel] = {
+    kind: kernel((DATA, record(kind, LIMIT_FIELDS), SCAN_SPACE, WORK, *_ROOT))(grow_tree)
+    for kind in KINDS
+}
 
 
 @inline
@@ -121,13 +149,12 @@ def make_leaf(
     index: int,
     start: int,
     n_mixed: int,
-    data: Data,
     limits: Limits,
     scan: ScanSpace,
     work: Work,
 ) -> int:
     """Write the node whose positions begin at `start`, and return the number of mixed leaves."""
-    payload, tags = _payload(node, data, limits, scan), node.tags
+    payload, tags = _payload(node, limits, scan), node.tags
     if payload == MIXED and limits.width:
         for position in range(len(tags)):
             work.tags[0, at(start + position)] = tags[position]
@@ -138,54 +165,22 @@ def make_leaf(
 
 
 @inline
-def push_frame(frame: HostArray, fields: tuple[int, int, int, int, int, int, int]) -> None:
-    frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6] = fields
+def push_frame(work: Work, level: int, fields: tuple[int, ...]) -> None:
+    for place in range(len(fields)):
+        work.frames[at(level), place] = fields[place]
 
 
 @inline
-def pop_frame(frame: HostArray) -> tuple[int, int, int, int, int, int, int]:
-    return frame[0], frame[1], frame[2], frame[3], frame[4], frame[5], frame[6]
+def pop_frame(work: Work, level: int) -> tuple[int, ...]:
+    own = work.frames[at(level)]
+    return own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7], own[8], own[9]
 
 
 @inline
-def _locate_node(
-    offset: int, height: int, key: int, end: int, spare_tags: HostArray, data: Data, work: Work
-) -> NodeLocation:
-    cells = data.cells if offset == WHOLE_TABLE else work.packed_cells[at(offset) :]
-    return NodeLocation(cells, height, key, end, spare_tags)
-
-
-@inline
-def _worth_repacking(n_rows: int, height: int, limits: Limits, work: Work) -> bool:
-    uncached = height * len(work.constant_until) > CACHED_BYTES
-    return limits.repack and uncached and n_rows * REPACK_BELOW < height
-
-
-@inline
-def _repack(rows: HostArray, location: NodeLocation, offset: int, work: Work) -> int:
-    """Copy the rows' bins to just above their table, and return the copy's offset."""
-    height, n_features = location.height, len(work.constant_until)
-    packed_offset = 0 if offset == WHOLE_TABLE else offset + height * n_features
-    for feature in range(0, n_features, 4):
-        last = n_features - 1
-        features = feature, min(feature + 1, last), min(feature + 2, last), min(feature + 3, last)
-        _copy_columns(
-            rows, features, location.cells, height, work.packed_cells[at(packed_offset) :]
-        )
-    for index in range(len(rows)):
-        rows[index] = index
-    return packed_offset
-
-
-@helper
-def _copy_columns(
-    rows: HostArray, features: tuple[int, ...], cells: HostArray, height: int, packed: HostArray
-) -> None:
-    """Copy the rows' bins of several features at once, so that each row's index is read once."""
-    for index in range(len(rows)):
-        row = i64(rows[index])
-        for feature in features:
-            packed[at(feature * len(rows) + index)] = cells[at(feature * height + row)]
+def _positions(start: int, end: int, depth: int, work: Work) -> tuple[HostArray, HostArray]:
+    """Return the rows and tags of a node at this depth."""
+    first = (depth & 1) * work.rows.shape[1] + start
+    return span(work.rows, first, end - start), span(work.tags, first, end - start)
 
 
 @inline
@@ -194,16 +189,17 @@ def rounded_mean(total: int, weight: int) -> int:
 
 
 @inline
-def _payload(node: Node, data: Data, limits: Limits, scan: ScanSpace) -> int:
+def _payload(node: Node, limits: Limits, scan: ScanSpace) -> int:
     """Return a leaf's value or class, or MIXED if it needs a row of `values`."""
-    if limits.n_outputs > 1:
+    if limits.several:
         return MIXED
+    if not limits.classes:
+        return rounded_mean(node.total * limits.share_unit, node.weight)
     if node.n_present == 1:
         return (node.tags[0] & LOW_HALF) * limits.share_unit
     if limits.width:
         return MIXED
-    total = scan.class_totals[1] if data.n_classes[0] else node.total
-    return rounded_mean(total * limits.share_unit, node.weight)
+    return rounded_mean(scan.class_totals[1] * limits.share_unit, node.weight)
 
 
 @kernel((WORK, writes(types.uint32, 2)))

@@ -23,7 +23,13 @@ from distrf.engines.cpu.records import (
     scan_arrays,
 )
 from distrf.engines.cpu.scanning import Candidate, Cuts, score_cuts
-from distrf.engines.cpu.splitting import Split, as_test, describe_split, is_worth_making, may_split
+from distrf.engines.cpu.splitting import (
+    as_test,
+    describe_split,
+    is_worth_making,
+    may_split,
+    no_split,
+)
 from distrf.engines.cpu.sums import sum_classes
 from distrf.engines.rules import Rules, Shape, shuffle_bits
 from distrf.table.arrays import HostArray
@@ -45,7 +51,7 @@ class HostChooser:
 
     def may_split(self, root: Root, totals: Totals) -> bool:
         limits = as_limits(self._rules, self._shape, root)
-        return may_split.py_func(totals.n_rows, totals.weight, 0, limits)  # type: ignore[attr-defined]
+        return may_split(totals.n_rows, totals.weight, 0, limits)
 
     def choose(self, root: Root, features: HostArray, cells: HostArray) -> Choice | None:
         totals = Totals.of(cells[0], self._rules)
@@ -90,11 +96,11 @@ def _choose(
     tags: HostArray,
 ) -> tuple[int, int, bool]:
     """Return the fields of a Choice, whose member is -1 if none is valid. `tags` is scratch."""
-    best, chosen = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0), -1
+    best, chosen = no_split(), -1
     for member in range(len(features)):
         feature = i64(features[member])
         n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
-        tried = Candidate(data.cells, data.cells, feature, n_bins, direction, key)
+        tried = Candidate(data.cells, data.cells, feature, n_bins, direction, key, 0)
         gain, cuts, first = NO_GAIN, Cuts(0, 0, 0, False, 0, 0), 0
         for output in range(limits.n_outputs):
             n_classes = data.n_classes[output]
@@ -102,7 +108,7 @@ def _choose(
                 node = _take_classes(cells[member], first, limits, scan, tags[:n_classes])
             else:
                 node = _take_values(cells[member], 1 + output, weight, scan, tags)
-            gain, cuts = score_cuts(tried, node, n_rows, n_classes, True, limits, scan, output > 0)
+            gain, cuts = score_cuts(tried, node, n_rows, True, limits, scan, output > 0)
             first += n_classes
         if gain > best.gain:
             best, chosen = describe_split(gain, feature, cuts, limits.random_cuts, scan), member
@@ -115,10 +121,13 @@ def _choose(
 def _take_values(
     bins: HostArray, column: int, weight: int, scan: ScanSpace, tags: HostArray
 ) -> Node:
-    """Put one output's histogram where `add_values` would have, and return its node."""
+    """Put one output's histogram where a scan expects it, and return its node."""
     total = 0
     for bin_ in range(BIN_SLOTS):
-        scan.histogram[2 * bin_], scan.histogram[2 * bin_ + 1] = bins[bin_, 0], bins[bin_, column]
+        scan.histogram[0, 2 * bin_], scan.histogram[0, 2 * bin_ + 1] = (
+            bins[bin_, 0],
+            bins[bin_, column],
+        )
         scan.seen[bin_] = bins[bin_, 0] != 0
         total += bins[bin_, column]
     return Node(scan.earlier_rows, tags, weight, total, 2, UNPACKED)
@@ -128,12 +137,12 @@ def _take_values(
 def _take_classes(
     bins: HostArray, first: int, limits: Limits, scan: ScanSpace, tags: HostArray
 ) -> Node:
-    """Likewise for `add_classes`. The node has one tag for each class, which holds its weight."""
+    """Likewise for classes. The node has one tag for each class, which holds its weight."""
     for label in range(len(tags)):
         tags[label] = label
     for bin_ in range(BIN_SLOTS):
         for label in range(len(tags)):
-            tally = scan.class_tallies[bin_, label] = bins[bin_, first + label]
+            tally = scan.class_tallies[0, bin_, label] = bins[bin_, first + label]
             scan.seen[bin_] |= tally != 0
             tags[label] += tally & ~ROW_MASK
     return sum_classes(scan.earlier_rows, tags, limits.criterion, scan)

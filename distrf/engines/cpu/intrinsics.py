@@ -11,19 +11,21 @@ from numba.extending import intrinsic
 
 
 @intrinsic
-def take_flags(_typing: Any, flags: Any, start: Any) -> Any:
-    """Return a bit for each nonzero byte of `flags[start : start + 64]`, and clear the bytes."""
+def span(_typing: Any, array: Any, start: Any, length: Any) -> Any:
+    """`array.ravel()[start : start + length]`, without a slice's many tests of its bounds."""
+    flat = array.copy(ndim=1)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), 64)
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
-        zeros = ir.Constant(vector, None)
-        nonzero = builder.icmp_unsigned("!=", builder.load(address, align=1), zeros)
-        builder.store(zeros, address, align=1)
-        return builder.bitcast(nonzero, ir.IntType(64))
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(array)(context, builder, arguments[0])
+        view, size = context.make_array(flat)(context, builder), context.get_abi_sizeof
+        step = context.get_constant(types.intp, size(context.get_data_type(array.dtype)))
+        data = builder.gep(whole.data, [arguments[1]])
+        context.populate_array(
+            view, data=data, shape=[arguments[2]], strides=[step], itemsize=step, meminfo=None
+        )
+        return view._getvalue()
 
-    return types.int64(flags, types.int64), generate
+    return (flat(array, types.int64, types.int64), generate) if array.layout == "C" else None
 
 
 @intrinsic

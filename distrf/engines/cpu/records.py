@@ -12,13 +12,14 @@ count times target fits as well, its tallies are *packed*, with fields just wide
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import reads
+from distrf.engines.cpu.linking import record
 from distrf.engines.cpu.vectors import LANES
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS
@@ -26,8 +27,18 @@ from distrf.table.bins import BIN_SLOTS
 LOW_HALF = 2**32 - 1
 UNPACKED = 32
 REPACK_BELOW = 8  # a node with under 1/8 of its table's rows gets a table of its own
-FRAME_FIELDS = 7
-CUT_SLOTS = BIN_SLOTS + 8  # loops over cuts take up to eight at a time, and overrun
+NOT_KEPT = -1
+PARENT_ROWS = 1024  # a child with fewer is summed as fast as its histograms are subtracted
+FRAME_FIELDS = 10
+CUT_LANES = 8  # cuts scored at a time
+CUT_SLOTS = BIN_SLOTS + CUT_LANES  # loops over cuts overrun
+OUTPUT_LANES = 8  # of 64 bits, which fill a cache line
+LINE_BYTES = 64
+LISTED = 8  # candidates at a time
+DRAWN = 16  # features of a permutation at a time, in lanes of 32 bits
+GROUP = 5  # candidates whose histograms one pass fills
+GROUPED_CLASSES = 64  # with more, a group's histograms do not stay in cache
+FEW_ROWS = 16  # up to here, comparing every two rows costs less than histograms
 
 
 class Data(NamedTuple):
@@ -46,7 +57,14 @@ class Limits(NamedTuple):
     """One tree's rules, in the types that Numba takes."""
 
     criterion: int
+    classes: bool  # whether targets are summed by class, and not as values
+    quadratic: bool  # whether the criterion is Gini or squared error
+    constrained: bool  # whether any feature has a direction
     n_outputs: int
+    several: bool  # whether there is more than one
+    one_value: bool  # whether there is one output, which is summed as a value
+    plain: bool  # quadratic, with one output and no constraint
+    in_lanes: bool  # whether outputs.py scores them
     max_features: int
     shuffle_bits: int
     max_depth: int
@@ -61,11 +79,11 @@ class Limits(NamedTuple):
 
 
 class ScanSpace(NamedTuple):
-    """Scratch for scanning one candidate. The first four are all zero between candidates."""
+    """Scratch for scanning one candidate. The first four are all zero between groups."""
 
     seen: HostArray  # nonzero for an occupied bin
-    histogram: HostArray  # by lane and bin: a tally and, unless that is packed, a sum
-    class_tallies: HostArray  # (bins, classes)
+    histogram: HostArray  # by member of a group and bin: a tally and, unless that is packed, a sum
+    class_tallies: HostArray  # (members, bins, classes)
     last_rows: HostArray  # by bin: 1 + the last row that fell in it
     earlier_rows: HostArray  # by row: 1 + the row before it in its bin
     occupied: HostArray  # the occupied bins, ascending
@@ -76,6 +94,14 @@ class ScanSpace(NamedTuple):
     class_totals: HostArray
     class_lefts: HostArray
     present: HostArray  # the classes that the node has
+    listed: HostArray  # the features of the candidates at hand
+    drawn: HostArray  # a run of the node's permutation of the features
+    few_bins: HostArray  # (rows, candidates)
+    few_tallies: HostArray  # by class, row and candidate; all zero between nodes
+    output_sums: HostArray  # by run of outputs, member, bin and lane; all zero between groups
+    output_lefts: HostArray  # by run, cut and lane
+    output_totals: HostArray
+    squares: HostArray  # by cut and lane
 
 
 class Work(NamedTuple):
@@ -86,6 +112,7 @@ class Work(NamedTuple):
     frames: HostArray  # the stack of nodes to grow
     constant_until: HostArray  # a feature is constant in any later node that ends by this position
     packed_cells: HostArray  # the stack of repacked tables
+    kept: HostArray  # (shelves, features, words): the stack of large nodes' histograms
     nodes: HostArray  # in the order grown
     ranks: HostArray  # of each split from the left, by the order grown
     mixed: HostArray  # (start, end) in `tags[0]` of each leaf that needs a row of values
@@ -102,15 +129,40 @@ class Node(NamedTuple):
     field_bits: int  # of its tallies; if not UNPACKED, `tags` holds each row's packed tally
 
 
-Arrays: TypeAlias = dict[str, tuple[int | tuple[int, int], type[np.generic]]]  # shapes and dtypes
+class NodeLocation(NamedTuple):
+    """Where a node is, in its table and in its tree."""
+
+    cells: HostArray  # the bins of the table that it reads, a feature after another
+    height: int  # that table's rows
+    key: int  # seeds the node's random draws
+    end: int  # of its positions in `work.rows`
+    spare_tags: HostArray  # as many as it has rows
+    shelf: int  # of its histograms in `work.kept`, or NOT_KEPT
 
 
-def scan_arrays(n_rows: int, n_classes: int) -> Arrays:
+class Split(NamedTuple):
+    gain: float
+    feature: int
+    last_left: int  # the last bin on the left, and
+    first_right: int  # the first on the right, between which the cut will be centred
+    missing_left: bool
+    saw_missing: bool
+    left_rows: int
+    left_weight: int
+    left_tally: int
+
+
+Arrays: TypeAlias = dict[str, tuple[int | tuple[int, ...], type[np.generic]]]  # shapes and dtypes
+
+
+def scan_arrays(n_rows: int, n_classes: int, outputs_in_lanes: int = 0) -> Arrays:
+    n_runs = -(-outputs_in_lanes // OUTPUT_LANES)
     n_classes += -n_classes % LANES  # padded with classes that never occur
+    n_members = GROUP if n_classes <= GROUPED_CLASSES else 1
     return {
         "seen": (BIN_SLOTS, np.uint8),
-        "histogram": (2 * BIN_SLOTS * LANES, np.int64),
-        "class_tallies": ((BIN_SLOTS, n_classes), np.int64),
+        "histogram": ((GROUP, 2 * BIN_SLOTS), np.int64),
+        "class_tallies": ((n_members, BIN_SLOTS, n_classes), np.int64),
         "last_rows": (BIN_SLOTS, np.uint32),
         "earlier_rows": (min(n_rows, BIN_SLOTS * n_classes), np.uint32),
         "occupied": (CUT_SLOTS, np.uint8),
@@ -121,10 +173,20 @@ def scan_arrays(n_rows: int, n_classes: int) -> Arrays:
         "class_totals": (n_classes, np.int64),
         "class_lefts": (n_classes, np.int64),
         "present": (n_classes + 1, np.uint32),
+        "listed": (LISTED + 1, np.int64),
+        "drawn": (DRAWN, np.int32),
+        "few_bins": ((FEW_ROWS, LISTED), np.int64),
+        "few_tallies": ((min(n_classes, FEW_ROWS), FEW_ROWS * LISTED), np.int64),
+        "output_sums": ((n_runs, GROUP, BIN_SLOTS * OUTPUT_LANES), np.int64),
+        "output_lefts": ((n_runs, BIN_SLOTS * OUTPUT_LANES), np.int64),
+        "output_totals": (n_runs * OUTPUT_LANES, np.int64),
+        "squares": (CUT_SLOTS * OUTPUT_LANES, np.float64),
     }
 
 
-def work_arrays(n_rows: int, n_features: int, max_depth: int, packed_rows: int) -> Arrays:
+def work_arrays(
+    n_rows: int, n_features: int, max_depth: int, packed_rows: int, n_shelves: int
+) -> Arrays:
     """Sized for the worst case. Pages that a tree never reaches cost nothing."""
     n_leaves = min(n_rows, 1 << min(max_depth, 31))
     return {
@@ -133,6 +195,7 @@ def work_arrays(n_rows: int, n_features: int, max_depth: int, packed_rows: int) 
         "frames": ((min(n_rows, max_depth) + 2, FRAME_FIELDS), np.int64),
         "constant_until": (n_features, np.int64),
         "packed_cells": (packed_rows * n_features // (REPACK_BELOW - 1) + 1, np.uint8),
+        "kept": ((n_shelves, n_features, 2 * BIN_SLOTS), np.int64),
         "nodes": ((2 * n_leaves, 2), np.uint32),
         "ranks": (n_leaves, np.uint32),
         "mixed": ((n_leaves, 2), np.uint32),
@@ -140,12 +203,24 @@ def work_arrays(n_rows: int, n_features: int, max_depth: int, packed_rows: int) 
 
 
 def allocate(arrays: Arrays, make: Callable[..., HostArray]) -> dict[str, HostArray]:
-    return {name: make(size, dtype) for name, (size, dtype) in arrays.items()}
+    """Each array begins on a cache line, so that a vector at a round place lies in one."""
+    made = {}
+    for name, (size, dtype) in arrays.items():
+        n_bytes = int(np.prod(size)) * np.dtype(dtype).itemsize
+        memory = make(n_bytes + LINE_BYTES, np.uint8)
+        start = -memory.ctypes.data % LINE_BYTES
+        made[name] = memory[start : start + n_bytes].view(dtype).reshape(size)
+    return made
 
 
-SCAN_SPACE = numba.typeof(ScanSpace(**allocate(scan_arrays(2, 2), np.empty)))
-WORK = numba.typeof(Work(**allocate(work_arrays(2, 2, 2, 2), np.empty)))
-DATA = types.NamedTuple(
+def scratch_type(kind: type, arrays: Arrays) -> Any:
+    return record(kind, map(numba.typeof, kind(**allocate(arrays, np.empty))))
+
+
+SCAN_SPACE = scratch_type(ScanSpace, scan_arrays(2, 2, 2))
+WORK = scratch_type(Work, work_arrays(2, 2, 2, 2, 2))
+DATA = record(
+    Data,
     [
         reads(types.uint8),
         reads(types.int32, 2),
@@ -155,9 +230,7 @@ DATA = types.NamedTuple(
         *[reads(types.float64)] * 3,
         reads(types.int8),
     ],
-    Data,
 )
 _SCALARS = {"int": types.int64, "float": types.float64, "bool": types.boolean}
-LIMITS = types.NamedTuple(
-    [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()], Limits
-)
+LIMIT_FIELDS = [_SCALARS[hint.__forward_arg__] for hint in Limits.__annotations__.values()]
+LIMITS = record(Limits, LIMIT_FIELDS)

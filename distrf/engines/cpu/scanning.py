@@ -11,27 +11,27 @@ has missing values, twice. Cut k is the one before `occupied[k]`::
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from distrf.engines.cpu.compiling import at, helper, i64, inline
+from distrf.engines.cpu.compiling import at, i64, inline
 from distrf.engines.cpu.drawing import below, mix
+from distrf.engines.cpu.flags import list_flags, take_flags
 from distrf.engines.cpu.gains import (
     CONTRARY,
     GINI,
     NO_GAIN,
-    SQUARED_ERROR,
     class_gain,
     gini_gain,
     squared_error_gain,
     value_gain,
 )
-from distrf.engines.cpu.intrinsics import count_bits, lowest_bit, take_flags
-from distrf.engines.cpu.records import UNPACKED, Limits, Node, ScanSpace
+from distrf.engines.cpu.intrinsics import lowest_bit
+from distrf.engines.cpu.records import CUT_LANES, UNPACKED, Limits, Node, ScanSpace
 from distrf.engines.cpu.sums import (
-    add_classes,
-    add_values,
+    add_class,
+    add_column,
+    add_packed,
+    add_unpacked,
     chain_rows,
     clear_classes,
     clear_values,
@@ -43,11 +43,11 @@ from distrf.engines.cpu.vectors import (
     LANES,
     as_bits,
     as_floats,
-    lane,
+    highest_of,
     lanes_of,
     load,
+    small_floats,
     store,
-    view_as_floats,
     where,
 )
 from distrf.table.arrays import HostArray
@@ -55,12 +55,7 @@ from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
 MISSING_GO_LEFT, MISSING_GO_RIGHT = 0, 1
 DENSE_STEPS_PER_ROW = 2  # if scanning a class histogram takes more, chaining rows is faster
-# For each byte, eight places: those of its set bits first.
-_SET_BITS = np.array(
-    [sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint8
-)
-_OFFSETS = tuple(range(LANES))
-_BITS_OF_2_52 = 0x433 << 52  # plus a smaller number, they are the float64 of 2**52 plus it
+_OFFSETS, _NO_GAINS = tuple(range(CUT_LANES)), (NO_GAIN,) * CUT_LANES
 
 
 class Candidate(NamedTuple):
@@ -70,6 +65,7 @@ class Candidate(NamedTuple):
     n_bins: int
     direction: int  # in which its cuts must move the mean; 0 for either
     key: int  # of its node
+    member: int  # of its group: which of the histograms it has
 
 
 class Cuts(NamedTuple):
@@ -84,20 +80,22 @@ class Cuts(NamedTuple):
 
 
 @inline
-def scan_cuts(
-    candidate: Candidate, node: Node, n_classes: int, limits: Limits, scan: ScanSpace, add: bool
-) -> tuple[float, Cuts]:
-    """Return the best gain. `add` keeps the gains of earlier outputs."""
+def gather_rows(candidate: Candidate, node: Node, limits: Limits, scan: ScanSpace) -> bool:
+    """Sum the node's rows by bin. Return whether classes are *dense*: not chained."""
     bin_steps = len(scan.class_totals) // LANES + (limits.criterion != GINI) * node.n_present
     dense = len(node.rows) * DENSE_STEPS_PER_ROW > candidate.n_bins * bin_steps
     dense |= candidate.direction != 0  # `_mark_contrary` reads the histogram
-    if not n_classes:
-        add_values(candidate.column, candidate.next_column, node, scan)
+    common = candidate.column, candidate.next_column, node
+    if not limits.classes:
+        if node.field_bits == UNPACKED:
+            add_column(add_unpacked, *common, scan.histogram, scan.seen)
+        else:
+            add_column(add_packed, *common, scan.histogram, scan.seen)
     elif dense:
-        add_classes(candidate.column, node.rows, node.tags, scan.class_tallies, scan.seen)
+        add_column(add_class, *common, scan.class_tallies, scan.seen)
     else:
         chain_rows(candidate.column, node, scan)
-    return score_cuts(candidate, node, len(node.rows), n_classes, dense, limits, scan, add)
+    return dense
 
 
 @inline
@@ -105,38 +103,46 @@ def score_cuts(
     candidate: Candidate,
     node: Node,
     n_rows: int,
-    n_classes: int,
     dense: bool,
     limits: Limits,
     scan: ScanSpace,
     add: bool,
 ) -> tuple[float, Cuts]:
-    """As `scan_cuts`, once the node's `n_rows` are summed by bin. It clears those sums."""
-    cuts, best = _list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
+    """Return the best gain of a node whose `n_rows` are summed by bin, and clear those sums.
+
+    `add` keeps the gains of earlier outputs.
+    """
+    cuts, best = list_cuts(candidate, node, limits.random_cuts, scan), NO_GAIN
+    by_bin, by_class = (
+        scan.histogram[at(candidate.member)],
+        scan.class_tallies[at(candidate.member)],
+    )
 
     first_side = MISSING_GO_LEFT if cuts.has_missing else MISSING_GO_RIGHT
     for side in range(first_side if cuts.n_occupied > 1 else 2, 2):
         missing_left, tallies = side == MISSING_GO_LEFT, scan.left_tallies[side]
-        if not n_classes:
-            sum_left_values(cuts.n_occupied, missing_left, node, scan, tallies)
+        if not limits.classes:
+            sum_left_values(cuts.n_occupied, missing_left, node, by_bin, scan, tallies)
         elif dense:
-            sum_left_classes(cuts.n_occupied, missing_left, node, limits.criterion, scan, tallies)
+            sum_left_classes(
+                cuts.n_occupied, missing_left, node, limits.criterion, by_class, scan, tallies
+            )
         else:
             sum_left_chains(missing_left, node, limits.criterion, scan, tallies)
         gains = scan.gains[side]
-        first, stop = _allowed_cuts(cuts, node, n_rows, limits, tallies, gains)
-        if limits.criterion in (GINI, SQUARED_ERROR):
-            gain = _score_in_lanes(first, stop, node, n_classes, scan, side, add)
+        first, stop = allowed_cuts(cuts, node, n_rows, limits, tallies, gains)
+        if limits.quadratic:
+            gain = _score_in_lanes(first, stop, node, limits, scan, side, add)
         else:
-            gain = _score_in_turn(first, stop, node, limits.criterion, n_classes, scan, side, add)
-        if candidate.direction:
-            gain = _mark_contrary(first, stop, node, candidate.direction, n_classes, scan, side)
+            gain = _score_in_turn(first, stop, node, limits, scan, side, add)
+        if limits.constrained and candidate.direction:
+            gain = _mark_contrary(first, stop, node, candidate, limits, scan, side)
         best = max(best, gain)
 
-    if not n_classes:
-        clear_values(node, scan)
+    if not limits.classes:
+        clear_values(cuts.n_occupied, node, by_bin, scan)
     elif dense:
-        clear_classes(cuts.n_occupied, scan)
+        clear_classes(cuts.n_occupied, by_class, scan)
     else:
         for bin_ in range(BIN_SLOTS):
             scan.last_rows[bin_] = 0
@@ -144,15 +150,11 @@ def score_cuts(
 
 
 @inline
-def _list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSpace) -> Cuts:
+def list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSpace) -> Cuts:
     occupied, n_occupied = scan.occupied, 0
     has_missing = scan.seen[MISSING_BIN] != 0
     for start in range(0, max(candidate.n_bins, has_missing * BIN_SLOTS, 1), 64):
-        flags = take_flags(scan.seen, start)
-        for offset in range(0, 64, 8):
-            byte = flags >> offset & 0xFF
-            store(occupied, n_occupied, load(_SET_BITS, 8 * byte, 8) + (start + offset))
-            n_occupied += count_bits(byte)
+        n_occupied = list_flags(take_flags(scan.seen, start), start, occupied, n_occupied)
     if not random_cuts or n_occupied == 1:
         return Cuts(n_occupied, 1, n_occupied, has_missing, 0, node.field_bits)
     lowest, highest = i64(occupied[0]), i64(occupied[at(n_occupied - 1 - has_missing)])
@@ -164,7 +166,7 @@ def _list_cuts(candidate: Candidate, node: Node, random_cuts: bool, scan: ScanSp
 
 
 @inline
-def _allowed_cuts(
+def allowed_cuts(
     cuts: Cuts, node: Node, node_rows: int, limits: Limits, tallies: HostArray, gains: HostArray
 ) -> tuple[int, int]:
     """Narrow the cuts to those that leave enough on both sides. The others get no gain."""
@@ -197,40 +199,34 @@ def _is_enough(n_rows: int, weight: int, limits: Limits) -> bool:
 
 
 @inline
-def _small_floats(lanes: Any) -> Any:
-    """Convert integers below 2**52, in fewer steps than `as_floats` where vectors lack that."""
-    return view_as_floats(lanes + _BITS_OF_2_52) - 2.0**52
-
-
-@inline
 def _score_in_lanes(
-    first: int, stop: int, node: Node, n_classes: int, scan: ScanSpace, side: int, add: bool
+    first: int, stop: int, node: Node, limits: Limits, scan: ScanSpace, side: int, add: bool
 ) -> float:
     """Write the Gini or squared-error gains of cuts `first` to `stop`, and return the best."""
-    tallies, gains = scan.left_tallies[side], scan.gains[side]
-    weight, whole, bits = float(node.weight), float(node.total), node.field_bits
-    best, offsets = lanes_of((NO_GAIN, NO_GAIN, NO_GAIN, NO_GAIN)), lanes_of(_OFFSETS)
-    for cut in range(first, stop, LANES):
-        tally = load(tallies, cut, LANES)
-        left_weight = _small_floats(tally >> bits & (1 << bits) - 1)
+    tallies, gains, bits = scan.left_tallies[side], scan.gains[side], node.field_bits
+    weight, whole = float(node.weight), float(node.total)
+    best, offsets = lanes_of(_NO_GAINS), lanes_of(_OFFSETS)
+    for cut in range(first, stop, CUT_LANES):
+        tally = load(tallies, cut, CUT_LANES)
+        left_weight = small_floats(tally >> bits & (1 << bits) - 1)
         right_weight = weight - left_weight
-        if bits != UNPACKED:  # then the total is below 2**42, and its floats are exact
-            left = _small_floats(tally >> 2 * bits)
-            gain = squared_error_gain(left, whole - left, left_weight, right_weight)
-        elif n_classes:
-            left = as_floats(load(scan.lefts, cut, LANES))
-            right = as_floats(load(scan.rights, cut, LANES))
+        if limits.classes:
+            left = as_floats(load(scan.lefts, cut, CUT_LANES))
+            right = as_floats(load(scan.rights, cut, CUT_LANES))
             gain = gini_gain(left, right, whole, left_weight, right_weight)
+        elif bits != UNPACKED:  # then the total is below 2**42, and its floats are exact
+            left = small_floats(tally >> 2 * bits)
+            gain = squared_error_gain(left, whole - left, left_weight, right_weight)
         else:
-            sums = load(scan.lefts, cut, LANES)
+            sums = load(scan.lefts, cut, CUT_LANES)
             left, right = as_floats(sums), as_floats(node.total - sums)
             gain = squared_error_gain(left, right, left_weight, right_weight)
         if add:
-            gain = load(gains, cut, LANES) + gain
+            gain = load(gains, cut, CUT_LANES) + gain
         gain = where(offsets < stop - cut, gain, NO_GAIN)
         store(gains, cut, gain)
         best = where(gain > best, gain, best)
-    return max(lane(best, 0), lane(best, 1), lane(best, 2), lane(best, 3))
+    return highest_of(best)
 
 
 @inline
@@ -238,8 +234,7 @@ def _score_in_turn(
     first: int,
     stop: int,
     node: Node,
-    criterion: int,
-    n_classes: int,
+    limits: Limits,
     scan: ScanSpace,
     side: int,
     add: bool,
@@ -250,11 +245,11 @@ def _score_in_turn(
         left = scan.lefts[at(cut)] if bits == UNPACKED else tally >> 2 * bits
         left_weight = unpack(tally, bits)[1]
         right_weight = node.weight - left_weight
-        if n_classes:
+        if limits.classes:
             right = scan.rights[at(cut)]
-            gain = class_gain(criterion, left, right, node.total, left_weight, right_weight)
+            gain = class_gain(limits.criterion, left, right, node.total, left_weight, right_weight)
         else:
-            gain = value_gain(criterion, left, node.total - left, left_weight, right_weight)
+            gain = value_gain(limits.criterion, left, node.total - left, left_weight, right_weight)
         if add:
             gain = gains[at(cut)] + gain
         gains[at(cut)] = gain
@@ -262,20 +257,27 @@ def _score_in_turn(
     return best
 
 
-@helper
+@inline
 def _mark_contrary(
-    first: int, stop: int, node: Node, direction: int, n_classes: int, scan: ScanSpace, side: int
+    first: int,
+    stop: int,
+    node: Node,
+    candidate: Candidate,
+    limits: Limits,
+    scan: ScanSpace,
+    side: int,
 ) -> float:
     """Lower to CONTRARY the gains of cuts whose means are out of order, and return the best.
 
     The cut between all the values and the missing ones is free.
     """
     tallies, gains, best, bits = scan.left_tallies[side], scan.gains[side], NO_GAIN, node.field_bits
-    total = scan.class_totals[1] if n_classes else node.total
-    left = (scan.class_tallies[MISSING_BIN, 1] >> 32) * (side == MISSING_GO_LEFT)
+    by_class = scan.class_tallies[candidate.member]
+    total = scan.class_totals[1] if limits.classes else node.total
+    left = (by_class[MISSING_BIN, 1] >> 32) * (side == MISSING_GO_LEFT)
     for cut in range(1, stop):
-        if n_classes:
-            left += scan.class_tallies[scan.occupied[cut - 1], 1] >> 32
+        if limits.classes:
+            left += by_class[scan.occupied[cut - 1], 1] >> 32
         else:
             left = scan.lefts[cut] if bits == UNPACKED else tallies[cut] >> 2 * bits
         if cut < first:
@@ -283,7 +285,7 @@ def _mark_contrary(
         left_weight = unpack(tallies[cut], bits)[1]
         right, right_weight = total - left, node.weight - left_weight
         fall = float(left) * float(right_weight) - float(right) * float(left_weight)
-        if direction * fall > 0 and scan.occupied[cut] != MISSING_BIN:
+        if candidate.direction * fall > 0 and scan.occupied[cut] != MISSING_BIN:
             gains[cut] = min(gains[cut], CONTRARY)
         best = max(best, gains[cut])
     return best
@@ -294,10 +296,10 @@ def locate(scan: ScanSpace, cuts: Cuts, best: float) -> tuple[int, int]:
     """Return the first cut that has the best gain, and its side."""
     cut = cuts.first
     while True:
-        go_right = as_bits(load(scan.gains[MISSING_GO_RIGHT], cut, LANES) >= best)
-        go_left = as_bits(load(scan.gains[MISSING_GO_LEFT], cut, LANES) >= best)
+        go_right = as_bits(load(scan.gains[MISSING_GO_RIGHT], cut, CUT_LANES) >= best)
+        go_left = as_bits(load(scan.gains[MISSING_GO_LEFT], cut, CUT_LANES) >= best)
         go_left *= cuts.has_missing
         if go_left | go_right:
             offset = lowest_bit(go_left | go_right)
             return cut + offset, MISSING_GO_LEFT if go_left >> offset & 1 else MISSING_GO_RIGHT
-        cut += LANES
+        cut += CUT_LANES

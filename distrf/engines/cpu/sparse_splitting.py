@@ -17,7 +17,7 @@ from distrf.engines.cpu.compiling import at, i64, inline
 from distrf.engines.cpu.drawing import candidate, candidate_rank, inverse_factors
 from distrf.engines.cpu.gains import NO_GAIN
 from distrf.engines.cpu.intrinsics import prefetch
-from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace
+from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Split
 from distrf.engines.cpu.scanning import Candidate, Cuts, score_cuts
 from distrf.engines.cpu.sparse_records import (
     FIRST_OUTPUT,
@@ -27,7 +27,7 @@ from distrf.engines.cpu.sparse_records import (
     Cells,
     SparseWork,
 )
-from distrf.engines.cpu.splitting import Split, describe_split
+from distrf.engines.cpu.splitting import describe_split, no_split
 from distrf.engines.cpu.sums import sum_classes
 from distrf.table.arrays import HostArray
 
@@ -64,7 +64,7 @@ def find_sparse_split(
     stop: HostArray,
 ) -> tuple[Split, int]:
     """As `find_split`. Also return how many of its feature's cells are left in `space.found`."""
-    best, best_listed, n_found = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0), 0, 0
+    best, best_listed, n_found = no_split(), 0, 0
     summed = _summed(node, FIRST_OUTPUT, data.n_classes[0], limits, scan, space)
     way, n_drawn, n_listed, first, last = COLUMNS, 0, 0, 0, 0
     while best.gain == NO_GAIN and not stop[0]:
@@ -88,7 +88,7 @@ def find_sparse_split(
             if n_cells < limits.min_leaf_rows:  # the side without the zeros would be too small
                 continue
             n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
-            tried = Candidate(data.cells, data.cells, feature, n_bins, direction, node.key)
+            tried = Candidate(data.cells, data.cells, feature, n_bins, direction, node.key, 0)
             zero_bin = i64(cells.by_row.zero_bins[at(feature)])
             gain, cuts = _score(tried, zero_bin, n_cells, node, summed, data, limits, scan, space)
             if gain > best.gain or (gain == best.gain and listed < best_listed):
@@ -251,22 +251,25 @@ def _score(
         if limits.n_outputs > 1:
             summed = _summed(node, first, n_classes, limits, scan, space)
         for label in range(n_classes):
-            scan.class_tallies[at(zero_bin), label] = node.sums[at(first + label)]
+            scan.class_tallies[0, at(zero_bin), label] = node.sums[at(first + label)]
         tally, total = summed.weight << 32 | n_rows, summed.total
         for index in range(n_found):
             tag, bin_ = node.tags[space.found[index]], i64(space.found_bins[index])
             own, target = tag & ~LOW_HALF | 1, target_of(tag, data.targets, output)
             scan.seen[at(bin_)] = 1
             if n_classes:
-                scan.class_tallies[at(bin_), at(target)] += own
-                scan.class_tallies[at(zero_bin), at(target)] -= own
+                scan.class_tallies[0, at(bin_), at(target)] += own
+                scan.class_tallies[0, at(zero_bin), at(target)] -= own
             else:
-                scan.histogram[at(2 * bin_)] += own
-                scan.histogram[at(2 * bin_ + 1)] += (tag >> 32) * target
+                scan.histogram[0, at(2 * bin_)] += own
+                scan.histogram[0, at(2 * bin_ + 1)] += (tag >> 32) * target
                 tally, total = tally - own, total - (tag >> 32) * target
         if not n_classes:
-            scan.histogram[at(2 * zero_bin)], scan.histogram[at(2 * zero_bin + 1)] = tally, total
+            scan.histogram[0, at(2 * zero_bin)], scan.histogram[0, at(2 * zero_bin + 1)] = (
+                tally,
+                total,
+            )
         scan.seen[at(zero_bin)] = n_found < n_rows
-        found = score_cuts(tried, summed, n_rows, n_classes, True, limits, scan, output > 0)
+        found = score_cuts(tried, summed, n_rows, True, limits, scan, output > 0)
         first += max(1, n_classes)
     return found

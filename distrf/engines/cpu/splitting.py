@@ -1,70 +1,80 @@
-"""Choose a node's split among its candidates, and part its rows."""
+"""Choose a node's split among its candidates."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from distrf.engines.cpu.compiling import at, helper, i64, inline
-from distrf.engines.cpu.drawing import candidate
+from distrf.engines.cpu.drawing import candidate, draw_candidates
+from distrf.engines.cpu.few_rows import best_of_few, gather_few, has_few_rows
 from distrf.engines.cpu.gains import CONTRARY, ENTROPY, NO_GAIN
-from distrf.engines.cpu.intrinsics import choose
-from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Data, Limits, Node, ScanSpace, Work
-from distrf.engines.cpu.scanning import MISSING_GO_LEFT, Candidate, Cuts, locate, scan_cuts, unpack
+from distrf.engines.cpu.groups import add_group, group_size, is_worth_grouping, mark_seen
+from distrf.engines.cpu.intrinsics import span
+from distrf.engines.cpu.keeping import fetch_group
+from distrf.engines.cpu.outputs import add_outputs, scan_in_lanes, total_outputs
+from distrf.engines.cpu.records import (
+    DRAWN,
+    LISTED,
+    LOW_HALF,
+    NOT_KEPT,
+    UNPACKED,
+    Data,
+    Limits,
+    Node,
+    NodeLocation,
+    ScanSpace,
+    Split,
+    Work,
+)
+from distrf.engines.cpu.scanning import (
+    MISSING_GO_LEFT,
+    Candidate,
+    Cuts,
+    gather_rows,
+    locate,
+    score_cuts,
+    unpack,
+)
 from distrf.engines.cpu.sums import pack_values, sum_classes, sum_values
 from distrf.forest.trees import FEATURE_SHIFT, MISSING_LEFT
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 
+MANY_CANDIDATES = 6  # from here, drawing them in lanes is faster than one by one
 EXACT_WEIGHT = 4096  # below this, a Gini gain is exact up to its division
 
 
-class NodeLocation(NamedTuple):
-    """Where a node is, in its table and in its tree."""
-
-    cells: HostArray  # the bins of the table that it reads, a feature after another
-    height: int  # that table's rows
-    key: int  # seeds the node's random draws
-    end: int  # of its positions in `work.rows`
-    spare_tags: HostArray  # as many as it has rows
-
-
-class Split(NamedTuple):
-    gain: float
-    feature: int
-    last_left: int  # the last bin on the left, and
-    first_right: int  # the first on the right, between which the cut will be centred
-    missing_left: bool
-    saw_missing: bool
-    left_rows: int
-    left_weight: int
+@inline
+def no_split() -> Split:
+    return Split(NO_GAIN, 0, 0, 0, False, False, 0, 0, 0)
 
 
 @inline
 def sum_node(rows: HostArray, tags: HostArray, data: Data, limits: Limits, scan: ScanSpace) -> Node:
-    if limits.n_outputs > 1:
+    if limits.several:
         return _sum_outputs(rows, tags, data.targets)
-    return _sum_output(rows, tags, data.n_classes[0], limits, scan)
+    return _sum_output(rows, tags, limits, scan)
 
 
 @inline
-def _sum_output(
-    rows: HostArray, tags: HostArray, n_classes: int, limits: Limits, scan: ScanSpace
-) -> Node:
-    if n_classes:
+def _sum_output(rows: HostArray, tags: HostArray, limits: Limits, scan: ScanSpace) -> Node:
+    if limits.classes:
         return sum_classes(rows, tags, limits.criterion, scan)
     return sum_values(rows, tags)
 
 
 @helper
 def _sum_outputs(rows: HostArray, tags: HostArray, targets: HostArray) -> Node:
-    """Give only the weight and the purity; `_scan_outputs` sums each output in turn."""
+    """Give only the weight and the purity; the outputs are summed only if the node is scanned."""
     weight, differences = 0, 0
-    first = targets[at(tags[0] & LOW_HALF)]
     for index in range(len(tags)):
         weight += tags[index] >> 32
+    first = targets[at(tags[0] & LOW_HALF)]
+    for index in range(1, len(tags)):
         for output in range(len(first)):
             differences |= targets[at(tags[index] & LOW_HALF), output] ^ first[output]
+        if differences:
+            break
     return Node(rows, tags, weight, 0, 2 if differences else 1, UNPACKED)
 
 
@@ -82,44 +92,111 @@ def find_split(
 
     Its gain is NO_GAIN if no feature has one.
     """
-    best = Split(NO_GAIN, 0, 0, 0, False, False, 0, 0)
-    n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, data, limits)
-    round_end, bits = limits.max_features, limits.shuffle_bits
-    if limits.n_outputs == 1 and not data.n_classes[0]:
-        node = pack_values(node, location.spare_tags)
-    following = candidate(location.key, 0, n_features, bits)
-    for index in range(n_features):
-        if stop[0]:
-            break
-        if index == round_end:
+    best = no_split()
+    n_features, unbeatable = len(work.constant_until), _unbeatable_gain(node, limits)
+    if limits.in_lanes:
+        total_outputs(node, data.targets, scan)
+    grouped = is_worth_grouping(node, limits, scan)
+    n_drawn, round_end = 0, 0
+    while n_drawn < n_features and best.gain < unbeatable and not stop[0]:
+        if n_drawn == round_end:
             if best.gain > NO_GAIN:
                 break
-            round_end += limits.max_features
-        feature = following
-        following = candidate(location.key, min(index + 1, n_features - 1), n_features, bits)
-        if location.end <= work.constant_until[at(feature)]:
+            round_end = min(round_end + limits.max_features, n_features)
+        most = group_size(round_end - n_drawn) if grouped else LISTED if len(node.rows) > 2 else 1
+        n_drawn, n_listed = _list_candidates(n_drawn, round_end, most, location, limits, scan, work)
+        if not n_listed:
             continue
-        column = location.cells[at(feature * location.height) :]
-        next_column = location.cells[at(following * location.height) :]
-        n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
-        tried = Candidate(column, next_column, feature, n_bins, direction, location.key)
-        gain, cuts = _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
-        if cuts.n_occupied == 1:
-            work.constant_until[at(feature)] = location.end
-        if gain > best.gain:
-            best = describe_split(gain, feature, cuts, limits.random_cuts, scan)
-            if gain >= unbeatable:
-                break
+        if (limits.plain or limits.in_lanes) and has_few_rows(node, limits):
+            complete, any_varies = gather_few(n_listed, node, location, scan, work)
+            if complete:
+                if any_varies:
+                    best = best_of_few(n_listed, node, data.targets, limits, scan, best)
+                continue
+        if limits.one_value and location.shelf != NOT_KEPT:
+            fetch_group(n_listed, location.shelf, scan, work)
+        elif limits.in_lanes:
+            if grouped:
+                add_outputs(n_listed, node, location, data.targets, scan)
+        elif grouped:
+            add_group(n_listed, location.cells, location.height, node, limits, scan)
+        for member in range(n_listed):
+            feature = scan.listed[member]
+            gain, cuts = _scan(member, grouped, node, location, data, limits, scan, best.gain)
+            if cuts.n_occupied == 1:
+                work.constant_until[at(feature)] = location.end
+            if gain > best.gain:
+                best = describe_split(gain, feature, cuts, limits.random_cuts, scan)
+                if gain >= unbeatable and not grouped:  # scoring is what clears a histogram
+                    break
     return best
 
 
 @inline
-def _unbeatable_gain(node: Node, data: Data, limits: Limits) -> float:
+def _list_candidates(
+    n_drawn: int,
+    round_end: int,
+    most: int,
+    location: NodeLocation,
+    limits: Limits,
+    scan: ScanSpace,
+    work: Work,
+) -> tuple[int, int]:
+    """Fill `scan.listed` with features not known to be constant, and then any one, to prefetch.
+
+    Return how many have now been drawn, and how many are listed.
+    """
+    key, n_features, bits = location.key, len(work.constant_until), limits.shuffle_bits
+    at_once, n_listed = limits.max_features >= MANY_CANDIDATES and len(location.spare_tags) > 2, 0
+    while (n_drawn < round_end) & (n_listed < most):
+        if at_once:
+            if n_drawn % DRAWN == 0:
+                draw_candidates(key, n_drawn, n_features, bits, scan.drawn)
+            feature = i64(scan.drawn[at(n_drawn % DRAWN)])
+        else:
+            feature = candidate(key, n_drawn, n_features, bits)
+        scan.listed[at(n_listed)] = scan.listed[at(n_listed + 1)] = feature
+        n_listed += location.end > work.constant_until[at(feature)]
+        n_drawn += 1
+    return n_drawn, n_listed
+
+
+@inline
+def _scan(
+    member: int,
+    grouped: bool,
+    node: Node,
+    location: NodeLocation,
+    data: Data,
+    limits: Limits,
+    scan: ScanSpace,
+    floor: float,
+) -> tuple[float, Cuts]:
+    """Return a listed candidate's cuts and their best gain, which is needed only above `floor`."""
+    feature, following = scan.listed[member], scan.listed[member + 1]
+    column = span(location.cells, feature * location.height, location.height)
+    next_column = span(location.cells, following * location.height, location.height)
+    n_bins, direction = data.bin_counts[at(feature)], data.directions[at(feature)]
+    tried = Candidate(
+        column, next_column, feature, n_bins, direction, location.key, member * grouped
+    )
+    if grouped:
+        mark_seen(member, n_bins, node, limits, scan)
+    if limits.in_lanes:
+        return scan_in_lanes(tried, node, data.targets, limits, scan, grouped, floor)
+    if limits.several:
+        return _scan_outputs(tried, node, data, limits, scan, location.spare_tags)
+    dense = grouped or gather_rows(tried, node, limits, scan)
+    return score_cuts(tried, node, len(node.rows), dense, limits, scan, False)
+
+
+@inline
+def _unbeatable_gain(node: Node, limits: Limits) -> float:
     """Return a gain at which `find_split` may stop, as no later candidate could do better."""
     if len(node.rows) == 2:
         return CONTRARY / 2  # all other cuts have one gain
-    if node.weight < EXACT_WEIGHT and limits.n_outputs == 1 and limits.criterion != ENTROPY:
-        if data.n_classes[0]:
+    if node.weight < EXACT_WEIGHT and not limits.several and limits.criterion != ENTROPY:
+        if limits.classes:
             return float(node.weight * node.weight - node.total)
         if limits.share_unit > 1:
             return float(node.total * (node.weight - node.total))
@@ -133,20 +210,19 @@ def _scan_outputs(
     data: Data,
     limits: Limits,
     scan: ScanSpace,
-    spare_tags: HostArray,
+    tags: HostArray,
 ) -> tuple[float, Cuts]:
+    """Scan one output after another. `tags` is scratch."""
     found = NO_GAIN, Cuts(0, 0, 0, False, 0, 0)
     for output in range(limits.n_outputs):
-        summed = node
-        if limits.n_outputs > 1:
-            tags = spare_tags
-            for index in range(len(tags)):
-                row = node.tags[index] & LOW_HALF
-                tags[index] = node.tags[index] - row + data.targets[at(row), output]
-            summed = _sum_output(node.rows, tags, data.n_classes[output], limits, scan)
-            if not data.n_classes[output]:
-                summed = pack_values(summed, tags)
-        found = scan_cuts(tried, summed, data.n_classes[output], limits, scan, output > 0)
+        for index in range(len(tags)):
+            row = node.tags[index] & LOW_HALF
+            tags[index] = node.tags[index] - row + data.targets[at(row), output]
+        summed = _sum_output(node.rows, tags, limits, scan)
+        if not limits.classes:
+            summed = pack_values(summed)
+        dense = gather_rows(tried, summed, limits, scan)
+        found = score_cuts(tried, summed, len(tags), dense, limits, scan, output > 0)
     return found
 
 
@@ -158,10 +234,11 @@ def describe_split(
     last_left, first_right = i64(scan.occupied[at(cut - 1)]), i64(scan.occupied[at(cut)])
     if random_cuts and first_right != MISSING_BIN:
         last_left, first_right = cuts.drawn, cuts.drawn + 1
-    n_rows, weight = unpack(scan.left_tallies[at(side), at(cut)], cuts.field_bits)
+    tally = scan.left_tallies[at(side), at(cut)]
+    n_rows, weight = unpack(tally, cuts.field_bits)
     missing_left = side == MISSING_GO_LEFT
     return Split(
-        gain, feature, last_left, first_right, missing_left, cuts.has_missing, n_rows, weight
+        gain, feature, last_left, first_right, missing_left, cuts.has_missing, n_rows, weight, tally
     )
 
 
@@ -199,20 +276,3 @@ def _centre_cut(split: Split, data: Data) -> int:
         passed = middle >= edges[at(first + probe)] * 0.5 + edges[at(first + probe + 1)] * 0.5
         low, high = (probe + 1, high) if passed else (low, probe)
     return low
-
-
-@inline
-def partition(
-    column: HostArray, node: Node, split: Split, rows: HostArray, tags: HostArray
-) -> None:
-    """Copy the node's rows and tags, the left ones first.
-
-    It is stable, so rows stay in memory order, and has no branch to mispredict.
-    """
-    turn, left, right = i64(split.missing_left), 0, split.left_rows
-    for index in range(len(node.rows)):
-        row = node.rows[index]
-        goes_right = (split.last_left + turn - ((column[row] + turn) & 0xFF)) >> 63  # -1 or 0
-        position = at(choose(goes_right != 0, right, left))
-        rows[position], tags[position] = row, node.tags[index]
-        left, right = left + 1 + goes_right, right - goes_right

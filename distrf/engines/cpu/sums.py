@@ -1,22 +1,28 @@
 """Sum a node's rows: all of them, by bin, and to the left of each cut.
 
 There are three ways to gather rows by bin. Values have a histogram. Classes have a histogram of
-each, or, where most of that would be empty, a chain of each bin's rows.
+each, or, where most of that would be empty, a chain of each bin's rows. A loop over rows takes the
+*adder* for its kind of histogram as an argument.
 
 Each `sum_left_` function fills `tallies` and `scan.lefts` by cut, and for classes `rights`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
 from distrf.engines.cpu.compiling import at, helper, i64, inline
 from distrf.engines.cpu.gains import GINI, concentration
-from distrf.engines.cpu.intrinsics import bit_length, prefetch
+from distrf.engines.cpu.intrinsics import bit_length, choose, prefetch, span
 from distrf.engines.cpu.records import LOW_HALF, UNPACKED, Node, ScanSpace
-from distrf.engines.cpu.vectors import LANES, Lanes, lanes_of, load, pair, store, total_of
+from distrf.engines.cpu.vectors import LANES, lanes_of, load, store, total_of
 from distrf.table.arrays import HostArray
 from distrf.table.bins import BIN_SLOTS, MISSING_BIN
 
-FEW_ROWS = 2048  # up to here, marking each row's bin costs less than merging the lanes' histograms
+Adder: TypeAlias = Callable[[Any, int, int, Any], None]  # of a tag, to a member's bin
+FEW_BINS = 48  # up to here, clearing each costs less than clearing them all
+_ZEROS = (0,) * 8
 
 
 @inline
@@ -30,15 +36,29 @@ def sum_values(rows: HostArray, tags: HostArray) -> Node:
 
 
 @inline
-def pack_values(node: Node, packed: HostArray) -> Node:
-    """Give the node packed tallies, if they fit. `packed` may be its own tags."""
-    bits = bit_length(node.weight)
-    if bit_length(node.total) + 2 * bits > 63:
+def pack_values(node: Node) -> Node:
+    """Replace the node's tags by packed tallies, if they fit. Its descendants' then fit too."""
+    bits, tags = bit_length(node.weight), node.tags
+    if node.field_bits != UNPACKED or bit_length(node.total) + 2 * bits > 63:
         return node
-    for index in range(len(packed)):
-        tag = node.tags[index]
-        packed[index] = (_product(tag) << bits | _count(tag)) << bits | 1
-    return Node(node.rows, packed, node.weight, node.total, node.n_present, bits)
+    for index in range(len(tags)):
+        tags[index] = (_product(tags[index]) << bits | _count(tags[index])) << bits | 1
+    return Node(node.rows, tags, node.weight, node.total, node.n_present, bits)
+
+
+@inline
+def packed_node(rows: HostArray, tags: HostArray, tally: int, bits: int) -> Node:
+    """As `sum_values`, for rows whose packed tallies add up to `tally`."""
+    field = (1 << bits) - 1
+    count, product = tags[0] >> bits & field, tags[0] >> 2 * bits
+    weight, total = tally >> bits & field, tally >> 2 * bits
+    differences = total * count ^ product * weight
+    if not differences:  # the first row has the mean, so all may have
+        for index in range(len(tags)):
+            differences |= (tags[index] >> 2 * bits) * count ^ product * (
+                tags[index] >> bits & field
+            )
+    return Node(rows, tags, weight, total, 2 if differences else 1, bits)
 
 
 @inline
@@ -60,7 +80,7 @@ def sum_classes(rows: HostArray, tags: HostArray, criterion: int, scan: ScanSpac
 
 
 @inline
-def _tally(tag: int) -> int:
+def tally_of(tag: int) -> int:
     return (tag & ~LOW_HALF) + 1
 
 
@@ -75,83 +95,49 @@ def _product(tag: int) -> int:
 
 
 @inline
-def _add_pair(histogram: HostArray, bin_: int, addends: Lanes) -> None:
-    store(histogram, 2 * bin_, load(histogram, 2 * bin_, 2) + addends)
+def add_packed(histograms: HostArray, member: int, bin_: int, tag: int) -> None:
+    span(histograms, member * 2 * BIN_SLOTS, BIN_SLOTS)[bin_] += tag
 
 
 @inline
-def add_values(column: HostArray, next_column: HostArray, node: Node, scan: ScanSpace) -> None:
-    rows, tags, histogram = node.rows, node.tags, scan.histogram
-    if node.field_bits == UNPACKED:
-        _add_unpacked(column, rows, tags, histogram, scan.seen)
-    elif len(rows) > FEW_ROWS:
-        _add_many_packed(column, rows, tags, histogram, scan.seen)
-    else:
-        for index in range(len(rows)):
-            row = rows[index]
-            prefetch(next_column, row)
-            bin_ = column[row]
-            histogram[bin_] += tags[index]
-            scan.seen[bin_] = 1
+def add_unpacked(histograms: HostArray, member: int, bin_: int, tag: int) -> None:
+    place, addends = 2 * (member * BIN_SLOTS + bin_), lanes_of((tally_of(tag), _product(tag)))
+    store(histograms, place, load(histograms, place, 2) + addends)
 
 
-@helper
-def _add_many_packed(
-    column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
+@inline
+def add_class(histograms: HostArray, member: int, bin_: int, tag: int) -> None:
+    histograms[at(member), bin_, at(tag & LOW_HALF)] += tally_of(tag)
+
+
+@inline
+def add_column(
+    add: Adder,
+    column: HostArray,
+    next_column: HostArray,
+    node: Node,
+    histograms: HostArray,
+    seen: HostArray,
 ) -> None:
-    """Add rows to LANES histograms and merge them, so that rows of one bin do not wait in turn."""
-    n_whole = len(rows) - len(rows) % LANES
-    for group in range(n_whole // LANES):
-        for offset in range(LANES):
-            index = at(group * LANES + offset)
-            histogram[at(offset * BIN_SLOTS + column[rows[index]])] += tags[index]
-    for last in range(n_whole, len(rows)):
-        histogram[column[rows[at(last)]]] += tags[at(last)]
-    _merge_lanes(histogram, 1, seen)
-
-
-@helper
-def _add_unpacked(
-    column: HostArray, rows: HostArray, tags: HostArray, histogram: HostArray, seen: HostArray
-) -> None:
-    n_whole = len(rows) - len(rows) % LANES if len(rows) > FEW_ROWS else 0
-    for start in range(0, n_whole, LANES):
-        own = load(tags, start, LANES)
-        tallies, products = (own & ~LOW_HALF) + 1, (own >> 32) * (own & LOW_HALF)
-        pairs = (
-            pair(tallies, products, 0),
-            pair(tallies, products, 1),
-            pair(tallies, products, 2),
-            pair(tallies, products, 3),
-        )
-        for offset in range(LANES):
-            slot = offset * BIN_SLOTS + column[rows[at(start + offset)]]
-            _add_pair(histogram, slot, pairs[offset])
-    for index in range(n_whole, len(rows)):
-        bin_, tag = column[rows[at(index)]], tags[at(index)]
-        _add_pair(histogram, bin_, lanes_of((_tally(tag), _product(tag))))
+    """Add the node's rows to the first of the histograms."""
+    for index in range(len(node.rows)):
+        row = node.rows[index]
+        prefetch(next_column, row)
+        bin_ = column[row]
+        add(histograms, 0, bin_, node.tags[index])
         seen[bin_] = 1
-    if n_whole:
-        _merge_lanes(histogram, 2, seen)
-
-
-@inline
-def _merge_lanes(histogram: HostArray, bin_words: int, seen: HostArray) -> None:
-    n_words = bin_words * BIN_SLOTS
-    for index in range(n_words):
-        for offset in range(1, LANES):
-            histogram[index] += histogram[at(offset * n_words + index)]
-            histogram[at(offset * n_words + index)] = 0
-    for bin_ in range(BIN_SLOTS):
-        seen[bin_] = histogram[at(bin_words * bin_)] != 0
 
 
 @inline
 def sum_left_values(
-    n_occupied: int, missing_left: bool, node: Node, scan: ScanSpace, tallies: HostArray
+    n_occupied: int,
+    missing_left: bool,
+    node: Node,
+    histogram: HostArray,
+    scan: ScanSpace,
+    tallies: HostArray,
 ) -> None:
     """Fill `tallies` by cut, and `scan.lefts` too unless the tallies are packed."""
-    histogram = scan.histogram
     if node.field_bits != UNPACKED:
         tally = histogram[MISSING_BIN] * missing_left
         for index in range(n_occupied - 1):
@@ -167,21 +153,14 @@ def sum_left_values(
 
 
 @inline
-def clear_values(node: Node, scan: ScanSpace) -> None:
-    """Zero the whole histogram, which costs less than a loop over the occupied bins."""
-    for start in range(0, (2 if node.field_bits == UNPACKED else 1) * BIN_SLOTS, BIN_SLOTS):
-        for offset in range(0, BIN_SLOTS, LANES):
-            store(scan.histogram, start + offset, lanes_of((0, 0, 0, 0)))
-
-
-@helper
-def add_classes(
-    column: HostArray, rows: HostArray, tags: HostArray, class_tallies: HostArray, seen: HostArray
-) -> None:
-    for index in range(len(rows)):
-        bin_, tag = column[rows[index]], tags[index]
-        class_tallies[bin_, at(tag & LOW_HALF)] += _tally(tag)
-        seen[bin_] = 1
+def clear_values(n_occupied: int, node: Node, histogram: HostArray, scan: ScanSpace) -> None:
+    words = 2 if node.field_bits == UNPACKED else 1
+    if n_occupied > FEW_BINS:
+        for start in range(0, words * BIN_SLOTS, 8):
+            store(histogram, start, lanes_of(_ZEROS))
+        return
+    for index in range(n_occupied):  # which may clear a packed bin's neighbour too
+        store(histogram, words * scan.occupied[index], lanes_of((0, 0)))
 
 
 @inline
@@ -190,14 +169,15 @@ def sum_left_classes(
     missing_left: bool,
     node: Node,
     criterion: int,
+    histogram: HostArray,
     scan: ScanSpace,
     tallies: HostArray,
 ) -> None:
     lefts, totals = scan.class_lefts, scan.class_totals
     for label in range(len(lefts)):
-        lefts[label] = scan.class_tallies[MISSING_BIN, label] * missing_left
+        lefts[label] = histogram[MISSING_BIN, label] * missing_left
     for cut in range(1, n_occupied):
-        in_bin = scan.class_tallies[scan.occupied[at(cut - 1)]]
+        in_bin = histogram[scan.occupied[at(cut - 1)]]
         tally = squares = products = lanes_of((0, 0, 0, 0))
         for start in range(0, len(lefts), LANES):
             now = load(lefts, start, LANES) + load(in_bin, start, LANES)
@@ -217,9 +197,9 @@ def sum_left_classes(
 
 
 @inline
-def clear_classes(n_occupied: int, scan: ScanSpace) -> None:
+def clear_classes(n_occupied: int, histogram: HostArray, scan: ScanSpace) -> None:
     for index in range(n_occupied):
-        in_bin = scan.class_tallies[scan.occupied[index]]
+        in_bin = histogram[scan.occupied[index]]
         for start in range(0, len(in_bin), LANES):
             store(in_bin, start, lanes_of((0, 0, 0, 0)))
 
@@ -242,15 +222,35 @@ def sum_left_chains(
     """
     for position in range(node.n_present):
         scan.class_lefts[scan.present[position]] = 0
+    chains = node.tags, scan.occupied, scan.last_rows, scan.earlier_rows
+    sums = scan.class_lefts, scan.class_totals, tallies, scan.lefts, scan.rights
+    _follow_chains(missing_left, node.total, criterion, *chains, *sums)
+
+
+@helper
+def _follow_chains(
+    missing_left: bool,
+    whole: int,
+    criterion: int,
+    tags: HostArray,
+    occupied: HostArray,
+    last_rows: HostArray,
+    earlier_rows: HostArray,
+    class_lefts: HostArray,
+    class_totals: HostArray,
+    tallies: HostArray,
+    lefts: HostArray,
+    rights: HostArray,
+) -> None:
     cut = 0 if missing_left else 1  # that follows the bin being moved
-    link = i64(scan.last_rows[MISSING_BIN if missing_left else scan.occupied[0]])
-    tally, left, right = 0, 0, node.total
-    for _ in range(len(node.rows)):
-        tag, earlier = node.tags[at(link - 1)], i64(scan.earlier_rows[at(link - 1)])
+    link = i64(last_rows[MISSING_BIN if missing_left else occupied[0]])
+    tally, left, right = 0, 0, whole
+    for _ in range(len(tags)):
+        tag, earlier = tags[at(link - 1)], i64(earlier_rows[at(link - 1)])
         label, count = at(tag & LOW_HALF), tag >> 32
-        before, total = scan.class_lefts[label], scan.class_totals[label]
-        now = scan.class_lefts[label] = before + count
-        tally += _tally(tag)
+        before, total = class_lefts[label], class_totals[label]
+        now = class_lefts[label] = before + count
+        tally += tag - i64(label) + 1
         if criterion == GINI:  # the same differences, with half the multiplications
             moved = count * (before + now)
             left, right = left + moved, right + moved - 2 * count * total
@@ -258,7 +258,6 @@ def sum_left_chains(
             left += concentration(criterion, now) - concentration(criterion, before)
             right += concentration(criterion, total - now)
             right -= concentration(criterion, total - before)
-        tallies[at(cut)], scan.lefts[at(cut)], scan.rights[at(cut)] = tally, left, right
-        ended = (earlier - 1) >> 63
-        link = earlier | i64(scan.last_rows[scan.occupied[at(cut)]]) & ended
-        cut -= ended
+        tallies[at(cut)], lefts[at(cut)], rights[at(cut)] = tally, left, right
+        link = choose(earlier == 0, i64(last_rows[occupied[at(cut)]]), earlier)
+        cut += earlier == 0

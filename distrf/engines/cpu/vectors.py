@@ -6,12 +6,13 @@ These are LLVM's generic vectors, so they suit any processor. Nothing here check
 
 from __future__ import annotations
 
-import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 4  # of 64 bits, which fill an AVX2 register
@@ -39,6 +40,20 @@ def _gather(builder: Any, vector: Any, values: list[Any]) -> Any:
     for index, value in enumerate(values):
         lanes = builder.insert_element(lanes, value, _index(index))
     return lanes
+
+
+def _pick(builder: Any, lanes: Any, places: range) -> Any:
+    chosen = ir.Constant(ir.VectorType(ir.IntType(32), len(places)), list(places))
+    return builder.shuffle_vector(lanes, lanes, chosen)
+
+
+def _fold(builder: Any, lanes: Any, join: Callable[[Any, Any], Any]) -> Any:
+    """Join a half to a half, until one lane is left."""
+    while half := lanes.type.count // 2:
+        lanes = join(
+            _pick(builder, lanes, range(half)), _pick(builder, lanes, range(half, 2 * half))
+        )
+    return builder.extract_element(lanes, _index(0))
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
@@ -88,6 +103,8 @@ _define(operator.sub, "sub", "fsub")
 _define(operator.mul, "mul", "fmul")
 _define(operator.truediv, None, "fdiv")
 _define(operator.and_, "and_", None)
+_define(operator.or_, "or_", None)
+_define(operator.xor, "xor", None)
 _define(operator.rshift, "lshr", None)  # shifts in zeros
 _define(operator.lt, "<", "<")
 _define(operator.gt, ">", ">")
@@ -112,6 +129,30 @@ def load(_typing: Any, array: Any, start: Any, count: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments, lanes), align=1)
 
     return lanes(array, types.int64, count), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_widened(_typing: Any, array: Any, start: Any, n_wanted: Any, count: Any) -> Any:
+    """As `load`, from 32 bits to 64. Lanes past `n_wanted` are 0, and their memory is not read."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    narrow, wide = Lanes(array.dtype, count.literal_value), Lanes(types.int64, count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        offsets = ir.Constant(context.get_value_type(wide), list(range(wide.count)))
+        limit = _as_lanes(context, builder, arguments[2], types.int64, wide)
+        operands = [
+            _address(context, builder, signature, arguments, narrow),
+            _index(4),  # the alignment
+            builder.icmp_signed("<", offsets, limit),
+            ir.Constant(context.get_value_type(narrow), None),
+        ]
+        kind = ir.FunctionType(operands[-1].type, [own.type for own in operands])
+        name = f"llvm.masked.load.v{wide.count}i32.p0"
+        loaded = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        return builder.zext(loaded, offsets.type)
+
+    return wide(array, types.int64, types.int64, count), generate
 
 
 @intrinsic
@@ -148,8 +189,20 @@ def total_of(_typing: Any, lanes: Any) -> Any:
     """Add up integer lanes."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        parts = [builder.extract_element(arguments[0], _index(k)) for k in range(lanes.count)]
-        return functools.reduce(builder.add, parts)
+        return _fold(builder, arguments[0], builder.add)
+
+    return lanes.dtype(lanes), generate
+
+
+@intrinsic
+def highest_of(_typing: Any, lanes: Any) -> Any:
+    """Of floats, none of which is NaN."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        def higher(first: Any, second: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+        return _fold(builder, arguments[0], higher)
 
     return lanes.dtype(lanes), generate
 
@@ -175,18 +228,36 @@ def as_bits(_typing: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
-@intrinsic(prefer_literal=True)
-def pair(_typing: Any, first: Any, second: Any, index: Any) -> Any:
-    """Make two lanes of one lane of each. The index is a constant."""
-    if not isinstance(index, types.IntegerLiteral):
-        return None
+@intrinsic
+def as_flags(_typing: Any, mask: Any) -> Any:
+    """A byte for each lane of a comparison, which is nonzero where it holds."""
+    result = Lanes(types.uint8, mask.count)
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.sext(arguments[0], context.get_value_type(result))
+
+    return result(mask), generate
+
+
+@intrinsic
+def evens(_typing: Any, lanes: Any) -> Any:
+    """Every other lane, from the first."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        chosen = [index.literal_value, index.literal_value + first.count]
-        mask = ir.Constant(ir.VectorType(ir.IntType(32), 2), chosen)
-        return builder.shuffle_vector(arguments[0], arguments[1], mask)
+        return _pick(builder, arguments[0], range(0, lanes.count, 2))
 
-    return Lanes(first.dtype, 2)(first, second, index), generate
+    return Lanes(lanes.dtype, lanes.count // 2)(lanes), generate
+
+
+@intrinsic
+def add_pairs(_typing: Any, lanes: Any) -> Any:
+    """Add each even lane of floats to the next, which leaves half as many."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        halves = (_pick(builder, arguments[0], range(first, lanes.count, 2)) for first in (0, 1))
+        return builder.fadd(*halves)
+
+    return Lanes(lanes.dtype, lanes.count // 2)(lanes), generate
 
 
 @intrinsic
@@ -201,11 +272,13 @@ def as_floats(_typing: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def view_as_floats(_typing: Any, lanes: Any) -> Any:
-    """Take 64-bit lanes for float64, bit for bit."""
+def small_floats(_typing: Any, lanes: Any) -> Any:
+    """Convert integers below 2**52, in fewer steps than `as_floats` where vectors lack that."""
     result = Lanes(types.float64, lanes.count)
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
+        offset = ir.Constant(context.get_value_type(result), [2.0**52] * lanes.count)
+        bits = builder.or_(arguments[0], builder.bitcast(offset, arguments[0].type))
+        return builder.fsub(builder.bitcast(bits, offset.type), offset)
 
     return result(lanes), generate
