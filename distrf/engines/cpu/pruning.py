@@ -52,7 +52,9 @@ def _with_splits(
     # A split's link already orders it from the left, so the kept pairs only close ranks.
     links = np.sort(tree.nodes[kept, 1]).astype(np.int64)
     survivors = np.concatenate([[0], np.column_stack([links, links + 1]).ravel()])
-    nodes, splits = tree.nodes[survivors], np.isin(survivors, kept)
+    is_kept = np.zeros(len(tree.nodes), bool)
+    is_kept[kept] = True
+    nodes, splits = tree.nodes[survivors], is_kept[survivors]
     nodes[splits, 1] = 2 * np.searchsorted(links, nodes[splits, 1]) + 1
     leaves = np.flatnonzero(~splits)  # in order of index, which is from left to right
     sums = sum_subtrees(tree, statistic, survivors[leaves], exact).sums
