@@ -23,6 +23,7 @@ from distrf.engines import devices
 CPU_SUITES = {
     "cpu-fit": "cpu:fit",
     "cpu-predict": "cpu:predict",
+    "cpu-first-fit": "first_fit:on_the_cpu",
     "growth": "growth:growth",
     "parquet": "parquet:parquet",
     "scaling": "clusters:scaling",

@@ -37,6 +37,11 @@ def stand_in(capability="90", cuda_version=13):
         def __init__(self, gpu=None):
             self.gpu = get_device() if gpu is None else gpu
 
+        @property
+        def mem_info(self):
+            with self:
+                return 8 << 30, 16 << 30
+
         def __enter__(self):
             self.previous = get_device()
             set_device(self.gpu)
@@ -64,7 +69,9 @@ def stand_in(capability="90", cuda_version=13):
         Stream=Stream,
         PinnedMemory=PinnedMemory,
         PinnedMemoryPointer=lambda memory, offset: memory,
-        MemoryPool=lambda allocator: SimpleNamespace(free_all_blocks=call),
+        MemoryPool=lambda allocator: SimpleNamespace(
+            free_all_blocks=call, total_bytes=int, free_bytes=int
+        ),
         runtime=SimpleNamespace(
             getDevice=get_device, setDevice=set_device, memGetInfo=call, CUDARuntimeError=OSError
         ),
