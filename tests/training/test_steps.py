@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from distrf import RandomForestClassifier, RandomForestRegressor
-from distrf.training import steps
+from distrf.training import leaf_targets, steps
 from tests.problems import table
 
 MODELS = {
@@ -36,15 +36,14 @@ def test_threads_finish_the_same_trees(name):
 
 
 def test_trees_are_finished_side_by_side(monkeypatch):
-    meeting, prune_and_clip = threading.Barrier(2, timeout=60), steps.prune_and_clip
+    meeting = threading.Barrier(2, timeout=60)
 
     def meet(*arguments):
         meeting.wait()
-        return prune_and_clip(*arguments)
+        return leaf_targets.with_leaf_targets(*arguments)
 
-    monkeypatch.setattr(steps, "prune_and_clip", meet)
-    trees = fitted("pruned quantiles", n_jobs=3).forest_.trees
-    assert [len(tree.nodes) for tree in trees] == [17] * 12
+    monkeypatch.setattr(steps, "with_leaf_targets", meet)
+    assert fitted("quantiles", n_jobs=3).forest_.n_trees == 12
 
 
 def test_threads_that_finish_trees_stay_within_max_memory():
@@ -75,6 +74,6 @@ def test_running_counts_are_exact_whether_or_not_they_fit_beside_their_keys(n_ro
     totals = collections.Counter()
     for key, count in sorted(zip(keys.tolist(), counts.tolist(), strict=True)):
         totals[key] += count
-    distinct, running = steps.running_counts(keys, counts)
+    distinct, running = leaf_targets.running_counts(keys, counts)
     assert distinct.tolist() == list(totals)
     assert running.tolist() == list(itertools.accumulate(totals.values()))

@@ -205,8 +205,10 @@ def test_a_trial_is_refused_for_its_device_memory_just_when_a_fit_would_be():
     settings = [{"max_features": 1} | own for own in settings]
     peaks = tune(model, *rows, in_turn(settings))[1].peak_bytes
     assert peaks[0] > rows[0].size
-    assert peaks[2] < peaks[1] / 2
-    limit = int(peaks[0] * 1.2)  # too little for the table twice, or for six histograms
+    assert peaks[2] <= peaks[0] < peaks[1] - 2 * rows[0].size
+    limit = (
+        int(peaks[0]) + rows[0].size // 2
+    )  # too little for the table twice, or for six histograms
     with pytest.raises(MemoryLimitError):
         clone(model).set_params(max_memory=limit, **settings[1]).fit(*rows)
     _, trials = tune(model, *rows, in_turn(settings), max_memory=limit)
