@@ -10,10 +10,10 @@ import numpy as np
 from numba import types
 
 from distrf.engines.counting import MOST_TARGET, NO_SLOT, Histograms, Route
-from distrf.engines.cpu.compiling import at, i64, kernel, reads, writes
+from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import draw_counts
 from distrf.engines.cpu.predicting import BINS
-from distrf.engines.cpu.records import LOW_HALF
+from distrf.engines.cpu.records import GROUP, LOW_HALF
 from distrf.engines.cpu.walking import WALK, WALKERS, Walk, descend, new_walk
 from distrf.engines.handle import Handle
 from distrf.engines.rules import LoadedTable, Rules
@@ -21,6 +21,7 @@ from distrf.engines.stop import Stop
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, starts_of
 from distrf.table.arrays import HostArray
 from distrf.table.binned import Table
+from distrf.table.bins import BIN_SLOTS
 from distrf.table.rates import Rates
 from distrf.table.tiles import runs
 
@@ -167,19 +168,55 @@ def _add_rows(
     """`first_planes` says where each output's classes start, and is empty for values."""
     for output in range(targets.shape[1]):
         for index in range(len(rows)):
-            row, slot, count = rows[at(index)], slots[at(index)], i64(counts[at(index)])
-            target, tally = i64(targets[row, at(output)]), count << 32 | 1
+            slot, target = slots[at(index)], i64(targets[rows[at(index)], at(output)])
             if reaches[slot, at(output), 0] < target:
                 reaches[slot, at(output), 0] = target
             if reaches[slot, at(output), 1] < MOST_TARGET - target:
                 reaches[slot, at(output), 1] = MOST_TARGET - target
-            own, chosen = cells[slot], features[slot]
-            if len(first_planes):
-                column = at(first_planes[at(output)] + target)
-                for member in range(len(chosen)):
-                    own[at(member), columns[chosen[at(member)], row], column] += tally
-                continue
-            for member in range(len(chosen)):
-                bin_ = columns[chosen[at(member)], row]
-                own[at(member), bin_, 0] += tally * (output == 0)
-                own[at(member), bin_, at(1 + output)] += count * target
+        plane = first_planes[at(output)] if len(first_planes) else -1
+        common = output, plane, columns, targets, rows, slots, counts, features, cells
+        for first in range(0, features.shape[1], GROUP):
+            # A constant size lets the compiler unroll the loop over the members.
+            size = features.shape[1] - first
+            if size == 1:
+                _add_group(1, first, *common)
+            elif size == 2:
+                _add_group(2, first, *common)
+            elif size == 3:
+                _add_group(3, first, *common)
+            elif size == 4:
+                _add_group(4, first, *common)
+            else:
+                _add_group(GROUP, first, *common)
+
+
+@inline
+def _add_group(
+    size: int,
+    first: int,
+    output: int,
+    plane: int,
+    columns: HostArray,
+    targets: HostArray,
+    rows: HostArray,
+    slots: HostArray,
+    counts: HostArray,
+    features: HostArray,
+    cells: HostArray,
+) -> None:
+    """Add the rows for `size` of their slots' candidates. `plane` is negative for values."""
+    bins, height = columns.reshape(-1), columns.shape[1]
+    chosen, n_members = features.reshape(-1), features.shape[1]
+    sums, width = cells.reshape(-1), cells.shape[3]
+    for index in range(len(rows)):
+        row, count = i64(rows[at(index)]), i64(counts[at(index)])
+        target, tally = i64(targets[at(row), at(output)]), count << 32 | 1
+        start = i64(slots[at(index)]) * n_members + first
+        for member in range(size):
+            bin_ = i64(bins[at(i64(chosen[at(start + member)]) * height + row)])
+            place = ((start + member) * BIN_SLOTS + bin_) * width
+            if plane >= 0:
+                sums[at(place + plane + target)] += tally
+            else:
+                sums[at(place)] += tally * (output == 0)
+                sums[at(place + 1 + output)] += count * target

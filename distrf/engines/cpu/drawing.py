@@ -17,6 +17,7 @@ from distrf.table.rows import MIX_FIRST, MIX_SECOND, MIX_STEP
 from distrf.table.weights import RATE_ONE, UNIT_DRAW_LIMITS
 
 _STEP, _FIRST, _SECOND = u64(MIX_STEP), u64(MIX_FIRST), u64(MIX_SECOND)
+_LIMITS = np.array(UNIT_DRAW_LIMITS, np.uint32)
 _INDICES = np.arange(DRAWN, dtype=np.int32)
 
 
@@ -140,7 +141,12 @@ def draw_counts(key: int, rates: HostArray, poisson: bool, first: int, counts: H
     """Fill `counts` for the rows that have these rates, and are numbered from `first`."""
     if poisson and len(rates) == 1 and rates[0] == RATE_ONE:  # the usual case, which vectorises
         for index in range(len(counts)):
-            counts[index] = _unit_draw(mix(key, first + index))
+            counts[index] = upper_half(mix(key, first + index))
+        for index in range(len(counts)):  # apart, so that its lanes have 32 bits
+            hashed, count = counts[index], np.uint32(0)
+            for place in range(len(_LIMITS)):
+                count = np.uint32(count + (hashed >= _LIMITS[place]))
+            counts[index] = count
         return
     for index in range(len(counts)):
         rate = rate_of(rates, index)
