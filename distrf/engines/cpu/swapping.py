@@ -13,7 +13,8 @@ import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import at, frozen, i64, inline, kernel, reads, writes
-from distrf.engines.cpu.drawing import below, mix, poisson_count, rate_of
+from distrf.engines.cpu.drawing import below, draw, mix
+from distrf.engines.cpu.intrinsics import prefetch
 from distrf.engines.cpu.predicting import BINS
 from distrf.engines.cpu.sparse_records import SPARSE_ROWS, SparseRows, as_rows
 from distrf.engines.cpu.sparse_rows import clear_row, spread_row
@@ -29,7 +30,6 @@ from distrf.table.targets import SHARE_ONE
 
 class Rows(NamedTuple):
     targets: HostArray
-    rates: HostArray
     donors: HostArray
     readers: HostArray
     n_classes: HostArray  # of each output; empty for regression
@@ -48,7 +48,6 @@ class Forks(NamedTuple):
 _ROWS = types.NamedTuple(
     [
         reads(types.int32, 2),
-        reads(types.uint64),
         reads(types.uint8, 2),
         reads(types.int32, 2),
         reads(types.int64),
@@ -61,7 +60,7 @@ _FORKS = numba.typeof(Forks(*np.empty((4, 1), np.int64)))
 
 def rows_of(targets: HostArray, forest: Forest, bag: OutOfBag, swaps: Swaps) -> Rows:
     n_classes = np.array(forest.schema.targets.n_classes, np.int64)
-    arrays = targets, bag.rates.values, swaps.donors, swaps.readers, n_classes
+    arrays = targets, swaps.donors, swaps.readers, n_classes
     return Rows._make([*frozen(*arrays), bag.rates.first_row])
 
 
@@ -76,22 +75,22 @@ def add_tree(
 ) -> None:
     tree, errors = forest.trees[number], totals.errors[number]
     forks = Forks(*np.full((4, len(errors) + 1), -1))
-    draw = bag.draw_keys[number], bag.saw_table[number]
-    common = rows, tree.nodes, tree.values, *draw, swaps.keys[number], forks, errors
+    left_out = np.arange(len(rows.targets))
+    if bag.saw_table[number]:
+        left_out = np.flatnonzero(draw(bag.rates, bag.draw_keys[number], len(left_out)) == 0)
+    common = rows, tree.nodes, tree.values, left_out, swaps.keys[number], forks, errors
     if isinstance(bins, SparseBins):
-        totals.n_rows[number] += _add_sparse_rows(
-            as_rows(bins), np.array([bins.zero_bins]), *common
-        )
+        _add_sparse_rows(as_rows(bins), np.array([bins.zero_bins]), *common)
     else:
-        totals.n_rows[number] += _add_rows(bins, *common)
+        _add_rows(bins, *common)
+    totals.n_rows[number] += len(left_out)
 
 
 _COMMON = (
     _ROWS,
     reads(types.uint32, 2),
     reads(types.uint32, 2),
-    types.uint64,
-    types.boolean,
+    reads(types.int64),
     types.uint64,
     _FORKS,
     writes(types.int64, 3),
@@ -104,20 +103,17 @@ def _add_rows(
     rows: Rows,
     nodes: HostArray,
     values: HostArray,
-    draw_key: int,
-    saw_table: bool,
+    left_out: HostArray,
     donor_key: int,
     forks: Forks,
     errors: HostArray,
-) -> int:
-    """Add to one tree's `errors`, and return how many of the rows it left out."""
-    n_left_out = 0
-    for row in range(len(bins)):
-        if saw_table and poisson_count(draw_key, rows.first_row + row, rate_of(rows.rates, row)):
-            continue
+) -> None:
+    """Add the rows that one tree left out to its `errors`."""
+    donors = rows.donors.reshape(-1)
+    for index, row in enumerate(left_out):
+        following = left_out[at(min(index + 1, len(left_out) - 1))]
+        prefetch(donors, _donor(rows, following, donor_key) * rows.donors.shape[1])
         _add_row(bins, row, rows, nodes, values, row, donor_key, forks, errors)
-        n_left_out += 1
-    return n_left_out
 
 
 @kernel((SPARSE_ROWS, writes(types.uint8, 2), *_COMMON))
@@ -127,22 +123,21 @@ def _add_sparse_rows(
     rows: Rows,
     nodes: HostArray,
     values: HostArray,
-    draw_key: int,
-    saw_table: bool,
+    left_out: HostArray,
     donor_key: int,
     forks: Forks,
     errors: HostArray,
-) -> int:
+) -> None:
     """As `_add_rows`. `spread` is one row, which starts as the zero bins."""
-    n_left_out = 0
-    for row in range(len(bins.starts) - 1):
-        if saw_table and poisson_count(draw_key, rows.first_row + row, rate_of(rows.rates, row)):
-            continue
+    for row in left_out:
         spread_row(bins, row, spread[0])
         _add_row(spread, 0, rows, nodes, values, row, donor_key, forks, errors)
         clear_row(bins, row, spread[0])
-        n_left_out += 1
-    return n_left_out
+
+
+@inline
+def _donor(rows: Rows, row: int, donor_key: int) -> int:
+    return below(mix(donor_key, rows.first_row + row), len(rows.donors))
 
 
 @inline
@@ -158,7 +153,7 @@ def _add_row(
     errors: HostArray,
 ) -> None:
     """The row's own bins are `bins[line]`."""
-    donor = below(mix(donor_key, rows.first_row + row), len(rows.donors))
+    donor = _donor(rows, row, donor_key)
     leaf, n_forks = _walk(bins, line, rows, nodes, row, donor, forks)
     _walk_forks(bins, line, rows, nodes, donor, forks, n_forks)
     for term in range(errors.shape[1]):
@@ -181,14 +176,21 @@ def _walk(
         feature = at(test >> FEATURE_SHIFT)
         place = left + side_of(test, bins[at(line), feature])
         other = left + side_of(test, rows.donors[at(donor), feature])
-        for side in range(1 + (rows.readers[feature, 0] != rows.readers[feature, 1])):
-            column = rows.readers[feature, side]
-            last = forks.forked_for[at(column)]
-            is_fork = (other != place) & (last != row)
-            forks.columns[at(n_forks)], forks.places[at(n_forks)] = column, other
-            forks.forked_for[at(column)] = last + (row - last) * is_fork
-            n_forks += is_fork
+        first, second = rows.readers[feature, 0], rows.readers[feature, 1]
+        n_forks += _note(forks, n_forks, first, row, other, other != place)
+        if first != second:
+            n_forks += _note(forks, n_forks, second, row, other, other != place)
     return place, n_forks
+
+
+@inline
+def _note(forks: Forks, fork: int, column: int, row: int, place: int, parts: bool) -> bool:
+    """Write a fork, and return whether it is one: the row's first parting on this column."""
+    last = forks.forked_for[at(column)]
+    is_fork = parts & (last != row)
+    forks.columns[at(fork)], forks.places[at(fork)] = column, place
+    forks.forked_for[at(column)] = last + (row - last) * is_fork
+    return is_fork
 
 
 @inline
