@@ -125,6 +125,32 @@ def test_many_outputs_give_one_forest(n_rows, n_outputs):
     assert_devices_agree(RandomForestRegressor, X, y, n_estimators=2)
 
 
+@pytest.mark.filterwarnings("ignore:y runs from")
+@pytest.mark.parametrize("targets", ["smooth", "heavy tails", "ties", "unlike scales"])
+@pytest.mark.parametrize(
+    ("n_outputs", "is_weighted", "parameters"),
+    [
+        (2, False, {"n_bins": 100, "max_features": 3}),
+        (4, True, {"max_features": 35}),
+        (7, False, {"min_samples_leaf": 5, "max_features": 7}),
+        (8, True, {"min_weight_fraction_leaf": 0.002, "max_features": 12}),
+    ],
+)
+def test_screening_candidates_gives_one_forest(targets, n_outputs, is_weighted, parameters):
+    X, y = table(15_000, 40, 0, missing=0.02)
+    X[:, 20:30], X[:, 30:36] = X[:, :10], 1  # which tie, and have no cut
+    noise = np.random.default_rng(0).normal(size=(len(y), n_outputs))
+    smooth = y[:, None] * np.cos(np.arange(n_outputs)) + noise
+    y = {
+        "smooth": smooth,
+        "heavy tails": np.exp(3 * smooth),
+        "ties": np.round(smooth / 3),
+        "unlike scales": smooth * 100.0 ** np.arange(n_outputs),
+    }[targets]
+    weights = np.exp(2 * noise[:, 0]) if is_weighted else None
+    assert_devices_agree(RandomForestRegressor, X, y, weights, n_estimators=2, **parameters)
+
+
 @pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {0: 0.3, 2: 11}])
 def test_class_weights_give_one_forest(class_weight):
     X, y = table(20_000, 6, 10)

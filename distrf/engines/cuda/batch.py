@@ -107,6 +107,8 @@ class Grower:
         self._launches = self._list_launches()
         # Every launch lets go of the GIL. Threads that launch at once spend their time passing it.
         self._launching = threading.Lock()
+        # Batches that shared the GPU to the end would all come down while it had nothing to do.
+        self._finishing = threading.Lock()
 
     @staticmethod
     def own_bytes(shape: Shape) -> int:
@@ -147,11 +149,11 @@ class Grower:
             space.zero("large_histograms", n_bytes=len(root_rows) * self.config.large_bytes)
         self.kernels.launch("queue_roots", len(root_rows), 1, batch)
         self._take_steps(batch, space, int(root_rows.max()), stop)
-        self._finish_subtrees(batch)
-
-        node_starts, value_starts = self._rank_marks(space, len(root_rows))
-        stop.check()
-        nodes, values = self._number(batch, space, int(node_starts[-1]), int(value_starts[-1]))
+        with self._finishing:
+            self._finish_subtrees(batch)
+            node_starts, value_starts = self._rank_marks(space, len(root_rows))
+            stop.check()
+            nodes, values = self._number(batch, space, int(node_starts[-1]), int(value_starts[-1]))
         by_tree = _cut(staging.download(nodes), node_starts)
         return by_tree, _cut(staging.download(values), value_starts)
 

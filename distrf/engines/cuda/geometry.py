@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from distrf.engines.cuda import sources
 from distrf.engines.cuda.sources import PLANE_PADDING, SEGMENT_BINS, TINY_ROWS
-from distrf.engines.rules import Rules, Shape
+from distrf.engines.rules import Criterion, Rules, Shape
 from distrf.table.bins import BIN_SLOTS
 
 WARP_ROWS = 384  # above this, one warp's histogram is slower than a block's
@@ -24,6 +24,7 @@ COLUMN_SPARSITY = 32  # in such rows, a node with more than one row of this many
 STASHED_CANDIDATES = 8  # keeping more bins than this costs more than gathering one again
 LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
 SPILLED_GROUP = 4
+SCREENED_CANDIDATES = 3  # with fewer, too few are spared to pay for the rough pass
 ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
 SECTOR_BYTES = 32
 CACHED_SECTOR_COST = 5  # of gathering one, in additions to shared memory
@@ -48,6 +49,8 @@ class Geometry:
     block_group: int
     warp_group: int
     chunk_group: int
+    rough_block_group: int
+    rough_warp_group: int
     subtracts: bool
     scans_together: bool
     sweeps: bool
@@ -121,6 +124,8 @@ def configure(
         ),
         warp_group=warp_group,
         chunk_group=_even_groups(large_width, min(chunk_group, sources.BLOCK_THREADS)),
+        rough_block_group=0,
+        rough_warp_group=0,
         subtracts=subtracts,
         scans_together=block_group <= TOGETHER_GROUP,
         sweeps=sweeps,
@@ -142,7 +147,28 @@ def configure(
         placed_rows=0,
         reads_columns=geometry.column_rows <= shape.most_rows or (subtracts and order_chunks),
     )
-    return config if shape.n_stored is None else _for_chains(config, n_rows, shared_limit)
+    if shape.n_stored is not None:
+        return _for_chains(config, n_rows, shared_limit)
+    return _with_screening(config, rules) if _screening_pays(rules) else config
+
+
+def _screening_pays(rules: Rules) -> bool:
+    """An extra tree's one cut would seldom come near a bound on them all."""
+    has_bound = rules.n_outputs > 1 and rules.criterion == Criterion.SQUARED_ERROR
+    return has_bound and not rules.random_cuts and rules.max_features >= SCREENED_CANDIDATES
+
+
+def _with_screening(config: KernelConfig, rules: Rules) -> KernelConfig:
+    """Rough histograms take turns with exact ones in the same memory."""
+    geometry, k = config.geometry, min(rules.max_features, TINY_ROWS)
+    rough_bytes = config.histogram_bytes // geometry.n_planes * (1 + rules.n_outputs)
+    in_block = geometry.block_group * config.histogram_bytes // rough_bytes
+    geometry = replace(
+        geometry,
+        rough_block_group=_even_groups(k, in_block),
+        rough_warp_group=_even_groups(k, config.warp_bytes // rough_bytes),
+    )
+    return replace(config, geometry=geometry)
 
 
 def _for_chains(config: KernelConfig, n_rows: int, shared_limit: int) -> KernelConfig:

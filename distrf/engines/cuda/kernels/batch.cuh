@@ -132,6 +132,8 @@ struct Batch {
   u32 block_group;  // the candidates that fit a block's shared memory
   u32 warp_group;
   u32 chunk_group;
+  u32 rough_block_group;  // the same of rough histograms, or 0 if candidates are not screened
+  u32 rough_warp_group;
   u32 subtracts;       // large nodes have every feature's histogram, so that a child can inherit
   u32 scans_together;  // a block's group is too small to give its warps a candidate each
   u32 sweeps;          // warps sort their rows, and need no histogram

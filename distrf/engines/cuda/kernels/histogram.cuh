@@ -11,8 +11,14 @@ INLINE u32 plane_cells(const Batch& batch) {
   return batch.n_bins + PLANE_PADDING;
 }
 
-INLINE u32 histogram_cells(const Batch& batch) {
-  return batch.n_planes * plane_cells(batch);
+// A rough histogram has the weight and one word for each output; see screening.cuh.
+struct Precision {
+  bool is_rough;
+  u32 dropped_bits;  // of each target
+};
+
+INLINE u32 histogram_cells(const Batch& batch, Precision precision = {}) {
+  return (precision.is_rough ? 1 + batch.n_outputs : batch.n_planes) * plane_cells(batch);
 }
 
 INLINE u32 cell_of(const Batch& batch, u32 bin) {
@@ -71,31 +77,61 @@ INLINE void add_output(const Batch& batch, const Run<Stored, ROWS>& run, const u
   }
 }
 
+template <class Stored, u32 ROWS>
+INLINE void add_roughly(const Batch& batch, const Run<Stored, ROWS>& run, const u32* cells,
+                        const u32* targets, u32 dropped_bits, u32* plane) {
+#pragma unroll
+  for (u32 own = 0; own < ROWS; own++) {
+    u32 count = count_of(batch, run.entries[own]);
+    atomicAdd(plane + cells[own], count * (targets[own] >> dropped_bits));
+  }
+}
+
+// A row's targets share a sector, which would leave the L1 cache between one output and the next.
+constexpr u32 OUTPUTS_AT_ONCE = SEVERAL_OUTPUTS ? 4 : 1;
+
+// Past the last output, that one is repeated.
+template <class Stored>
+INLINE uint4 four_targets(const Batch& batch, Stored entry, u32 first, bool are_aligned) {
+  if (are_aligned) {
+    return __ldg(
+        (const uint4*)(batch.targets + u64(row_of(batch, entry)) * batch.n_outputs + first));
+  }
+  auto at = [&](u32 output) { return target_of(batch, entry, min(output, n_outputs(batch) - 1)); };
+  return {at(first), at(first + 1), at(first + 2), at(first + 3)};
+}
+
 // `cells` has each row's place in a plane.
 template <class Stored, u32 ROWS>
 INLINE void add_rows(const Batch& batch, const Run<Stored, ROWS>& run, const u32* cells,
-                     u32* histogram) {
+                     u32* histogram, Precision precision = {}) {
 #pragma unroll
   for (u32 own = 0; own < ROWS; own++) {
     if (!CLASSIFY) atomicAdd(histogram + cells[own], count_of(batch, run.entries[own]));
   }
-  // A row's targets share a sector, which would leave the L1 cache between one output and the next.
-  constexpr u32 AT_ONCE = SEVERAL_OUTPUTS ? 4 : 1;
-  for (u32 first = 0; first < n_outputs(batch); first += AT_ONCE) {
-    u32 targets[AT_ONCE][ROWS];
+  for (u32 first = 0; first < n_outputs(batch); first += OUTPUTS_AT_ONCE) {
+    u32 targets[4][ROWS];
 #pragma unroll
-    for (u32 index = 0; index < ROWS * AT_ONCE; index++) {
-      u32 output = min(first + index % AT_ONCE, n_outputs(batch) - 1);
-      targets[index % AT_ONCE][index / AT_ONCE] =
-          target_of(batch, run.entries[index / AT_ONCE], output);
+    for (u32 own = 0; own < ROWS; own++) {
+      uint4 four = four_targets(batch, run.entries[own], first, n_outputs(batch) % 4 == 0);
+      targets[0][own] = four.x;
+      targets[1][own] = four.y;
+      targets[2][own] = four.z;
+      targets[3][own] = four.w;
     }
 #pragma unroll
-    for (u32 offset = 0; offset < AT_ONCE; offset++) {
-      if (first + offset < n_outputs(batch))
-        add_output(batch, run, cells, targets[offset], first + offset, histogram);
+    for (u32 offset = 0; offset < OUTPUTS_AT_ONCE; offset++) {
+      u32 output = first + offset;
+      if (output >= n_outputs(batch)) continue;
+      if (precision.is_rough) {
+        u32* plane = histogram + (1 + output) * plane_cells(batch);
+        add_roughly(batch, run, cells, targets[offset], precision.dropped_bits, plane);
+      } else {
+        add_output(batch, run, cells, targets[offset], output, histogram);
+      }
     }
   }
-  if (!batch.counts_rows) return;
+  if (!batch.counts_rows || precision.is_rough) return;
   u32* rows = histogram + (batch.n_planes - 1) * plane_cells(batch);
 #pragma unroll
   for (u32 own = 0; own < ROWS; own++) {
@@ -125,6 +161,7 @@ struct Gather {
   Column column;
   u32* histogram;
   u8* stash;
+  Precision precision;
 };
 
 template <class Stored>
@@ -170,7 +207,7 @@ INLINE void gather_rows(const Batch& batch, const Stored* source, const Gather& 
     for (u32 own = 0; own < ROWS; own++) {
       bins[own] = cell_of(batch, bins[own]);
     }
-    add_rows(batch, run, bins, gather.histogram);
+    add_rows(batch, run, bins, gather.histogram, gather.precision);
   }
 }
 
@@ -186,10 +223,10 @@ INLINE u32 group_size(const Batch& batch, const Item& item, u32 block_group) {
 // With `in_order`, candidate k is feature k, and no bins are stashed.
 template <u32 THREADS>
 INLINE void fill_histograms(const Batch& batch, const Item& item, Range positions, Range candidates,
-                            u32* histograms, bool in_order = false) {
+                            u32* histograms, bool in_order = false, Precision precision = {}) {
   u32 n_candidates = candidates.end - candidates.begin;
   synchronize<THREADS>();
-  clear_cells<THREADS>(histograms, n_candidates * histogram_cells(batch));
+  clear_cells<THREADS>(histograms, n_candidates * histogram_cells(batch, precision));
   synchronize<THREADS>();
 
   u32 stride = THREADS / n_candidates;
@@ -206,8 +243,9 @@ INLINE void fill_histograms(const Batch& batch, const Item& item, Range position
                   first_run,
                   stride,
                   column_of(batch, item, feature),
-                  histograms + member * histogram_cells(batch),
-                  in_order ? nullptr : stash_of<THREADS>(batch, index)};
+                  histograms + member * histogram_cells(batch, precision),
+                  in_order || precision.is_rough ? nullptr : stash_of<THREADS>(batch, index),
+                  precision};
     if (has_wide_entries(batch)) {
       gather_rows<THREADS>(batch, entries_at<u64>(batch, item.depth), gather);
     } else {

@@ -2,6 +2,7 @@
 #pragma once
 #include "many_classes.cuh"
 #include "node.cuh"
+#include "screening.cuh"
 #include "sweep.cuh"
 
 // Tries `max_features` candidates at a time, a group to a pass over the rows, until one is valid.
@@ -36,6 +37,9 @@ template <u32 THREADS>
 INLINE Parting grow_dense_node(const Batch& batch, const Item& item, const TreeState& tree,
                                u32* histograms) {
   auto choose = [&] {
+    if (MAY_SCREEN && batch.rough_block_group) {
+      return screen_for_split<THREADS>(batch, item, tree, histograms);
+    }
     bool sweeps = THREADS == WARP && ONE_SET_OF_CLASSES && batch.sweeps;
     return sweeps ? sweep_for_split(batch, item, tree, histograms)
                   : find_split<THREADS>(batch, item, tree, histograms);
