@@ -26,7 +26,9 @@ def on_threads(
         return list(threads.map(work, items))
 
 
-def for_each_tree(work: Callable[[int], Result], trees: Sequence[Tree]) -> list[Result]:
+def for_each_tree(
+    work: Callable[[int], Result], trees: Sequence[Tree], most: int = MOST_THREADS
+) -> list[Result]:
     """Hand `work` each tree's number. A quarter of the trees at most take memory at once."""
     are_large = sum(len(tree.nodes) for tree in trees) >= THREAD_NODES * len(trees)
-    return on_threads(work, range(len(trees)), len(trees) // 4 if are_large else 1)
+    return on_threads(work, range(len(trees)), min(most, len(trees) // 4) if are_large else 1)

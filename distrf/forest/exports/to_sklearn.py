@@ -24,6 +24,7 @@ from distrf.table.tiles import runs
 FILLED_NODES = 1 << 14  # at a time, so that their records stay in cache from field to field
 REUSED_BYTES = 32 << 20  # glibc gives a larger block straight back to the system
 PAGE_BYTES = 4096
+CONVERTING_THREADS = 6  # more wait on each other, for the GIL and for fresh pages
 _FLOAT32_MAX = np.finfo(np.float32).max
 
 
@@ -35,7 +36,8 @@ def to_sklearn(forest: Forest, random_cuts: bool, parameters: Mapping[str, Any])
         own["feature_names_in_"] = np.array(schema.feature_layout.names, object)
     if isinstance(targets, Labels):  # scikit-learn gives all predictions the first output's dtype
         own |= _class_attributes([classes.astype(targets.dtype) for classes in targets.classes])
-    trees = for_each_tree(SklearnTrees(forest, random_cuts, parameters).__getitem__, forest.trees)
+    convert = SklearnTrees(forest, random_cuts, parameters).__getitem__
+    trees = for_each_tree(convert, forest.trees, CONVERTING_THREADS)
     vars(model).update(own, estimator_=model.estimator, estimators_=trees)
     return model
 

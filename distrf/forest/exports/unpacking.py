@@ -13,6 +13,8 @@ from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 from distrf.table.targets import Scale, TargetCodec
 
+_SIDES = np.array([[0], [1]])
+
 
 @dataclass(frozen=True, eq=False)
 class Unpacked:
@@ -41,13 +43,11 @@ class Unpacked:
         return cls(tree, is_leaf, left.astype(np.int64), feature, threshold, missing_left)
 
     @cached_property
-    def levels(self) -> list[HostArray]:
-        """The splits at each depth, from the root down."""
-        levels, nodes, is_split = [], np.zeros(1, np.int64), ~self.is_leaf
-        while len(splits := nodes.take(np.flatnonzero(is_split.take(nodes)))):
-            levels.append(splits)
-            nodes = self.left.take(splits).repeat(2)
-            nodes[1::2] += 1
+    def levels(self) -> list[tuple[HostArray, HostArray]]:
+        """From the root down: the splits at a depth, and their (2, n_splits) children."""
+        levels, children = [], np.zeros((1, 1), np.int64)
+        while len(places := np.flatnonzero(left := self.left.take(children))):
+            levels.append((children.take(places), children := left.take(places) + _SIDES))
         return levels
 
     @cached_property
@@ -57,9 +57,9 @@ class Unpacked:
     def add_up(self, amounts: HostArray) -> HostArray:
         """Add to each node's row of `amounts`, in place, those of all the nodes below it."""
         rows = amounts[:, 0] if amounts.shape[1:] == (1,) else amounts  # which is quicker
-        for splits in reversed(self.levels):
-            left = self.left.take(splits)
-            rows[splits] += rows.take(left, axis=0) + rows[1:].take(left, axis=0)
+        for splits, children in reversed(self.levels):
+            left, right = rows.take(children, axis=0)
+            rows[splits] += left + right
         return amounts
 
     def leaf_sums(self) -> HostArray:
