@@ -272,6 +272,12 @@ class BaseForest(ExportMixin, MembersMixin, MultiOutputMixin, BaseEstimator):
             warnings.warn(message, stacklevel=4)
         layout.check(features, names, name)
 
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn would read the signature again in every fit."""
+        return list(super()._get_param_names())
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "forest_")
 

@@ -76,7 +76,7 @@ class Tree(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        kept = sum(array.nbytes for array in self.leaf_targets or ())
+        kept = sum(array.nbytes for array in self.leaf_targets) if self.leaf_targets else 0
         return int(self.nodes.nbytes + self.values.nbytes + kept)
 
 

@@ -75,8 +75,8 @@ def infer_scale(surveys: Sequence[Survey], from_zero: bool) -> Scale:
     highs = np.max([survey.target_range[1] for survey in surveys], axis=0)
     scale = Scale.covering(lows.tolist(), highs.tolist(), from_zero)
     for parts in zip(*(survey.sample.targets for survey in surveys), strict=True):
-        values = np.concatenate([as_numbers(part) for part in parts])
-        lower, upper = np.quantile(values, [0.25, 0.75], method="nearest").tolist()
+        values = np.sort(np.concatenate([as_numbers(part) for part in parts]))
+        lower, upper = (values.item(round(share * (len(values) - 1))) for share in (0.25, 0.75))
         if 0 < upper - lower < FLAT_STEPS * scale.step:
             warnings.warn(
                 f"y runs from {lows.min():g} to {highs.max():g}, so it is rounded to steps of "

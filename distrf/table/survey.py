@@ -93,11 +93,20 @@ def survey(
     layout = layouts.describe(partition.features, questions.categorical)
     n_features = len(layout.columns)
     weighted = None if partition.weights is None else partition.weights > 0
-    targets = partition.targets
-    if not questions.classify:
+
+    def find_range(column: Array) -> tuple[float, float]:
+        require_finite(column := as_numbers(column), span.start)
+        return _range(column, weighted)
+
+    classify, targets, ranges = questions.classify, partition.targets, []
+    if classify:
+        for column in targets:
+            require_finite(column, span.start)
+    else:
+        is_long = partition.n_rows >= LONG_ROWS and not partition.is_on_device
+        ranges = (surveyor.each if is_long else in_turn)(find_range, targets)
+    if questions.all_targets and not classify:
         targets = tuple(map(as_numbers, targets))
-    for column in targets:
-        require_finite(column, span.start)
 
     distinct = None
     if (size := sample_size(n_rows, n_features)) < n_rows:
@@ -112,7 +121,7 @@ def survey(
         sample = partition if is_whole else partition.take(rows, surveyor.each)
         feature_range = np.full((2, n_features), np.nan)
 
-    classify, is_sparse = questions.classify, scipy.sparse.issparse(partition.features)
+    is_sparse = scipy.sparse.issparse(partition.features)
     return Survey(
         start=span.start,
         n_rows=partition.n_rows,
@@ -121,7 +130,7 @@ def survey(
         layout=layout,
         extremes=feature_range,
         classes=tuple(_classes(y, partition.weights, questions) for y in targets if classify),
-        target_range=np.array([_range(y, weighted) for y in targets if not classify]).T,
+        target_range=np.array(ranges).T,
         sample=sample,
         targets=tuple(to_host(column) for column in targets if questions.all_targets),
         weights=partition.weights if questions.all_targets else None,

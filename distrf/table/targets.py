@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from distrf.table.adapters import first_true
-from distrf.table.arrays import Array, HostArray, as_float64, namespace, on_device, to_host
+from distrf.table.arrays import Array, Each, HostArray, as_float64, namespace, on_device, to_host
 from distrf.table.coded_labels import CodedLabels
 
 TARGET_MAX = 2**31 - 1
 MAX_CLASSES = 1 << 16  # over all outputs; a histogram has a plane for each
+ENCODED_ROWS = 1 << 16  # by a thread at a time; with fewer, threads queue for the GIL
 SHARE_ONE = 1 << 30  # a class share of 1, in a leaf
 
 
@@ -115,6 +116,21 @@ class Scale:
 
 
 TargetCodec: TypeAlias = Labels | Scale
+
+
+def encoded(codec: TargetCodec, targets: Sequence[Array], each: Each) -> Array:
+    """As `encode`. Threads share a long regression, in runs of rows that stay in cache."""
+    n_rows = len(targets[0])
+    if isinstance(codec, Labels) or on_device(targets[0]) or n_rows <= ENCODED_ROWS:
+        return codec.encode(targets)
+    found = np.empty((n_rows, codec.n_outputs), np.int32)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + ENCODED_ROWS)
+        found[rows] = codec.encode([column[rows] for column in targets])
+
+    each(fill, range(0, n_rows, ENCODED_ROWS))
+    return found
 
 
 def as_numbers(column: Array) -> Array:

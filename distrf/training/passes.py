@@ -23,6 +23,7 @@ from distrf.table.rows import group_of_rows
 from distrf.table.schema import Schema
 from distrf.table.sparse import SparseBins
 from distrf.table.survey import Questions, Survey, Surveyor, survey
+from distrf.table.targets import encoded
 from distrf.table.tiles import Tile, runs
 from distrf.table.views.reading import Place, encoded_features, feature_tiles
 from distrf.training.bundle import Bundle
@@ -242,10 +243,10 @@ def _prepare_all(
     """
     schema = plan.schema
     ready: list[_Prepared] = []
-    most_bytes, n_bytes = min(JOINED_BYTES, threads.room() // 4), 0
+    most_bytes, n_bytes = min(JOINED_BYTES, threads.room() // 4) if len(expected) > 1 else 0, 0
 
-    def encode(span: range, rows: Partition, features: Features) -> _Prepared:
-        targets = schema.targets.encode(rows.targets) if rows.n_rows else None
+    def encode(span: range, rows: Partition, features: Features, each: Each) -> _Prepared:
+        targets = encoded(schema.targets, rows.targets, each) if rows.n_rows else None
         return _Prepared(span, features, targets, rows.weights)
 
     def prepare(index: int, rows: Partition, each: Each) -> _Prepared | Partition:
@@ -253,7 +254,7 @@ def _prepare_all(
         if rows.is_on_device or each is not in_turn:  # it is left to the engine's threads
             return rows
         place = Place(expected[index].span, plan.row_bins)
-        return encode(place.span, rows, encoded_features(schema, rows.features, place))
+        return encode(place.span, rows, encoded_features(schema, rows.features, place), each)
 
     def finish(index: int, found: _Prepared | Partition) -> None:
         if isinstance(found, _Prepared):
@@ -261,7 +262,7 @@ def _prepare_all(
             return
         for rows in runs(found.n_rows, most_rows):
             run = found if found.n_rows <= most_rows else found.run(rows)
-            add(encode(expected[index].span[rows], run, run.features))
+            add(encode(expected[index].span[rows], run, run.features, engine.each))
             if run is not found:
                 flush()
 

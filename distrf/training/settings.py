@@ -32,8 +32,8 @@ class Resources:
 
     def handle(self, on_worker: bool = False) -> Handle:
         """Return the calling thread's handle. A worker's other threads have tasks of their own."""
-        device = devices.choose(self.device)
-        if device == "cuda":
+        device = self.device if self.device == "cuda" else devices.choose(self.device)
+        if device == "cuda":  # which `get_handle` checks
             return get_handle(device, self.n_streams)
         n_jobs = min(self.n_jobs or (1 if on_worker else cpu_count()), MOST_WIDTH)
         return get_handle(device, n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))

@@ -7,6 +7,7 @@ import pytest
 import distrf
 from distrf import RandomForestClassifier, RandomForestRegressor
 from distrf.table.rows import rows_by_strata, sample_size
+from distrf.table.targets import ENCODED_ROWS
 from tests.problems import table
 
 
@@ -207,3 +208,10 @@ def test_the_last_cells_of_a_table_of_over_two_billion_are_learned(device):
     model = RandomForestClassifier(2, max_features=None, device=device).fit(X, X[:, -1])
     assert X.size > 2**31
     assert model.predict(X[-1000:]).tolist() == X[-1000:, -1].tolist()
+
+
+def test_long_targets_that_threads_encode_each_stay_with_their_row(device):
+    X = (np.arange(2 * ENCODED_ROWS + 7) % 11)[:, None]
+    y = X * [1.0, -3.0, 0.5]
+    model = RandomForestRegressor(1, bootstrap=False, device=device).fit(X, y)
+    np.testing.assert_array_equal(model.predict(X), y)
