@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 from collections.abc import Sequence
@@ -35,6 +36,9 @@ from distrf.table.bins import BIN_SLOTS, Bins
 ROUND_GATHERS = 1 << 34  # about a quarter of a second, after which the host looks for a stop
 LATER_ROUND_STEPS = 6  # few nodes are left by then, and most steps of a long round would be empty
 SMALL_ARRAYS_BYTES = 16 << 10  # the pool rounds each up
+
+Turn = contextlib.AbstractContextManager[None]
+AT_ONCE: Turn = contextlib.nullcontext()
 
 
 class Launch(NamedTuple):
@@ -107,18 +111,19 @@ class Grower:
         self._launches = self._list_launches()
         # Every launch lets go of the GIL. Threads that launch at once spend their time passing it.
         self._launching = threading.Lock()
-        # Batches that shared the GPU to the end would all come down while it had nothing to do.
-        self._finishing = threading.Lock()
 
     @staticmethod
     def own_bytes(shape: Shape) -> int:
         n_bins = BIN_SLOTS * shape.n_features if shape.n_stored is None else shape.n_bins
         return 3 * 8 * n_bins + 13 * shape.n_features + SMALL_ARRAYS_BYTES
 
-    def grow(self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop) -> Shard:
+    def grow(
+        self, trees: Sequence[int], space: Workspace, staging: Staging, stop: Stop, turn: Turn
+    ) -> Shard:
+        """The smallest nodes are grown, and all are numbered, during the `turn`."""
         batch = struct("Batch", **self._fields, **space.batch_fields())
         states, redraws = self._draw(batch, trees, space)
-        nodes, values = self._build(batch, space, states["n_rows"], staging, stop)
+        nodes, values = self._build(batch, space, states["n_rows"], staging, stop, turn)
         return dict(zip(trees, map(Tree, nodes, values, redraws), strict=True))
 
     def grow_from(
@@ -137,11 +142,17 @@ class Grower:
         states["root_key"] = np.uint64(root.key)
         self._set_limits(states, [root.tree_weight], space)
         self._draw_rows(batch, 1, counts)
-        (nodes,), (values,) = self._build(batch, space, np.array([n_rows]), staging, stop)
+        (nodes,), (values,) = self._build(batch, space, np.array([n_rows]), staging, stop, AT_ONCE)
         return Tree(nodes, values)
 
     def _build(
-        self, batch: Any, space: Workspace, root_rows: HostArray, staging: Staging, stop: Stop
+        self,
+        batch: Any,
+        space: Workspace,
+        root_rows: HostArray,
+        staging: Staging,
+        stop: Stop,
+        turn: Turn,
     ) -> tuple[list[HostArray], list[HostArray]]:
         """Grow the roots whose rows have been drawn, and return each tree's nodes and values."""
         space.zero("steps", "windows", "subtrees", "marks")
@@ -149,7 +160,8 @@ class Grower:
             space.zero("large_histograms", n_bytes=len(root_rows) * self.config.large_bytes)
         self.kernels.launch("queue_roots", len(root_rows), 1, batch)
         self._take_steps(batch, space, int(root_rows.max()), stop)
-        with self._finishing:
+        self._grow_subtrees(batch)
+        with turn:
             self._finish_subtrees(batch)
             node_starts, value_starts = self._rank_marks(space, len(root_rows))
             stop.check()
@@ -197,7 +209,10 @@ class Grower:
     def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:
         """Split nodes until none needs a block or more. An emptied tier stays empty."""
         shape = self.config.geometry
-        occupied = [root_rows > shape.block_rows, root_rows > shape.warp_rows]
+        occupied = [
+            root_rows > shape.block_rows,
+            root_rows > max(shape.subtree_rows, shape.warp_rows),
+        ]
         gathers = space.sizes.n_positions * self.rules.max_features
         n_steps = (
             min(ROUND_STEPS, int(batch["max_depth"][0]) + 2, ROUND_GATHERS // gathers + 2) // 2 * 2
@@ -215,6 +230,12 @@ class Grower:
             space.zero("steps", "windows")
             space.write("steps", left)
             n_steps = min(n_steps, LATER_ROUND_STEPS)
+
+    def _grow_subtrees(self, batch: Any) -> None:
+        shape = self.config.geometry
+        if shape.subtree_rows > shape.warp_rows:
+            _, name, blocks, threads, shared, _ = self._launches[-1]
+            self.kernels.launch(name, blocks, threads, batch, sources.AFTER_STEPS, shared=shared)
 
     def _finish_subtrees(self, batch: Any) -> None:
         kernels, shared = self.kernels, self.config.warp_bytes

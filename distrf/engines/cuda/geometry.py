@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from distrf.engines.cuda import sources
-from distrf.engines.cuda.sources import PLANE_PADDING, SEGMENT_BINS, TINY_ROWS
+from distrf.engines.cuda.sources import PLANE_PADDING, SEGMENT_BINS, TINY_ROWS, WORD_BINS
 from distrf.engines.rules import Criterion, Rules, Shape
 from distrf.table.bins import BIN_SLOTS
 
 WARP_ROWS = 384  # above this, one warp's histogram is slower than a block's
 BLOCK_ROWS = 8192  # above this, a node is shared among blocks
+SUBTREE_SHARE = 0.5  # of those rows, above which a block that took descendants too would end late
 WARP_SHARED_BYTES = 10_500  # leaves room for 20 warps on a multiprocessor
 BLOCK_SHARED_BYTES = 56_000  # leaves room for 4 blocks
 CHUNK_SHARED_BYTES = 74_000  # or for 3, where that spares a large node a second pass
@@ -22,16 +24,18 @@ TOGETHER_GROUP = 2  # so few histograms of classes are scanned by a whole block
 WIDE_ROW_BYTES = 256  # candidates in longer rows share few sectors, and need a block's loads
 COLUMN_SPARSITY = 32  # in such rows, a node with more than one row of this many reads columns
 STASHED_CANDIDATES = 8  # keeping more bins than this costs more than gathering one again
+STASHED_SHARE = 0.4  # of the L2 cache; a smaller table is as quick to gather from again
 LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
 SPILLED_GROUP = 4
 SCREENED_CANDIDATES = 3  # with fewer, too few are spared to pay for the rough pass
 ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
 SECTOR_BYTES = 32
-CACHED_SECTOR_COST = 5  # of gathering one, in additions to shared memory
-MISS_COST = 25
+CACHED_SECTOR_COST = 20  # of gathering one, in additions to shared memory
+MISS_COST = 30
 CACHE_SHARE = 0.5  # of the L2 cache, that serves what every multiprocessor reads
 ORDERED_MISSES = 0.5  # with a smaller share, sorting chunks costs what it saves
-SMALLER_SHARE = 0.4  # of a node's rows that its smaller child has, with a margin for subtracting
+SMALLER_SHARE = 0.35  # of a node's rows that its smaller child has
+LEVELS_TO_HALVE = 1.5  # the node that a row is in
 NO_LIMIT = 2**31
 
 
@@ -45,16 +49,17 @@ class Geometry:
     inline_targets: bool
     n_bins: int
     n_planes: int
+    plane_bytes: int
     counts_rows: bool
     block_group: int
     warp_group: int
     chunk_group: int
-    rough_block_group: int
-    rough_warp_group: int
+    rough_group: int
     subtracts: bool
     scans_together: bool
     sweeps: bool
     warp_rows: int
+    subtree_rows: int
     block_rows: int
     chunk_rows: int
     order_chunks: bool
@@ -96,13 +101,17 @@ def configure(
     k, wide = rules.max_features, row_bytes > WIDE_ROW_BYTES
     block_group = min(BLOCK_SHARED_BYTES, shared_limit) // histogram_bytes
     missed_share = 0 if wide else max(0, 1 - CACHE_SHARE * l2_bytes / (n_rows * row_bytes))
-    subtracts = _subtracting_pays(shape, rules, missed_share, has_columns)
+    fits_a_word = WORD_BINS * histogram_bytes <= shared_limit
+    subtracts = fits_a_word and _subtracting_pays(
+        shape, rules, histogram_bytes, missed_share, has_columns
+    )
     order_chunks = missed_share > (0 if subtracts else ORDERED_MISSES)
     large_width = shape.n_features if subtracts else k
     block_rows = max(BLOCK_ROWS, large_width * histogram_bytes // LARGE_BYTES_PER_ROW)
-    chunk_group = (
-        min(CHUNK_SHARED_BYTES, shared_limit) // histogram_bytes if subtracts else block_group
-    )
+    chunk_group = _even_groups(k, min(block_group, sources.BLOCK_THREADS))
+    if subtracts:
+        most_words = min(CHUNK_SHARED_BYTES, shared_limit) // (WORD_BINS * histogram_bytes)
+        chunk_group = WORD_BINS * _even_groups(-(-shape.n_features // WORD_BINS), most_words)
     warp_group = _even_groups(k, WARP_SHARED_BYTES // histogram_bytes)
     warp_rows, warp_bytes = WARP_ROWS, warp_group * histogram_bytes
     n_classes = rules.n_classes[0] if len(rules.n_classes) == 1 else 0
@@ -118,25 +127,30 @@ def configure(
         inline_targets=inline_targets,
         n_bins=n_bins,
         n_planes=n_planes,
+        plane_bytes=histogram_bytes // n_planes,
         counts_rows=counts_rows,
         block_group=_even_groups(
             k, SPILLED_GROUP if spilled else min(block_group, sources.BLOCK_THREADS)
         ),
         warp_group=warp_group,
-        chunk_group=_even_groups(large_width, min(chunk_group, sources.BLOCK_THREADS)),
-        rough_block_group=0,
-        rough_warp_group=0,
+        chunk_group=chunk_group,
+        rough_group=0,
         subtracts=subtracts,
         scans_together=block_group <= TOGETHER_GROUP,
         sweeps=sweeps,
         warp_rows=warp_rows,
+        subtree_rows=0 if spilled else int(SUBTREE_SHARE * BLOCK_ROWS),
         block_rows=NO_LIMIT if spilled else min(block_rows, NO_LIMIT),
         chunk_rows=ORDERED_CHUNK_ROWS if order_chunks and not subtracts else BLOCK_ROWS,
         order_chunks=order_chunks,
         column_rows=max(WARP_ROWS, n_rows // COLUMN_SPARSITY) + 1 if wide else NO_LIMIT,
         span=-(-shape.most_rows // 32) * 32,
     )
-    stashed = k <= STASHED_CANDIDATES and n_rows * row_bytes > 0.4 * l2_bytes
+    stashed = (
+        k <= STASHED_CANDIDATES
+        and n_rows * row_bytes > STASHED_SHARE * l2_bytes
+        and rules.n_outputs == 1
+    )
     config = KernelConfig(
         geometry=geometry,
         histogram_bytes=histogram_bytes,
@@ -149,7 +163,7 @@ def configure(
     )
     if shape.n_stored is not None:
         return _for_chains(config, n_rows, shared_limit)
-    return _with_screening(config, rules) if _screening_pays(rules) else config
+    return _with_screening(config, rules) if _screening_pays(rules) and not spilled else config
 
 
 def _screening_pays(rules: Rules) -> bool:
@@ -163,12 +177,13 @@ def _with_screening(config: KernelConfig, rules: Rules) -> KernelConfig:
     geometry, k = config.geometry, min(rules.max_features, TINY_ROWS)
     rough_bytes = config.histogram_bytes // geometry.n_planes * (1 + rules.n_outputs)
     in_block = geometry.block_group * config.histogram_bytes // rough_bytes
-    geometry = replace(
-        geometry,
-        rough_block_group=_even_groups(k, in_block),
-        rough_warp_group=_even_groups(k, config.warp_bytes // rough_bytes),
+    warp_rows = min(geometry.warp_rows, sources.STAGED_ROWS)
+    staged_bytes = 16 * -(-rules.n_outputs // 4) * sources.STAGED_ROWS
+    return replace(
+        config,
+        geometry=replace(geometry, rough_group=_even_groups(k, in_block), warp_rows=warp_rows),
+        warp_bytes=max(config.histogram_bytes, rough_bytes + staged_bytes),
     )
-    return replace(config, geometry=geometry)
 
 
 def _for_chains(config: KernelConfig, n_rows: int, shared_limit: int) -> KernelConfig:
@@ -181,6 +196,7 @@ def _for_chains(config: KernelConfig, n_rows: int, shared_limit: int) -> KernelC
         config.geometry,
         block_group=max(n_histograms, SPILLED_GROUP),
         warp_rows=TINY_ROWS,
+        subtree_rows=0,
         block_rows=NO_LIMIT,
         order_chunks=False,
         subtracts=False,
@@ -195,7 +211,9 @@ def _for_chains(config: KernelConfig, n_rows: int, shared_limit: int) -> KernelC
     )
 
 
-def _subtracting_pays(shape: Shape, rules: Rules, missed_share: float, has_columns: bool) -> bool:
+def _subtracting_pays(
+    shape: Shape, rules: Rules, histogram_bytes: int, missed_share: float, has_columns: bool
+) -> bool:
     """Compare what a large node's row costs either way, in additions to shared memory."""
     additions = rules.n_outputs if rules.n_classes else 1 + 2 * rules.n_outputs
     sector_cost = CACHED_SECTOR_COST + missed_share * MISS_COST
@@ -204,8 +222,12 @@ def _subtracting_pays(shape: Shape, rules: Rules, missed_share: float, has_colum
     def summing(n_features: int) -> float:
         return sector_cost * min(n_features, n_sectors) + additions * n_features
 
-    parting = CACHED_SECTOR_COST if has_columns else sector_cost
-    return SMALLER_SHARE * summing(shape.n_features) + parting < summing(rules.max_features)
+    n_levels = LEVELS_TO_HALVE * (1 + math.log2(max(1, shape.most_rows / BLOCK_ROWS)))
+    summed_share = SMALLER_SHARE + (1 - SMALLER_SHARE) / n_levels  # a root inherits nothing
+    keeping = shape.n_features * histogram_bytes / BLOCK_ROWS  # about an addition for each byte
+    parting = 0 if has_columns else missed_share * MISS_COST
+    inheriting = summed_share * summing(shape.n_features) + keeping + parting
+    return inheriting < summing(rules.max_features)
 
 
 def padded_row_bytes(n_features: int) -> int:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import bisect
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Generator, Sequence
+import threading
+from collections.abc import Generator, Iterator, Sequence
 
 import cupy
 
 from distrf.engines.arena import Spaces, forget_frames
 from distrf.engines.cuda import launching
 from distrf.engines.cuda.arena import DeviceArena
-from distrf.engines.cuda.batch import Grower, config_here
+from distrf.engines.cuda.batch import AT_ONCE, Grower, config_here
 from distrf.engines.cuda.table import transposed
 from distrf.engines.cuda.workspace import Sizes, Workspace
 from distrf.engines.engine import TREE_ADVICE, Shard
@@ -22,6 +24,7 @@ from distrf.engines.rules import LoadedTable, Rules, Shape
 from distrf.engines.stop import Stop
 from distrf.errors import MemoryLimitError
 from distrf.table.arrays import DeviceArray
+from distrf.table.tiles import runs
 from distrf.table.weights import BALANCING_BYTES
 
 BATCH_POSITIONS = 1 << 25  # more gains little, and takes memory from others on the GPU
@@ -30,6 +33,8 @@ ORDERED_POSITIONS = 1 << 27
 BATCH_GATHERS = 1 << 30  # of one level, so that the first trees come soon
 LEAST_POSITIONS = 1 << 22  # a smaller batch costs more in launches than another stream gains
 BATCH_TREES = 4096
+LAST_BATCH_SHARE = 0.4  # of another's trees; the one before must have time to come down
+POLL_SECONDS = 0.02
 MEMORY_SHARE = 0.9  # the rest is for the pool's rounding and for what the caller does with trees
 MIXED_SHARE = 0.25  # of leaves that are expected to need a row of class shares
 
@@ -71,23 +76,59 @@ def _deal(
     handle: Handle,
     arena: DeviceArena,
 ) -> Generator[Shard, None, None]:
-    sizes = Sizes(grower.config, grower.rules, batch_size)
-    spaces = Spaces(lambda: Workspace(sizes), at_once)
+    def new_space(n_trees: int) -> Workspace:
+        return Workspace(Sizes(grower.config, grower.rules, n_trees))
 
-    def grow_batch(lane: int, own: Sequence[int], stop: Stop) -> Shard:
-        with cupy.cuda.using_allocator(arena.allocate), spaces.borrow() as space:
-            try:
-                return grower.grow(own, space, handle.stagings[lane], stop)
-            finally:
-                launching.wait()  # another stream may borrow the workspace next
+    spaces = Spaces(lambda: new_space(batch_size), at_once)
+    is_one_round = len(trees) <= batch_size * at_once
+    batches = (
+        _tapered(trees, at_once)
+        if is_one_round
+        else [trees[run] for run in runs(len(trees), batch_size)]
+    )
+    turns = Turns()
 
-    batches = [trees[start : start + batch_size] for start in range(0, len(trees), batch_size)]
+    def grow_batch(lane: int, number: int, stop: Stop) -> Shard:
+        own, turn = batches[number], turns.take(number, stop) if is_one_round else AT_ONCE
+        with cupy.cuda.using_allocator(arena.allocate), contextlib.ExitStack() as held:
+            space = new_space(len(own)) if is_one_round else held.enter_context(spaces.borrow())
+            held.callback(launching.wait)  # another stream may get the workspace's memory next
+            return grower.grow(own, space, handle.stagings[lane], stop, turn)
+
     launching.wait()
     try:
-        yield from handle.deal(grow_batch, batches, stop)
+        if len(batches) == 1:
+            yield from handle.map(lambda lane, number: grow_batch(lane, number, stop), [0])
+        else:
+            yield from handle.deal(grow_batch, range(len(batches)), stop)
     finally:
         spaces.clear()
         arena.trim()
+
+
+def _tapered(trees: Sequence[int], n_batches: int) -> list[Sequence[int]]:
+    """The GPU has nothing to do while the last batch comes down, so that one is smaller."""
+    size = len(trees) / (n_batches - 1 + LAST_BATCH_SHARE)
+    starts = sorted({*(int(size * number) for number in range(n_batches)), len(trees)})
+    return [trees[start:stop] for start, stop in itertools.pairwise(starts)]
+
+
+class Turns:
+    """Batches finish in order, so that each comes down while the next has the GPU."""
+
+    def __init__(self) -> None:
+        self._n_done, self._changed = 0, threading.Condition()
+
+    @contextlib.contextmanager
+    def take(self, number: int, stop: Stop) -> Iterator[None]:
+        """If an earlier batch fails, `stop` is set."""
+        with self._changed:
+            while not self._changed.wait_for(lambda: self._n_done == number, POLL_SECONDS):
+                stop.check()
+        yield
+        with self._changed:
+            self._n_done += 1
+            self._changed.notify_all()
 
 
 def batch_bytes(shape: Shape, rules: Rules, n_trees: int, has_columns: bool = False) -> int:

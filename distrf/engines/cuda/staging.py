@@ -24,6 +24,7 @@ SLICE_BYTES = 4 << 20  # that a thread copies at a time; with less, threads queu
 SLICES = 8
 BUFFER_BYTES = SLICE_BYTES * SLICES
 THREAD_BYTES = 2 << 20  # less is not worth waking a thread
+HUGE_PAGE_BYTES = 2 << 20
 
 Upload = Callable[[Sequence[HostArray]], DeviceArray]  # joins arrays on the device
 
@@ -74,8 +75,8 @@ class Staging:
 
     def download(self, source: DeviceArray) -> HostArray:
         """Copy a contiguous array to fresh host memory."""
-        result = np.empty(source.shape, source.dtype)
-        target, step = result.reshape(-1).view(np.uint8), _step(result.nbytes)
+        target = _fresh_bytes(source.nbytes)
+        step = SLICE_BYTES
 
         def move(start: int, staged: HostArray) -> None:
             part = target[start : start + step]
@@ -84,11 +85,11 @@ class Staging:
             np.copyto(part, staged[: len(part)])
 
         self._share(move, range(0, len(target), step), len(target))
-        return result
+        return target.view(source.dtype).reshape(source.shape)
 
     def _share(self, move: Callable[[int, HostArray], None], jobs: range, n_bytes: int) -> None:
         """Give each thread a slice of the buffer, and a run of jobs so that few share a page."""
-        n_threads = max(1, min(SLICES, -(-n_bytes // THREAD_BYTES)))
+        n_threads = max(1, min(SLICES, len(jobs), -(-n_bytes // THREAD_BYTES)))
 
         def work(own: int) -> None:
             with gpus.using(self._gpu):
@@ -102,6 +103,14 @@ class Staging:
             concurrent.futures.wait(others)
         for other in others:
             other.result()
+
+
+def _fresh_bytes(n_bytes: int) -> HostArray:
+    """Many start at a huge page, or two threads would each clear the page between their slices."""
+    if n_bytes <= SLICE_BYTES:
+        return np.empty(n_bytes, np.uint8)
+    memory = np.empty((n_bytes // HUGE_PAGE_BYTES + 2) * HUGE_PAGE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % HUGE_PAGE_BYTES :][:n_bytes]
 
 
 def _step(n_bytes: int) -> int:

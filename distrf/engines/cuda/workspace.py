@@ -31,7 +31,9 @@ class Sizes:
         def nodes_over(n_rows: int) -> int:
             return min(self.n_leaves, positions // (n_rows + 1))
 
-        large, block = nodes_over(geometry.block_rows), nodes_over(geometry.warp_rows)
+        large = nodes_over(geometry.block_rows)
+        block = nodes_over(max(geometry.subtree_rows, geometry.warp_rows))
+        subtree = nodes_over(geometry.warp_rows) * (geometry.subtree_rows > geometry.warp_rows)
         warp = nodes_over(TINY_ROWS) * (geometry.warp_rows > TINY_ROWS)
         n_chunks = large + positions // geometry.chunk_rows
         self.capacities = {
@@ -50,6 +52,7 @@ class Sizes:
             "places": 4 * n_trees * config.placed_rows,
             "large_nodes": 2 * large * struct_type("LargeNode").itemsize,
             "block_items": 2 * block * item,
+            "subtree_items": subtree * item,
             "warp_items": warp * item,
             "tiny_items": self.n_leaves * item,
             "queued_chunks": 2 * n_chunks * chunk,

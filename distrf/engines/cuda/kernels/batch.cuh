@@ -80,8 +80,10 @@ struct Step {
 
 // The same for the lists that wait until all steps are done.
 struct Subtrees {
+  u32 n_block;
   u32 n_warp;
   u32 n_tiny;
+  u32 next_block;
   u32 next_warp;
   u32 next_tiny;
 };
@@ -128,19 +130,20 @@ struct Batch {
   // Histograms: [candidate][plane][n_bins cells, the missing cell, padding].
   u32 n_bins;
   u32 n_planes;
+  u32 plane_bytes;
   u32 counts_rows;  // the last plane counts distinct rows
   u32 block_group;  // the candidates that fit a block's shared memory
   u32 warp_group;
   u32 chunk_group;
-  u32 rough_block_group;  // the same of rough histograms, or 0 if candidates are not screened
-  u32 rough_warp_group;
+  u32 rough_group;     // a block's rough histograms, or 0 if candidates are not screened
   u32 subtracts;       // large nodes have every feature's histogram, so that a child can inherit
   u32 scans_together;  // a block's group is too small to give its warps a candidate each
   u32 sweeps;          // warps sort their rows, and need no histogram
 
   // Tiers.
-  u32 warp_rows;   // the most rows for one warp
-  u32 block_rows;  // and for one block
+  u32 warp_rows;     // the most rows for one warp
+  u32 subtree_rows;  // for a block that takes the node's descendants too
+  u32 block_rows;    // and for one that takes the node alone
   u32 chunk_rows;
   u32 order_chunks;
   u32 column_rows;  // the fewest for which a node reads `columns`
@@ -159,6 +162,7 @@ struct Batch {
   u32* places;  // [tree][row] if SPARSE: its position when it last left a block, or NO_PLACE
   LargeNode* large_nodes;
   Item* block_items;
+  Item* subtree_items;
   Item* warp_items;
   Item* tiny_items;
   Chunk* queued_chunks;
@@ -210,13 +214,17 @@ INLINE u32 n_outputs(const Batch& batch) {
   return SEVERAL_OUTPUTS ? batch.n_outputs : 1;
 }
 
+INLINE const u32* targets_of(const Batch& batch, Entry entry, u32 first_output) {
+  return strided(batch.targets + first_output, row_of(batch, entry), 4 * n_outputs(batch));
+}
+
 // One of two classes always fits an entry, and an entry is only narrow if its target fits.
 template <class Stored>
 INLINE u32 target_of(const Batch& batch, Stored entry, u32 output) {
   if (!SEVERAL_OUTPUTS && (sizeof(Stored) == 4 || TWO_CLASS_GINI || batch.inline_targets)) {
     return entry >> (batch.row_bits + batch.count_bits);
   }
-  return batch.targets[u64(row_of(batch, entry)) * n_outputs(batch) + output];
+  return __ldg(targets_of(batch, entry, output));
 }
 
 INLINE u32 first_plane(const Batch& batch, u32 output) {
@@ -225,7 +233,7 @@ INLINE u32 first_plane(const Batch& batch, u32 output) {
 
 INLINE u32 bin_of(const Batch& batch, Entry entry, u32 feature) {
   if (SPARSE) return sparse_row(batch.sparse_rows, row_of(batch, entry))[feature];
-  return __ldg(batch.bins + u64(row_of(batch, entry)) * batch.row_bytes + feature);
+  return __ldg(strided(batch.bins + feature, row_of(batch, entry), batch.row_bytes));
 }
 
 // One feature's bins, in the copy of the table that a node reads.
@@ -248,7 +256,7 @@ INLINE Column column_of(const Batch& batch, const Item& item, u32 feature) {
 }
 
 INLINE u32 bin_of(const Batch& batch, Entry entry, const Column& column) {
-  return __ldg(column.first + u64(row_of(batch, entry)) * column.stride);
+  return __ldg(strided(column.first, row_of(batch, entry), column.stride));
 }
 
 INLINE u32 candidate(const Batch& batch, u64 key, u32 index) {
@@ -307,6 +315,8 @@ INLINE void queue(const Batch& batch, u32 step, const Item& item) {
     queue_tiny(batch, item);
   } else if (item.n_rows <= batch.warp_rows) {
     batch.warp_items[atomicAdd(&batch.subtrees->n_warp, 1)] = item;
+  } else if (item.n_rows <= batch.subtree_rows) {
+    batch.subtree_items[atomicAdd(&batch.subtrees->n_block, 1)] = item;
   } else if (!is_large(batch, item)) {
     batch.block_items[(step & 1) * batch.block_capacity + atomicAdd(&lengths.n_block, 1)] = item;
   } else {

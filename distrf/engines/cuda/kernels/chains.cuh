@@ -4,6 +4,7 @@
 // levels long, and a block follows one for many levels of a step. A candidate's histogram takes
 // only its stored cells, and its zero bin what they leave of the node's totals.
 #pragma once
+#include "adding.cuh"
 #include "node.cuh"
 #include "scan.cuh"
 
@@ -55,7 +56,8 @@ INLINE void visit_stored(const Batch& batch, const Item& item, u32 feature, Visi
 }
 
 INLINE void add_to_cell(const Batch& batch, u32* histogram, u32 cell, Entry entry) {
-  add_rows(batch, Run<Entry, 1>{entry}, &cell, histogram);
+  u32* place = histogram + cell;
+  add_rows(batch, Run<Entry, 1>{entry}, &place, Targets<1>(batch, &entry, 0));
 }
 
 // Adds each of a node's rows to a histogram, in the cell of the lane that reads it.

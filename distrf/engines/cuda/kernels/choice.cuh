@@ -29,7 +29,7 @@ INLINE bool is_valid(const Choice& choice) {
 }
 
 INLINE bool beats(const Choice& choice, const Choice& other) {
-  return choice.gain > other.gain || (choice.gain == other.gain && choice.order < other.order);
+  return (choice.gain > other.gain) | ((choice.gain == other.gain) & (choice.order < other.order));
 }
 
 // One way to part a node's rows.
@@ -57,8 +57,9 @@ INLINE double directed_gain(double gain, int direction, const Cut& cut, u64 left
 
 // A node that saw no missing value sends them to its heavier child.
 INLINE void consider(Choice& best, const Cut& cut, double gain) {
-  bool missing_left = cut.has_missing ? !(cut.order & 1) : 2 * cut.left_weight >= cut.weight;
-  Choice choice{gain, cut.order, cut.weight | (missing_left ? SENDS_MISSING_LEFT : 0)};
+  u32 goes_right =
+      cut.has_missing ? cut.order << 31 : 2 * cut.left_weight - cut.weight;  // its top bit
+  Choice choice{gain, cut.order, cut.weight | (~goes_right & SENDS_MISSING_LEFT)};
   if (beats(choice, best)) best = choice;
 }
 
@@ -72,21 +73,26 @@ INLINE Choice from_lane(const Choice& choice, u32 source) {
           from_lane(choice.weight, source)};
 }
 
+// Gains are compared as integers, a half at a time, which takes one instruction on most GPUs.
+INLINE Choice best_in_warp(const Choice& own) {
+  u64 bits = __double_as_longlong(own.gain + 0.0);  // adding 0 drops a zero's sign
+  u64 key = bits ^ (i64(bits) >> 63 | 1ull << 63);
+  bool is_top = upper_half(key) == warp_max(upper_half(key));
+  is_top &= u32(key) == warp_max(is_top ? u32(key) : 0);
+  is_top &= own.order == warp_min(is_top ? own.order : ~0u);
+  return from_lane(own, 31 - __clz(vote(is_top)));
+}
+
 // Gives every thread the best of all the threads' choices.
 template <u32 THREADS>
 INLINE Choice agree(Choice own) {
-  bool is_top = own.gain == warp_max(own.gain);
-  u32 order = warp_min(is_top ? own.order : ~0u);
-  Choice best = from_lane(own, __ffs(vote(is_top && own.order == order)) - 1);
+  Choice best = best_in_warp(own);
   if (THREADS == WARP) return best;
   __shared__ Choice by_warp[THREADS / WARP];
   __syncthreads();
   if (lane() == 0) by_warp[warp_index()] = best;
   __syncthreads();
-  for (const Choice& other : by_warp) {
-    if (beats(other, best)) best = other;
-  }
-  return best;
+  return best_in_warp(by_warp[lane() % (THREADS / WARP)]);
 }
 
 INLINE void record_split(const Batch& batch, u32 slot, u32 feature, const Choice& choice,

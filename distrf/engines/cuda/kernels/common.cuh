@@ -28,8 +28,38 @@ INLINE u32 lanes_below() {
   return (1u << lane()) - 1;
 }
 
+template <class Value>
+INLINE Value* strided(Value* first, u32 index, u32 stride_bytes) {
+  return (Value*)((u8*)first + u64(index) * stride_bytes);
+}
+
+// Hides how a value was found, or the compiler would find it again in the loops that see every row.
+INLINE u32 settled(u32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+template <class Value>
+INLINE Value* settled(Value* global) {
+  asm("" : "+l"(global));
+  __builtin_assume(__isGlobal(global));
+  return global;
+}
+
 INLINE double infinity() {
   return __longlong_as_double(0x7FF0000000000000);
+}
+
+// Of a number that is no denormal, and so needs none of a division's care.
+INLINE float inverse(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+// Exact for numbers as small as a block's threads, in a quarter of a division's instructions.
+INLINE u32 small_quotient(u32 dividend, u32 divisor) {
+  return (dividend + 0.5f) * inverse(divisor);
 }
 
 INLINE u32 vote(bool yes) {
@@ -45,13 +75,36 @@ INLINE Value from_lane(Value value, u32 source) {
   return __shfl_sync(ALL_LANES, value, source);
 }
 
+// Adds the value of the lane that is `distance` below, if there is one. Only PTX can ask the
+// shuffle whether there is, which halves a scan's instructions.
+INLINE void add_lower(u32& value, u32 distance) {
+  asm volatile(
+      "{ .reg .b32 lower; .reg .pred found; shfl.sync.up.b32 lower|found, %0, %1, 0, -1;"
+      "@found add.u32 %0, %0, lower; }"
+      : "+r"(value)
+      : "r"(distance));
+}
+
+INLINE void add_lower(u64& value, u32 distance) {
+  asm volatile(
+      "{ .reg .b32 low, high; .reg .b64 lower; .reg .pred found; mov.b64 {low, high}, %0;"
+      "shfl.sync.up.b32 low|found, low, %1, 0, -1; shfl.sync.up.b32 high, high, %1, 0, -1;"
+      "mov.b64 lower, {low, high}; @found add.u64 %0, %0, lower; }"
+      : "+l"(value)
+      : "r"(distance));
+}
+
+INLINE void add_lower(float& value, u32 distance) {
+  float lower = __shfl_up_sync(ALL_LANES, value, distance);
+  if (lane() >= distance) value += lower;
+}
+
 // The sum of this lane's value and those of the lanes below it.
 template <class Value>
 INLINE Value warp_scan(Value value) {
 #pragma unroll
   for (u32 distance = 1; distance < WARP; distance *= 2) {
-    Value lower = __shfl_up_sync(ALL_LANES, value, distance);
-    if (lane() >= distance) value += lower;
+    add_lower(value, distance);
   }
   return value;
 }

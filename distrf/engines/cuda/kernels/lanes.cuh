@@ -64,9 +64,9 @@ INLINE Ranking rank_bins(u32 bin, u32 mask) {
   u32 less = 0;
   u32 through = ALL_LANES;
 #pragma unroll
-  for (u32 bit = 1; bit < BIN_SLOTS; bit *= 2) {
-    u32 zeros = ~vote(bin & bit);
-    u32 own = bin & bit ? ALL_LANES : 0;
+  for (u32 bit = 0; 1 << bit < BIN_SLOTS; bit++) {
+    u32 own = settled(int(settled(bin << (31 - bit))) >> 31);  // all ones, or none
+    u32 zeros = vote(own == 0);
     less = (zeros & own) | (less & (zeros | own));
     through = (zeros & own) | (through & (zeros | own));
   }

@@ -4,35 +4,53 @@
 #include "leaves.cuh"
 #include "partition.cuh"
 #include "scan.cuh"
+#include "totals.cuh"
 
 INLINE u32 round_size(const Batch& batch, u32 n_tried) {
   return min(batch.max_features, batch.n_features - n_tried);
 }
 
-// Any number of blocks, which take chunks in turn, with shared memory for `chunk_group` histograms.
-// Adds each chunk's rows to its node's `large_histograms`, and notes whether its targets differ.
-extern "C" __global__ __launch_bounds__(BLOCK_THREADS,
-                                        SEVERAL_OUTPUTS ? 2 : 4) void sum_chunks(BATCH, u32 step) {
-  Step& lengths = batch.steps[step];
-  for (u32 index; (index = take_ticket(&lengths.next_histogram)) < lengths.n_chunks;) {
-    Chunk chunk = step_chunk(batch, step, index);
-    LargeNode& node = large_node(batch, step, chunk.node);
-    Item item = node.item;
-    Range positions = summed_positions(batch, node, chunk);
-    bool is_mixed = targets_differ<BLOCK_THREADS>(batch, item, chunk_positions(batch, item, chunk));
-    if (is_mixed && threadIdx.x == 0) node.is_mixed = 1;
-    if (positions.begin >= positions.end) continue;
-    u32 n_tried = node.n_tried;
-    u32 n_candidates = batch.subtracts ? batch.n_features : round_size(batch, n_tried);
-    u32 group = group_size<BLOCK_THREADS>(batch, item, batch.chunk_group);
-    for (u32 first = 0; first < n_candidates; first += group) {
-      u32 size = min(group, n_candidates - first);
-      Range candidates{n_tried + first, n_tried + first + size};
-      fill_histograms<BLOCK_THREADS>(batch, item, positions, candidates, shared_histograms,
-                                     batch.subtracts);
-      u32* totals = large_histograms(batch, step, chunk.node) + u64(first) * histogram_cells(batch);
-      flush_histograms<BLOCK_THREADS>(batch, shared_histograms, size, totals);
+// Adds some of a node's rows to its `large_histograms` for the `members` of its round.
+INLINE void sum_members(const Batch& batch, const LargeNode& node, Range positions, Range members,
+                        u32* totals) {
+  Item item = node.item;
+  u32 n_tried = node.n_tried;
+  u32 group = batch.subtracts ? batch.chunk_group
+                              : group_size<BLOCK_THREADS>(batch, item, batch.chunk_group);
+  for (u32 first = members.begin; first < members.end; first += group) {
+    u32 size = min(group, members.end - first);
+    Range candidates{n_tried + first, n_tried + first + size};
+    if (batch.subtracts) {
+      fill_in_order(batch, item, positions, candidates, shared_histograms);
+    } else {
+      fill_histograms<BLOCK_THREADS>(batch, item, positions, candidates, shared_histograms);
     }
+    flush_histograms<BLOCK_THREADS>(batch, shared_histograms, size,
+                                    totals + u64(first) * histogram_cells(batch));
+  }
+}
+
+// Any number of blocks, with shared memory for `chunk_group` histograms. They take a group of a
+// chunk in turn, so that the chunk's rows are read together. Adds each chunk's rows to its node's
+// `large_histograms`, and notes whether its targets differ.
+extern "C" __global__ __launch_bounds__(BLOCK_THREADS,
+                                        SEVERAL_OUTPUTS ? 3 : 4) void sum_chunks(BATCH, u32 step) {
+  Step& lengths = batch.steps[step];
+  u32 n_groups = (large_width(batch) - 1) / batch.chunk_group + 1;
+  for (u32 ticket; (ticket = take_ticket(&lengths.next_histogram)) / n_groups < lengths.n_chunks;) {
+    Chunk chunk = step_chunk(batch, step, ticket / n_groups);
+    LargeNode& node = large_node(batch, step, chunk.node);
+    u32 first = ticket % n_groups * batch.chunk_group;
+    if (first == 0 &&
+        targets_differ<BLOCK_THREADS>(batch, node.item, chunk_positions(batch, node.item, chunk)) &&
+        threadIdx.x == 0) {
+      node.is_mixed = 1;
+    }
+    Range positions = summed_positions(batch, node, chunk);
+    if (positions.begin >= positions.end) continue;
+    u32 n_members = batch.subtracts ? batch.n_features : round_size(batch, node.n_tried);
+    Range members{first, min(first + batch.chunk_group, n_members)};
+    sum_members(batch, node, positions, members, large_histograms(batch, step, chunk.node));
   }
 }
 
@@ -99,7 +117,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void part_chunks(BATCH, u
     u32 feature = candidate(batch, item.key, chosen_candidate(choice));
     Range positions = chunk_positions(batch, item, chunk);
     SplitBins bins = large_split_bins(batch, item, choice, feature);
-    partition<BLOCK_THREADS, 8>(batch, item, positions, bins, choice, &node.parting);
+    partition<BLOCK_THREADS, RUN_ROWS>(batch, item, positions, bins, choice, &node.parting);
     __syncthreads();
     if (warp_index() > 0) continue;
     __threadfence();

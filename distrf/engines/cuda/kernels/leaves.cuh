@@ -1,6 +1,6 @@
 // Telling whether a node is pure, and making it a leaf.
 #pragma once
-#include "histogram.cuh"
+#include "batch.cuh"
 
 // Whether any of `positions` has other targets than the node's first row.
 template <u32 THREADS>

@@ -1,31 +1,52 @@
 // Medium nodes: one block or one warp takes a node through all its stages.
 #pragma once
+#include "filling.cuh"
 #include "many_classes.cuh"
 #include "node.cuh"
 #include "screening.cuh"
 #include "sweep.cuh"
 
-// Tries `max_features` candidates at a time, a group to a pass over the rows, until one is valid.
+// One pass over the node's rows. Improves each thread's best with its cuts of the `candidates`.
+template <u32 THREADS>
+INLINE void try_group(const Batch& batch, const Item& item, Range candidates, u32* histograms,
+                      WarpSearch& search) {
+  fill_histograms<THREADS>(batch, item, {item.start, item.start + item.n_rows}, candidates,
+                           histograms);
+  if (THREADS > WARP && ONE_SET_OF_CLASSES && batch.scans_together) {
+    scan_together(batch, item, candidates, histograms, search);
+    return;
+  }
+  u32 own = THREADS == WARP ? candidates.begin : candidates.begin + warp_index();
+  for (u32 index = own; index < candidates.end; index += THREADS / WARP) {
+    const u32* histogram = histograms + (index - candidates.begin) * histogram_cells(batch);
+    scan_candidate(batch, item, {index, histogram[bin_count_cell(batch)], histogram}, search);
+  }
+}
+
+// Tries `max_features` candidates at a time, until one is valid. They are taken a group at a time,
+// or are screened a warp's width at a time and then taken one by one.
 template <u32 THREADS>
 INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& tree,
                          u32* histograms) {
-  Range positions{item.start, item.start + item.n_rows};
-  u32 group = group_size<THREADS>(batch, item, batch.block_group);
+  bool screens = MAY_SCREEN && batch.rough_group;
+  Screen screen =
+      screens ? make_screen<THREADS>(batch, item, tree) : Screen{{true}, 0, THREADS == WARP};
+  u32 group = screens ? WARP : group_size<THREADS>(batch, item, batch.block_group);
   WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
   for (u32 tried = 0; tried < batch.n_features && !is_valid(search.best);
        tried += batch.max_features) {
     u32 end = min(tried + batch.max_features, batch.n_features);
     for (u32 first = tried; first < end; first += group) {
       Range candidates{first, min(first + group, end)};
-      fill_histograms<THREADS>(batch, item, positions, candidates, histograms);
-      if (THREADS > WARP && ONE_SET_OF_CLASSES && batch.scans_together) {
-        scan_together(batch, item, candidates, histograms, search);
-        continue;
-      }
-      u32 own = THREADS == WARP ? first : first + warp_index();
-      for (u32 index = own; index < candidates.end; index += THREADS / WARP) {
-        const u32* histogram = histograms + (index - first) * histogram_cells(batch);
-        scan_candidate(batch, item, {index, histogram[bin_count_cell(batch)], histogram}, search);
+      float bound =
+          screens ? bound_candidates<THREADS>(batch, item, screen, candidates, histograms) : 0;
+      while (true) {
+        if (screens) candidates = take_likeliest(bound, first, search.floor);
+        if (candidates.begin == candidates.end) break;
+        try_group<THREADS>(batch, item, candidates, histograms, search);
+        if (!screens) break;
+        search.best = agree<THREADS>(search.best);
+        raise_floor(search);
       }
     }
     search.best = agree<THREADS>(search.best);
@@ -37,9 +58,6 @@ template <u32 THREADS>
 INLINE Parting grow_dense_node(const Batch& batch, const Item& item, const TreeState& tree,
                                u32* histograms) {
   auto choose = [&] {
-    if (MAY_SCREEN && batch.rough_block_group) {
-      return screen_for_split<THREADS>(batch, item, tree, histograms);
-    }
     bool sweeps = THREADS == WARP && ONE_SET_OF_CLASSES && batch.sweeps;
     return sweeps ? sweep_for_split(batch, item, tree, histograms)
                   : find_split<THREADS>(batch, item, tree, histograms);
@@ -51,18 +69,48 @@ INLINE Parting grow_dense_node(const Batch& batch, const Item& item, const TreeS
   return grow_node<THREADS>(batch, item, tree, choose, locate);
 }
 
+// A node's smaller child is grown first, so each node that waits has twice the rows of the next.
+constexpr u32 MOST_WAITING = 16;
+
+// Splits a node, and then those of its descendants that have more than `least_rows`, depth first so
+// that their rows stay in cache. `pass_on(child)` takes the others.
+template <u32 THREADS, class PassOn>
+INLINE void grow_down(const Batch& batch, const Item* root, u32 least_rows, u32* histograms,
+                      PassOn pass_on) {
+  __shared__ Item waiting[MOST_WAITING];
+  if (threadIdx.x == 0) waiting[0] = *root;
+  synchronize<THREADS>();
+  const TreeState& tree = tree_of(batch, waiting[0]);
+  for (u32 n_waiting = 1; n_waiting > 0;) {
+    const Item& item = waiting[--n_waiting];
+    Parting parting = grow_dense_node<THREADS>(batch, item, tree, histograms);
+    Item child = child_of(item, parting, lane() % 2 ^ (parting.n_left < parting.n_right));
+    bool has_child = lane() < 2 && parting.n_left;
+    bool waits = has_child && child.n_rows > least_rows;
+    synchronize<THREADS>();
+    if (waits && threadIdx.x < WARP) waiting[n_waiting + lane()] = child;
+    synchronize<THREADS>();
+    if (has_child && !waits && threadIdx.x < WARP) pass_on(child);
+    n_waiting += __popc(vote(waits));
+  }
+}
+
 INLINE void grow_block_nodes(const Batch& batch, u32 step, u32* histograms) {
-  Step& lengths = batch.steps[step];
-  const Item* items = batch.block_items + (step & 1) * batch.block_capacity;
-  for (u32 index; (index = take_ticket(&lengths.next_block)) < lengths.n_block;) {
-    Item item = items[index];
-    Parting parting = grow_dense_node<BLOCK_THREADS>(batch, item, tree_of(batch, item), histograms);
-    if (parting.n_left) queue_children(batch, step, item, parting);
+  bool is_after = step == AFTER_STEPS;
+  step = is_after ? 0 : step;
+  u32* next = is_after ? &batch.subtrees->next_block : &batch.steps[step].next_block;
+  u32 n_items = is_after ? batch.subtrees->n_block : batch.steps[step].n_block;
+  const Item* items =
+      is_after ? batch.subtree_items : batch.block_items + (step & 1) * batch.block_capacity;
+  for (u32 index; (index = take_ticket(next)) < n_items;) {
+    grow_down<BLOCK_THREADS>(batch, items + index, is_after ? batch.warp_rows : ~0u, histograms,
+                             [&](const Item& child) { queue(batch, step + 1, child); });
   }
 }
 
 // Any number of blocks, which take nodes in turn, with shared memory for `block_group` histograms.
 // Makes each of this step's `block_items` a leaf, or splits it and queues its children.
+// AFTER_STEPS, it takes `subtree_items` down to the nodes that suit a warp.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS,
                                         SEVERAL_OUTPUTS ? 2 : 3) void grow_blocks(BATCH, u32 step) {
   grow_block_nodes(batch, step, shared_histograms);
@@ -72,6 +120,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS,
 // As `grow_blocks`, for more classes or outputs than shared memory holds. Each block has
 // `block_group` histograms in `spilled_histograms`.
 extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void grow_spilled_blocks(BATCH, u32 step) {
+  __builtin_assume(batch.rough_group == 0);  // which spares the compiler its work
   u64 offset = u64(blockIdx.x) * batch.block_group * histogram_cells(batch);
   grow_block_nodes(batch, step, batch.spilled_histograms + offset);
 }
@@ -80,28 +129,12 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void grow_spilled_blocks(
 // More would spill registers. Outside data centres, a multiprocessor may hold only 16 blocks.
 constexpr u32 RESIDENT_WARPS = IN_DATA_CENTRE && !SEVERAL_OUTPUTS ? 20 : 16;
 
-// A node's smaller child is grown first, so each node that waits has twice the rows of the next.
-constexpr u32 MOST_WAITING = 16;
-
 // Any number of one-warp blocks, with shared memory for `warp_group` histograms or a `Sweep`. Each
-// takes a node down to its tiny descendants, depth first, so that its rows stay in cache.
+// takes a node down to its tiny descendants.
 extern "C" __global__ __launch_bounds__(WARP, RESIDENT_WARPS) void grow_warps(BATCH) {
-  __shared__ Item waiting[MOST_WAITING];
   Subtrees& lengths = *batch.subtrees;
   for (u32 index; (index = take_ticket(&lengths.next_warp)) < lengths.n_warp;) {
-    Item item = batch.warp_items[index];
-    const TreeState& tree = tree_of(batch, item);
-    for (u32 n_waiting = 0;; item = waiting[--n_waiting]) {
-      Parting parting = grow_dense_node<WARP>(batch, item, tree, shared_histograms);
-      Item child = child_of(item, parting, lane() % 2 ^ (parting.n_left < parting.n_right));
-      bool has_child = lane() < 2 && parting.n_left;
-      bool waits = has_child && child.n_rows > TINY_ROWS;
-      __syncwarp();
-      if (waits) waiting[n_waiting + lane()] = child;
-      if (has_child && !waits) queue_tiny(batch, child);
-      __syncwarp();
-      n_waiting += __popc(vote(waits));
-      if (n_waiting == 0) break;
-    }
+    grow_down<WARP>(batch, batch.warp_items + index, TINY_ROWS, shared_histograms,
+                    [&](const Item& child) { queue_tiny(batch, child); });
   }
 }

@@ -3,8 +3,6 @@
 #include "choice.cuh"
 #include "scores.cuh"
 
-constexpr float NOT_PROPOSED = -1;
-
 struct Candidate {
   u32 index;
   u32 bin_count;
@@ -54,10 +52,10 @@ INLINE void scan_pass(const Batch& batch, const Pass& pass, u32 index, u32 drawn
   float bounds[LANE_BINS];
 #pragma unroll
   for (u32 own = 0; own < LANE_BINS; own++) {
-    bool is_occupied = weights.left[own] != (own ? weights.left[own - 1] : weights.before);
-    bool proposes = batch.random_cuts ? first_bin + own == drawn : is_occupied;
+    u32 weight = weights.left[own] - (own ? weights.left[own - 1] : weights.before);
+    u32 is_drawn = first_bin + own == drawn;
     float bound = scores.bound(own);
-    bounds[own] = proposes && parts_rows(weights, own) ? bound : NOT_PROPOSED;
+    bounds[own] = (batch.random_cuts ? is_drawn : weight) ? bound : NOT_PROPOSED;
   }
   while (true) {
     float top = fmaxf(fmaxf(bounds[0], bounds[1]), fmaxf(bounds[2], bounds[3]));
@@ -108,7 +106,9 @@ INLINE void scan_indicator(const Batch& batch, const Candidate& tried, WarpSearc
   u32 weight = weights.x + weights.y;
   Cut cut{cut_order(tried.index, 0, false), rows.x, rows.x + rows.y, weights.x, weight, false};
   if (!is_allowed(batch, cut, search.min_leaf_weight)) return;
-  double gain = class_gain(warp_sum(left), warp_sum(right), warp_sum(whole), weights.x, weights.y);
+  bool is_light = CRITERION == GINI && weight < 1u << 16;  // so that its square fits 32 bits
+  auto total = [&](u64 own) { return is_light ? warp_sum(u32(own)) : warp_sum(own); };
+  double gain = class_gain(total(left), total(right), total(whole), weights.x, weights.y);
   consider(search.best, cut, gain);
   raise_floor(search);
 }

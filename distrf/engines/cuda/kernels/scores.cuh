@@ -1,10 +1,12 @@
 // The gains of a lane's cuts.
 //
 // An exact gain is dear, and most cuts are far from the best. So each kind of score also gives a
-// `bound`: a float32, not negative, that the gain cannot pass. Both need weight on either side.
+// `bound`: a float32, not negative, that the gain cannot pass. A gain needs weight on either side.
+// Without it the bound is negative or NaN, and so reaches no floor.
 #pragma once
 #include "running_sums.cuh"
 
+constexpr float NOT_PROPOSED = -1;
 constexpr float SLACK = 0x1p-19f;  // 32 roundings of float32, where a bound makes about 10
 
 INLINE float rough(u32 value) {
@@ -15,11 +17,8 @@ INLINE float rough(u64 value) {  // two conversions of 32 bits are quicker than 
   return __fmaf_rn(upper_half(value), 0x1p32f, u32(value));
 }
 
-// Of a product of weights, which is never a denormal and so needs none of a division's care.
-INLINE float inverse(float product) {
-  float result;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(product));
-  return result;
+INLINE bool parts_rows(const Running<u32>& weights, u32 own) {
+  return weights.left[own] != 0 && weights.left[own] != weights.total;
 }
 
 template <class Sum>
@@ -34,7 +33,7 @@ struct ValueScores {
   }
 
   INLINE float bound(u32 own) const {
-    if (CRITERION > SQUARED_ERROR) return infinity();
+    if (CRITERION > SQUARED_ERROR) return parts_rows(weights, own) ? infinity() : NOT_PROPOSED;
     float left_weight = rough(weights.left[own]);
     float right_weight = rough(weights.total - weights.left[own]);
     float left = rough(sums.left[own]) * right_weight;
@@ -56,7 +55,7 @@ struct ClassScores {
   }
 
   INLINE float bound(u32 own) const {
-    if (CRITERION != GINI) return infinity();
+    if (CRITERION != GINI) return parts_rows(weights, own) ? infinity() : NOT_PROPOSED;
     float left_weight = rough(weights.left[own]);
     float right_weight = rough(weights.total - weights.left[own]);
     float children = rough(left[own]) * right_weight + rough(right[own]) * left_weight;
@@ -75,13 +74,9 @@ struct SummedScores {
   }
 
   INLINE float bound(u32 own) const {
-    return fmaxf(__double2float_ru(gains[own]), 0);
+    return parts_rows(weights, own) ? fmaxf(__double2float_ru(gains[own]), 0) : NOT_PROPOSED;
   }
 };
-
-INLINE bool parts_rows(const Running<u32>& weights, u32 own) {
-  return weights.left[own] != 0 && weights.left[own] != weights.total;
-}
 
 INLINE ClassScores score_classes(const Batch& batch, const Pass& pass, u32 output) {
   ClassScores scores{};

@@ -6,19 +6,26 @@
 #include "leaves.cuh"
 #include "tiny_scan.cuh"
 
-// A warp's share of the list: a subtree for each lane.
+constexpr u32 SHARES_LEFT = 4;  // for each warp, when shares begin to shrink
+constexpr u32 LEAST_SHARE = 6;  // with fewer subtrees to choose from, too many lanes stay idle
+
+// A warp's share of the list: at most a subtree for each lane.
 struct Offers {
   u32 n_tiny;
   u32 first;   // lane 0's index
   u32 n_rows;  // 0 once it is taken
 };
 
-// Returns whether there are offers, after taking more from the list if none was left.
+// Returns whether there are offers, after taking more from the list if none was left. Shares shrink
+// towards the list's end, so that the warps finish together.
 INLINE bool renew(const Batch& batch, Offers& offers) {
   if (!any_lane(offers.n_rows) && offers.first < offers.n_tiny) {
-    offers.first = from_lane(lane() ? 0 : atomicAdd(&batch.subtrees->next_tiny, WARP), 0);
+    u32 n_takers = gridDim.x * (TINY_THREADS / WARP);
+    u32 share =
+        min(max((offers.n_tiny - offers.first) / (SHARES_LEFT * n_takers), LEAST_SHARE), WARP);
+    offers.first = from_lane(lane() ? 0 : atomicAdd(&batch.subtrees->next_tiny, share), 0);
     u32 index = offers.first + lane();
-    offers.n_rows = index < offers.n_tiny ? batch.tiny_items[index].n_rows : 0;
+    offers.n_rows = lane() < share && index < offers.n_tiny ? batch.tiny_items[index].n_rows : 0;
   }
   return offers.first < offers.n_tiny;
 }
@@ -57,7 +64,9 @@ INLINE Row read_row(const Batch& batch, Entry entry, u64* sorted) {
   for (u32 output = 1; output < n_outputs(batch); output++) {
     alike &= __match_any_sync(ALL_LANES, target_of(batch, entry, output));
   }
-  return {entry, Weigher(count_of(batch, entry)), target, alike, ones, sorted};
+  const u8* bins = settled(strided(batch.bins, row_of(batch, entry), batch.row_bytes));
+  return {entry, SPARSE ? nullptr : bins, Weigher(count_of(batch, entry)), target, alike, ones,
+          sorted};
 }
 
 INLINE bool is_open(const Batch& batch, const Row& row, const LaneNode& place) {
@@ -69,18 +78,22 @@ INLINE bool is_open(const Batch& batch, const Row& row, const LaneNode& place) {
 // a node has two lanes at least, which draw a candidate each.
 INLINE Choice try_round(const Batch& batch, const Row& row, const LaneNode& place, bool open) {
   u32 mask = place.lanes.mask;
-  NodeSearch search{open, row.weigh(mask), TWO_CLASS_GINI ? row.weigh(row.ones & mask) : 0,
+  NodeSearch search{row.weigh(mask), TWO_CLASS_GINI ? row.weigh(row.ones & mask) : 0,
                     batch.trees[place.tree].min_leaf_weight, no_choice()};
-  u32 first = __ffs(mask) - 1;
-  u32 second = __ffs(mask & (mask - 1)) - 1;
+  u32 first = settled(__ffs(mask) - 1);
+  u32 second = settled(__ffs(mask & (mask - 1)) - 1);
+  u32 end = open ? batch.n_features : 0;
   u32 drawn = 0;
 #pragma unroll 1
   for (u32 turn = 0; turn < batch.max_features; turn++) {
     u32 index = place.n_tried + turn;
-    u32 own = index + (lane() == second);
-    if (turn % 2 == 0 && open && own < batch.n_features) drawn = candidate(batch, place.key, own);
-    search.active &= index < batch.n_features;
-    try_candidate(batch, row, place, index, from_lane(drawn, turn % 2 ? second : first), search);
+    if (turn % 2 == 0) {
+      u32 own = index + (lane() == second);
+      bool draws = (own < end) & ((lane() == first) | (lane() == second));
+      if (draws) drawn = candidate(batch, place.key, own);
+    }
+    try_candidate(batch, row, place,
+                  {index, from_lane(drawn, turn % 2 ? second : first), index < end}, search);
   }
   return search.best;
 }

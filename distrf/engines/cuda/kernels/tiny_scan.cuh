@@ -9,6 +9,7 @@ constexpr u32 PACKABLE_BITS = 11;  // 32 counts this long have a sum whose squar
 // A lane's row.
 struct Row {
   Entry entry;
+  const u8* bins;  // unless SPARSE
   Weigher weigh;
   u32 target;  // of the first output
   u32 alike;   // the lanes with all the same targets
@@ -27,9 +28,15 @@ struct LaneNode {
   u32 tree;
 };
 
+// A node's next candidate.
+struct Drawn {
+  u32 index;
+  u32 feature;  // any, unless it `is_tried`
+  bool is_tried;
+};
+
 // What the lanes of a node know while they try its candidates.
 struct NodeSearch {
-  bool active;
   u32 weight;
   u32 ones_weight;
   u32 min_leaf_weight;
@@ -84,15 +91,18 @@ INLINE RankedSums ranked_values(const Row& row, const Lanes& node, const Ranking
   return sum_ranked(u64(row.weigh.count) * row.target, node, ranking, row.sorted);
 }
 
-INLINE void try_candidate(const Batch& batch, const Row& row, const LaneNode& place, u32 index,
-                          u32 feature, NodeSearch& search) {
+INLINE void try_candidate(const Batch& batch, const Row& row, const LaneNode& place,
+                          const Drawn& drawn, NodeSearch& search) {
+  u32 index = drawn.index;
+  u32 feature = drawn.feature;
   u32 mask = place.lanes.mask;
-  u32 bin = search.active ? bin_of(batch, row.entry, feature) : 0;
+  u32 bin =
+      drawn.is_tried ? (SPARSE ? bin_of(batch, row.entry, feature) : __ldg(row.bins + feature)) : 0;
   Ranking ranking = rank_bins(bin, mask);
   if (!any_lane(ranking.equal != mask)) return;
 
   u32 missing = vote(bin == MISSING_BIN) & mask;
-  bool proposes = search.active && bin != MISSING_BIN;
+  bool proposes = drawn.is_tried && bin != MISSING_BIN;
   u32 last_left = bin;
   if (batch.random_cuts) {
     u32 is_lowest = vote(ranking.less == 0) & mask;
