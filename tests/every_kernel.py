@@ -51,6 +51,8 @@ def cases():
         None,
     )
     yield RandomForestRegressor(max_depth=6), X, y[:, None] * np.sin(np.arange(1, 6)), None
+    yield RandomForestRegressor(max_depth=5), X, y[:, None] * np.sin(np.arange(1, 13)), None
+    yield RandomForestRegressor(max_depth=5, n_bins=9), X, np.c_[y, y * y], weights
     yield RandomForestRegressor(monotonic_cst=[1, -1, 0, 0, 1], **OUT_OF_BAG), X, y, None
 
 
@@ -71,6 +73,7 @@ def main():
 
     for index, (model, X, y, weights) in enumerate(cases()):
         launching.l2_bytes = lambda index=index: 1 << 30 if index % 2 else 1
+        geometry._subtracting_pays = lambda *_, index=index: index % 4 in (1, 2)
         rows = cupy.asarray(X)
         model.set_params(n_estimators=2, random_state=0, device="cuda").fit(rows, y, weights)
         model.predict(rows[:300]), model.apply(rows[:300])

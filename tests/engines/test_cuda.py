@@ -173,6 +173,23 @@ def test_streams_do_not_change_the_forest(n_streams, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("failing", range(3))
+def test_a_batch_that_fails_leaves_none_waiting_for_its_turn(failing, monkeypatch):
+    from distrf.engines.cuda import growing
+
+    grow, first_tree = growing.Grower.grow, (0, 10, 20)[failing]
+
+    def grow_or_fail(self, trees, *arguments):
+        if trees[0] == first_tree:
+            raise ZeroDivisionError
+        return grow(self, trees, *arguments)
+
+    monkeypatch.setattr(growing, "LEAST_POSITIONS", 1)
+    monkeypatch.setattr(growing.Grower, "grow", grow_or_fail)
+    with pytest.raises(ZeroDivisionError):
+        RandomForestClassifier(25, device="cuda", n_streams=3).fit(*table(2_000))
+
+
 def test_batches_run_on_every_stream_of_the_handle(cupy, monkeypatch):
     from distrf.engines.cuda.launching import Kernels
 
@@ -221,6 +238,24 @@ def test_host_rows_of_any_layout_predict_alike_on_the_gpu():
     expected = model.set_params(device="cpu").predict_proba(X)
     for shares in found:
         np.testing.assert_array_equal(shares, expected)
+
+
+@pytest.mark.parametrize(
+    ("n_features", "n_rows", "is_short"),
+    [(1, 900, True), (128, 32_769, True), (128, 32_770, False), (129, 900, False)],
+)
+def test_nodes_are_shortened_only_if_they_fit_a_word(cupy, n_features, n_rows, is_short):
+    from distrf.engines.cuda import predicting
+
+    rng = np.random.default_rng(0)
+    X, y = rng.random((n_rows, n_features), np.float32), rng.permutation(n_rows)
+    X[::9, -1] = np.nan
+    model = ExtraTreesRegressor(2, max_features=1, random_state=0, device="cpu").fit(X, y)
+    expected = model.predict(X), model.apply(X)
+    model.set_params(device="cuda")
+    found = model.predict(cupy.asarray(X)).get(), model.apply(cupy.asarray(X)).get()
+    np.testing.assert_equal(found, expected)
+    assert (predicting.cached_trees(model.forest_, None).short_nodes is not None) == is_short
 
 
 def test_float32_denormals_on_the_gpu_are_not_flushed(cupy):

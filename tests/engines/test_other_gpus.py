@@ -165,7 +165,8 @@ def test_a_forests_copy_on_gpu_1_is_freed_by_any_thread_without_touching_gpu_0(i
 
     cupy.cuda.using_allocator = lambda allocator: threading.Lock()  # any context manager
     cupy.cuda.runtime.setDevice(1)
-    forests = [RandomForestClassifier(2, device="cpu").fit(*table()).forest_]
+    too_wide_to_shorten = table(200, 200)  # which would need a kernel
+    forests = [RandomForestClassifier(2, device="cpu").fit(*too_wide_to_shorten).forest_]
     predicting.cached_trees(forests[0], lambda arrays: Copy())
     in_a_new_thread(lambda: forests.clear() or gc.collect())
     assert not predicting._cache

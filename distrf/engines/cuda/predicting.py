@@ -13,12 +13,12 @@ import numpy as np
 from distrf.engines.cuda import gpus, launching, sources, sparse
 from distrf.engines.cuda.arena import DeviceArena, Spare, rmm_allocator
 from distrf.engines.cuda.launching import NULL, blocks_for
-from distrf.engines.cuda.sources import WALK_THREADS, WALKED_ROWS, struct
+from distrf.engines.cuda.sources import BLOCK_THREADS, WALK_THREADS, WALKED_ROWS, struct
 from distrf.engines.cuda.staging import Upload
 from distrf.engines.engine import OutOfBag
 from distrf.engines.rules import LoadedTable
 from distrf.forest.forest import Forest
-from distrf.forest.trees import Tree, starts_of
+from distrf.forest.trees import FEATURE_SHIFT, LEAF, Tree, starts_of
 from distrf.table.arrays import DeviceArray, HostArray
 from distrf.table.rates import Rates
 from distrf.table.sparse import SparseBins
@@ -35,6 +35,8 @@ class DeviceTrees(NamedTuple):
     node_starts: DeviceArray
     values: DeviceArray
     value_starts: DeviceArray
+    short_nodes: DeviceArray | None = None  # see `ShortNodes` in the kernels
+    pair_shift: int = 0
 
     @classmethod
     def of(cls, trees: Sequence[Tree], upload: Upload) -> DeviceTrees:
@@ -43,6 +45,21 @@ class DeviceTrees(NamedTuple):
             upload(nodes), upload([starts_of(nodes)]), upload(values), upload([starts_of(values)])
         )
 
+    def shortened(self, forest: Forest) -> DeviceTrees:
+        """Add the nodes in one word each, if every split fits one and rows can be staged."""
+        n_features, n_nodes = forest.schema.n_features, forest.n_nodes
+        shift = FEATURE_SHIFT + (n_features - 1).bit_length()
+        most_pairs = max(len(tree.nodes) for tree in forest.trees) // 2
+        if n_features > STAGED_ROW_BYTES or most_pairs << shift > LEAF:
+            return self
+        short = cupy.empty(n_nodes, np.uint32)
+        arguments = self.nodes, np.uint64(n_nodes), shift, short
+        launching.kernels(sources.PREDICT).launch(
+            "shorten_nodes", blocks_for(n_nodes), BLOCK_THREADS, *arguments
+        )
+        launching.wait()  # other streams will find it in the cache
+        return self._replace(short_nodes=short, pair_shift=shift)
+
     @property
     def n_trees(self) -> int:
         return len(self.node_starts) - 1
@@ -50,6 +67,7 @@ class DeviceTrees(NamedTuple):
     def walk(self, bins: DeviceArray, n_staged: int = 0) -> HostArray:
         """Return the kernels' `Walk` of these rows."""
         trees = {"n_trees": self.n_trees, "width": self.values.shape[1], **self._asdict()}
+        trees["test_mask"] = (1 << self.pair_shift) - 1
         return struct("Walk", n_staged=n_staged, **sparse.row_fields(bins), **trees)
 
 
@@ -78,7 +96,7 @@ def cached_trees(forest: Forest, upload: Upload) -> DeviceTrees:
     with _cache_lock:
         if (trees := _cache.pop(key, None)) is None:
             with cupy.cuda.using_allocator(rmm_allocator()):
-                trees = DeviceTrees.of(forest.trees, upload)
+                trees = DeviceTrees.of(forest.trees, upload).shortened(forest)
             gpus.when_dropped(forest, lambda: _cache.pop(key, None))
         _cache[key] = trees
         while len(_cache) > CACHED_FORESTS:

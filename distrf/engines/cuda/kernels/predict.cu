@@ -1,9 +1,10 @@
 // Routing binned rows through trees. Every kernel takes a grid of (tiles of rows, any number), with
 // the trees shared out along y, and blocks of whole warps. A thread has WALKED_ROWS rows, a block's
 // width apart, which it takes down a tree together so that their loads overlap.
-#include "walk.cuh"
+#include "walked_nodes.cuh"
 
-// Short rows are copied here as [feature][thread][own row], so that few lanes meet in a bank.
+// Short rows are copied here as [feature][pair of warps][lane][warp][own row], so that a lane has a
+// bank to itself.
 extern __shared__ u8 shared_rows[];
 
 // That a multiprocessor holds. Outside data centres it has room for fewer threads.
@@ -18,8 +19,17 @@ INLINE RowBins own_bins(const Walk& walk, u32 own) {
   return row_bins(walk, min(own_row(own), walk.n_rows - 1));
 }
 
+INLINE u32 staged_offset() {
+  static_assert(2 * WALKED_ROWS == sizeof(u32));
+  return ((warp_index() / 2 * WARP + lane()) * 2 + warp_index() % 2) * WALKED_ROWS;
+}
+
 struct StagedRows {
-  INLINE explicit StagedRows(const Walk& walk) {
+  u32 first;
+  u32 feature_bytes;
+
+  INLINE explicit StagedRows(const Walk& walk)
+      : first(settled(staged_offset())), feature_bytes(settled(blockDim.x * WALKED_ROWS)) {
     for (u32 own = 0; own < WALKED_ROWS; own++) {
       const u32* words =
           (const u32*)(walk.bins + min(own_row(own), walk.n_rows - 1) * walk.row_bytes);
@@ -34,7 +44,7 @@ struct StagedRows {
   }
 
   INLINE u8& operator()(u32 own, u32 feature) const {
-    return shared_rows[feature * (blockDim.x * WALKED_ROWS) + threadIdx.x * WALKED_ROWS + own];
+    return (shared_rows + own)[feature * feature_bytes + first];
   }
 };
 
@@ -54,45 +64,54 @@ struct PlainRows {
 };
 
 constexpr u32 NO_LEAF = ~0u;
+constexpr u32 LEVELS_AT_ONCE = 2;  // between two looks at whether a thread's rows have arrived
 
 // Calls `use(tree, own, leaf, payload)` on all lanes together, for each of their rows and trees. A
 // row that `is_wanted(tree, row)` refuses, or that is past the last, gets NO_LEAF and payload 0.
-template <class Rows, class IsWanted, class Use>
-INLINE void walk_rows(const Walk& walk, const Rows& rows, IsWanted is_wanted, Use use) {
+template <class Rows, class Nodes, class IsWanted, class Use>
+INLINE void walk_rows(const Walk& walk, const Rows& rows, const Nodes& nodes, IsWanted is_wanted,
+                      Use use) {
   for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
-    const uint2* nodes = walk.nodes + walk.node_starts[tree];
+    auto* root = settled(nodes.all + walk.node_starts[tree]);
     __syncthreads();  // warps that are in one tree share its nodes in the L1 cache
-    uint2 at[WALKED_ROWS];
+    typename Nodes::Node at[WALKED_ROWS];
     u32 leaves[WALKED_ROWS];
 #pragma unroll
     for (u32 own = 0; own < WALKED_ROWS; own++) {
       bool walks = own_row(own) < walk.n_rows && is_wanted(tree, own_row(own));
-      at[own] = walks ? __ldg(nodes) : uint2{0, LEAF};
+      at[own] = walks ? __ldg(root) : nodes.no_node();
       leaves[own] = walks ? 0 : NO_LEAF;
     }
-    for (bool moved = true; moved;) {
-      moved = false;
+    for (u32 all_links = 0; all_links < LEAF;) {
+#pragma unroll
+      for (u32 turn = 0; turn < LEVELS_AT_ONCE * WALKED_ROWS; turn++) {
+        u32 own = turn % WALKED_ROWS;
+        if (nodes.link(at[own]) >= LEAF) continue;
+        leaves[own] = nodes.child(at[own], rows(own, nodes.feature(at[own])));
+        at[own] = __ldg(root + leaves[own]);
+      }
+      all_links = LEAF;
 #pragma unroll
       for (u32 own = 0; own < WALKED_ROWS; own++) {
-        if (at[own].y >= LEAF) continue;
-        leaves[own] = child_for(at[own], rows(own, feature_of(at[own])));
-        at[own] = __ldg(nodes + leaves[own]);
-        moved = true;
+        all_links &= nodes.link(at[own]);
       }
     }
 #pragma unroll
     for (u32 own = 0; own < WALKED_ROWS; own++) {
-      use(tree, own, leaves[own], at[own].y - LEAF);
+      use(tree, own, leaves[own], nodes.link(at[own]) - LEAF);
     }
   }
 }
 
 template <class IsWanted, class Use>
 INLINE void walk_rows(const Walk& walk, IsWanted is_wanted, Use use) {
-  if (!SPARSE && walk.n_staged) {
-    walk_rows(walk, StagedRows(walk), is_wanted, use);
+  if (SPARSE || !walk.n_staged) {
+    walk_rows(walk, PlainRows(walk), LongNodes{walk.nodes}, is_wanted, use);
+  } else if (walk.short_nodes) {
+    walk_rows(walk, StagedRows(walk), ShortNodes{walk.short_nodes, walk.pair_shift, walk.test_mask},
+              is_wanted, use);
   } else {
-    walk_rows(walk, PlainRows(walk), is_wanted, use);
+    walk_rows(walk, StagedRows(walk), LongNodes{walk.nodes}, is_wanted, use);
   }
 }
 

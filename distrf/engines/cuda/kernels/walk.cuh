@@ -7,12 +7,15 @@ struct Walk {
   const u8* bins;          // row-major; `row_bytes` is a multiple of 4
   SparseRows sparse_rows;  // in their place, if SPARSE
   const uint2* nodes;
+  const u32* short_nodes;  // the same as `ShortNodes`, or null
   const i64* node_starts;
   const u32* values;
   const i64* value_starts;
   u64 n_rows;
   u32 row_bytes;
-  u32 n_staged;  // of a row's bytes, that are copied to shared memory; all of them, or 0
+  u32 n_staged;    // of a row's bytes, that are copied to shared memory; all of them, or 0
+  u32 pair_shift;  // of `short_nodes`
+  u32 test_mask;
   u32 n_trees;
   u32 width;
 };
@@ -47,10 +50,14 @@ INLINE u32 feature_of(uint2 split) {
   return split.x >> FEATURE_SHIFT;
 }
 
-// A value is compared with the cut, and a missing one with the flag that lies just above that.
+// 1 for the right. A value is compared with the cut, and a missing one with the flag just above.
+INLINE u32 side_for(u32 test, u32 bin) {
+  static_assert(MISSING_LEFT == MISSING_BIN + 1);
+  return ((test & max(bin + 1, MISSING_BIN)) - bin) >> 31;
+}
+
 INLINE u32 child_for(uint2 split, u32 bin) {
-  static_assert(MISSING_LEFT > MISSING_BIN);
-  return split.y + ((split.x & (bin == MISSING_BIN ? MISSING_LEFT : 0xFF)) < bin);
+  return split.y + side_for(split.x, bin);
 }
 
 // Returns the leaf's index and its payload.
