@@ -65,6 +65,7 @@ def median_seconds(calls: Mapping[Any, Callable[[], object]], rounds: int) -> di
         for key, call in calls.items():
             gc.collect()
             started = time.perf_counter()
-            call()
+            result = call()
             seconds[key].append(time.perf_counter() - started)
+            del result  # freeing it is no part of the call
     return {key: statistics.median(own) for key, own in seconds.items()}
