@@ -207,7 +207,7 @@ class Grower:
         )
 
     def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:
-        """Split nodes until none needs a block or more. An emptied tier stays empty."""
+        """Split nodes until all are small enough to be subtrees. An emptied tier stays empty."""
         shape = self.config.geometry
         occupied = [
             root_rows > shape.block_rows,

@@ -1,7 +1,7 @@
 // Growing a batch of trees. Compiled once for each variant in sources.py.
 //
-// Nodes are tiered by their rows. Each step takes every node that needs a block, or several, one
-// level down. Warps then finish the subtrees that are left. batch.cuh explains positions and slots.
+// Nodes are tiered by their rows. Each step takes the largest one level down. Blocks and then warps
+// finish the subtrees that are left. batch.cuh explains positions and slots.
 #if SPARSE
 #include "chains.cuh"
 #else
