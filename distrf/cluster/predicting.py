@@ -29,7 +29,7 @@ from distrf.host import on_worker
 from distrf.table.adapters import Features, as_features, in_order_of
 from distrf.table.arrays import Array, HostArray, on_device
 from distrf.table.frame import converted
-from distrf.table.tiles import encoded
+from distrf.table.views.reading import encoded_features
 from distrf.training.mapping import size_of
 from distrf.training.predictor import Method, Predictor, ResultShape
 from distrf.training.settings import Resources
@@ -117,7 +117,7 @@ def _predict_bundle(
     def read(subgraph: Subgraph) -> tuple[Features, pd.Index]:
         frame = subgraph.run({})[subgraph.outputs[0]]
         features = converted(as_features(in_order_of(labels, frame, "X")))
-        return encoded(predictor.forest.schema.layout, features), index_of(frame)
+        return encoded_features(predictor.forest.schema, features), index_of(frame)
 
     threads = allowance.threads() if on_worker() else Threads(1, Stop().check)
     with contextlib.closing(threads.ahead(read, subgraphs, size_of)) as partitions:

@@ -118,7 +118,7 @@ class Scale:
 TargetCodec: TypeAlias = Labels | Scale
 
 
-def encoded(codec: TargetCodec, targets: Sequence[Array], each: Each) -> Array:
+def encoded_targets(codec: TargetCodec, targets: Sequence[Array], each: Each) -> Array:
     """As `encode`. Threads share a long regression, in runs of rows that stay in cache."""
     n_rows = len(targets[0])
     if isinstance(codec, Labels) or on_device(targets[0]) or n_rows <= ENCODED_ROWS:

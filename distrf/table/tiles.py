@@ -57,14 +57,6 @@ class Tile(NamedTuple):
     values: Any
 
 
-def encoded(layout: Layout, features: Features) -> Features:
-    """Encode a long frame's columns now, so that `tiles_of` has nothing left to do."""
-    is_long = features.shape[0] >= LONG_ROWS
-    if is_long and isinstance(features, Frame) and isinstance(features.data, tuple):
-        return encoded_columns(layout, features, 0, in_turn)
-    return features
-
-
 def tiles_of(
     layout: Layout, features: Features, each: Each = in_turn, may_list: bool = False
 ) -> Iterator[Tile]:

@@ -23,7 +23,7 @@ from distrf.table.rows import group_of_rows
 from distrf.table.schema import Schema
 from distrf.table.sparse import SparseBins
 from distrf.table.survey import Questions, Survey, Surveyor, survey
-from distrf.table.targets import encoded
+from distrf.table.targets import encoded_targets
 from distrf.table.tiles import Tile, runs
 from distrf.table.views.reading import Place, encoded_features, feature_tiles
 from distrf.training.bundle import Bundle
@@ -246,7 +246,7 @@ def _prepare_all(
     most_bytes, n_bytes = min(JOINED_BYTES, threads.room() // 4) if len(expected) > 1 else 0, 0
 
     def encode(span: range, rows: Partition, features: Features, each: Each) -> _Prepared:
-        targets = encoded(schema.targets, rows.targets, each) if rows.n_rows else None
+        targets = encoded_targets(schema.targets, rows.targets, each) if rows.n_rows else None
         return _Prepared(span, features, targets, rows.weights)
 
     def prepare(index: int, rows: Partition, each: Each) -> _Prepared | Partition:

@@ -17,7 +17,7 @@ from distrf.table.arrays import HostArray
 from distrf.table.drift import Drift
 from distrf.table.frame import converted
 from distrf.table.targets import Labels
-from distrf.table.tiles import encoded
+from distrf.table.views.reading import encoded_features
 from distrf.training.predictor import Predictor
 from distrf.workflows import reasons
 
@@ -92,9 +92,11 @@ class Outcome(NamedTuple):
 def read_rows(partition: FilePartition, output: OutputColumns) -> Rows:
     table, n_kept = partition.read([*output.kept, *output.features]), len(output.kept)
     cells = table.select(range(n_kept, table.num_columns))
-    features, layout = converted(cells), output.predictor.forest.schema.layout
-    kept, drift = table.select(range(n_kept)), Drift.of(features, layout)
-    return Rows(kept, encoded(layout, features), drift, cells if output.n_reasons else None)
+    features, schema = converted(cells), output.predictor.forest.schema
+    kept, drift = table.select(range(n_kept)), Drift.of(features, schema.layout)
+    return Rows(
+        kept, encoded_features(schema, features), drift, cells if output.n_reasons else None
+    )
 
 
 def predict_rows(rows: Rows, output: OutputColumns) -> tuple[pa.Table, Outcome]:

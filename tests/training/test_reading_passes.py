@@ -259,6 +259,7 @@ def test_a_long_frame_that_threads_convert_in_runs_gives_the_same_forest(
     monkeypatch.setattr(source, "RUN_ROWS", 100)
     for name, value in {"LONG_ROWS": 50, "LISTED_ROWS": 120, "LISTED_COLUMNS": 3}.items():
         monkeypatch.setattr(f"distrf.table.tiles.{name}", value)
+    monkeypatch.setattr("distrf.table.views.reading.LONG_ROWS", 50)
     X, y = ROWS[FEATURES], ROWS.label
     if library != "pandas":
         X, y = pa.Table.from_pandas(X), pa.array(y)

@@ -15,15 +15,7 @@ from distrf.table.cells import Cells
 from distrf.table.frame import LONG_ROWS, Frame, converted
 from distrf.table.records import Encoded
 from distrf.table.rows import block_of_rows
-from distrf.table.tiles import (
-    TILE_CELLS,
-    ColumnList,
-    Tile,
-    encoded,
-    encoded_columns,
-    runs,
-    tiles_of,
-)
+from distrf.table.tiles import TILE_CELLS, ColumnList, Tile, encoded_columns, runs, tiles_of
 from distrf.table.views import view as views
 from distrf.table.views.view import BIN_VALUES, Group, RowBins
 
@@ -55,14 +47,15 @@ def feature_tiles(
             yield tile._replace(rows=slice(start + tile.rows.start, start + tile.rows.stop))
 
 
-def encoded_features(schema: Schema, features: Features, place: Place) -> Features:
-    """Encode a long frame's features now, so that `feature_tiles` has nothing left to do."""
+def encoded_features(schema: Schema, features: Features, place: Place | None = None) -> Features:
+    """Encode a long frame now, views and all, so that `feature_tiles` has nothing left to do."""
+    is_frame = isinstance(features, Frame) and isinstance(features.data, tuple)
+    if not is_frame or features.shape[0] < LONG_ROWS:
+        return features
     if not schema.views:
-        return encoded(schema.layout, features)
-    if features.shape[0] >= LONG_ROWS and isinstance(getattr(features, "data", None), tuple):
-        viewed = _viewed(schema, features, in_turn, place)
-        return encoded_columns(schema.feature_layout, viewed, 0, in_turn)
-    return features
+        return encoded_columns(schema.layout, features, 0, in_turn)
+    viewed = _viewed(schema, features, in_turn, place)
+    return encoded_columns(schema.feature_layout, viewed, 0, in_turn)
 
 
 def viewed_frames(
