@@ -93,20 +93,11 @@ def survey(
     layout = layouts.describe(partition.features, questions.categorical)
     n_features = len(layout.columns)
     weighted = None if partition.weights is None else partition.weights > 0
-
-    def find_range(column: Array) -> tuple[float, float]:
-        require_finite(column := as_numbers(column), span.start)
-        return _range(column, weighted)
-
-    classify, targets, ranges = questions.classify, partition.targets, []
-    if classify:
-        for column in targets:
-            require_finite(column, span.start)
-    else:
-        is_long = partition.n_rows >= LONG_ROWS and not partition.is_on_device
-        ranges = (surveyor.each if is_long else in_turn)(find_range, targets)
-    if questions.all_targets and not classify:
-        targets = tuple(map(as_numbers, targets))
+    is_long = partition.n_rows >= LONG_ROWS and not partition.is_on_device
+    classify, each = questions.classify, surveyor.each if is_long else in_turn
+    targets = partition.targets if classify else each(as_numbers, partition.targets)
+    each(lambda column: require_finite(column, span.start), targets)
+    ranges = [] if classify else each(lambda column: _range(column, weighted), targets)
 
     distinct = None
     if (size := sample_size(n_rows, n_features)) < n_rows:
