@@ -243,7 +243,9 @@ def _prepare_all(
     """
     schema = plan.schema
     ready: list[_Prepared] = []
-    most_bytes, n_bytes = min(JOINED_BYTES, threads.room() // 4) if len(expected) > 1 else 0, 0
+    # A lone partition has nothing to be joined to, and asking for the room takes time.
+    most_bytes = min(JOINED_BYTES, threads.room() // 4) if len(expected) > 1 else 0
+    n_bytes = 0
 
     def encode(span: range, rows: Partition, features: Features, each: Each) -> _Prepared:
         targets = encoded_targets(schema.targets, rows.targets, each) if rows.n_rows else None
