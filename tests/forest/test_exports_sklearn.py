@@ -96,6 +96,32 @@ def test_it_keeps_the_out_of_bag_results_and_the_number_of_trees_that_were_grown
     np.testing.assert_array_equal(exported.oob_prediction_, model.oob_prediction_)
 
 
+@pytest.mark.parametrize("max_depth", [1, 7, None])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_each_tree_has_its_true_depth(max_depth, spread):
+    X, y = table(500, n_classes=0)
+    model = distrf.ExtraTreesRegressor(4, max_depth=max_depth, random_state=0).fit(X, y * spread)
+    for tree in model.to_sklearn().estimators_:
+        assert tree.get_depth() == tree.decision_path(X).sum(axis=1).max() - 1
+
+
+def test_a_node_of_small_spread_keeps_its_impurity_beside_a_vast_one():
+    y = np.concatenate([np.linspace(0, 2e9, 200).round(), 2e9 + np.array([10, 12])])
+    model = distrf.RandomForestRegressor(1, bootstrap=False).fit(np.arange(202.0)[:, None], y)
+    tree = model.to_sklearn().estimators_[0].tree_
+    (pair,) = np.flatnonzero(tree.value[:, 0, 0] == 2e9 + 11)
+    assert tree.impurity[pair] == 1
+
+
+def test_a_tree_that_is_numbered_in_another_way_is_refused():
+    model = distrf.RandomForestRegressor(1, bootstrap=False).fit(np.c_[0:4], [0, 1, 10, 11])
+    nodes = model.forest_.trees[0].nodes
+    nodes[[1, 2, 5, 6]], nodes[[3, 4], 1] = nodes[[5, 6, 1, 2]], (5, 1)
+    assert model.predict(np.c_[0:4]).tolist() == [0, 1, 10, 11]
+    with pytest.raises(ValueError, match="not numbered from the left"):
+        model.to_sklearn()
+
+
 def test_partial_dependence_can_walk_the_weighted_trees():
     X = np.random.default_rng(0).integers(0, 3, (300, 2)).astype(float)
     model = fit(distrf.RandomForestRegressor, X, 10 * X[:, 0] + X[:, 1], bootstrap=False)

@@ -36,7 +36,7 @@ def value_impurities(tree: Unpacked, means: HostArray, criterion: str) -> HostAr
     for children in (tree.left[splits], tree.left[splits] + 1):
         losses = _mean_of_outputs(_LOSSES[criterion](means.take(children, axis=0), of_splits))
         falls[splits] += tree.weights[children] * np.maximum(losses, 0)
-    return tree.add_up(falls) / tree.weights
+    return tree.add_up_splits(falls) / tree.weights
 
 
 def _mean_of_outputs(values: HostArray) -> HostArray:

@@ -111,7 +111,7 @@ def _with_finite_extremes(thresholds: inputs.Thresholds) -> inputs.Thresholds:
 def _state(tree: Unpacked, forest: Forest) -> dict[str, Any]:
     """Return what scikit-learn's tree pickles."""
     values, impurities = _values_and_impurities(tree, forest)
-    leaves = np.flatnonzero(tree.is_leaf)
+    leaves = tree.leaves
     fields = {
         "left_child": tree.left.copy(),
         "right_child": tree.left + 1,
@@ -128,8 +128,7 @@ def _state(tree: Unpacked, forest: Forest) -> dict[str, Any]:
     for run in runs(len(nodes), FILLED_NODES):
         for name, own in fields.items():
             nodes[name][run] = own[run]
-    depth = len(tree.levels)
-    return {"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values}
+    return {"max_depth": tree.depth, "node_count": len(nodes), "nodes": nodes, "values": values}
 
 
 def _with_state(state: dict[str, Any], forest: Forest) -> Any:
@@ -153,10 +152,8 @@ def _warm(n_bytes: int) -> None:
 def _values_and_impurities(tree: Unpacked, forest: Forest) -> tuple[HostArray, HostArray]:
     """Values are (n_nodes, n_outputs, most classes): the weighted means of the leaves below."""
     targets, criterion = forest.schema.targets, forest.origin.criterion
-    leaves, weights = tree.leaf_sums(), tree.weights[:, None]
-    means = np.zeros((len(weights), leaves.shape[1]))
-    means[np.flatnonzero(tree.is_leaf)] = leaves
-    means = tree.add_up(means * weights) / weights
+    sums = tree.add_up_leaves(tree.leaf_sums() * tree.leaf_weights[:, None])
+    means = sums / tree.weights[:, None]
     if isinstance(targets, Scale):
         impurities = value_impurities(tree, means * targets.step, criterion)
         return targets.decode(means, 1)[:, :, None], impurities

@@ -13,8 +13,6 @@ from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
 from distrf.table.targets import Scale, TargetCodec
 
-_SIDES = np.array([[0], [1]])
-
 
 @dataclass(frozen=True, eq=False)
 class Unpacked:
@@ -43,27 +41,60 @@ class Unpacked:
         return cls(tree, is_leaf, left.astype(np.int64), feature, threshold, missing_left)
 
     @cached_property
-    def levels(self) -> list[tuple[HostArray, HostArray]]:
-        """From the root down: the splits at a depth, and their (2, n_splits) children."""
-        levels, children = [], np.zeros((1, 1), np.int64)
-        while len(places := np.flatnonzero(left := self.left.take(children))):
-            levels.append((children.take(places), children := left.take(places) + _SIDES))
-        return levels
+    def spans(self) -> tuple[HostArray, HostArray]:
+        """Each node's first leaf and the one after its last, with leaves counted from the left."""
+        firsts, lasts = (self._outermost(side) // 2 for side in range(2))
+        if not np.array_equal(lasts[1::2] + 1, firsts[2::2]):
+            raise ValueError("The model is damaged: a tree's nodes are not numbered from the left.")
+        return firsts, lasts + 1
+
+    def _outermost(self, side: int) -> HostArray:
+        """Return the leaf that each node leads to on one side, twice as far down in each round."""
+        is_split = ~self.is_leaf
+        found = np.where(is_split, self.left + side, np.arange(len(is_split)))
+        waiting = np.flatnonzero(is_split.take(found))
+        while len(waiting):
+            found[waiting] = further = found.take(found.take(waiting))
+            waiting = waiting.compress(is_split.take(further))
+        return found
+
+    @cached_property
+    def leaves(self) -> HostArray:
+        """(n_leaves,), from the left."""
+        return np.flatnonzero(self.is_leaf)
+
+    @cached_property
+    def depth(self) -> int:
+        opened, closed = (np.bincount(own, minlength=len(self.leaves) + 1) for own in self.spans)
+        return int(np.cumsum(opened - closed).max()) - 1
+
+    @cached_property
+    def leaf_weights(self) -> HostArray:
+        return self.tree.nodes[:, 0].take(self.leaves).astype(np.int64)
 
     @cached_property
     def weights(self) -> HostArray:
-        return self.add_up((self.tree.nodes[:, 0] * self.is_leaf).astype(np.float64))
+        return self.add_up_leaves(self.leaf_weights).astype(np.float64)
 
-    def add_up(self, amounts: HostArray) -> HostArray:
-        """Add to each node's row of `amounts`, in place, those of all the nodes below it."""
-        rows = amounts[:, 0] if amounts.shape[1:] == (1,) else amounts  # which is quicker
-        for splits, children in reversed(self.levels):
-            left, right = rows.take(children, axis=0)
-            rows[splits] += left + right
-        return amounts
+    def add_up_leaves(self, amounts: HostArray) -> HostArray:
+        """Take integers with a row for each leaf, and return their sums below each node."""
+        before = np.zeros((len(amounts) + 1, *amounts.shape[1:]), np.int64)
+        np.cumsum(amounts, axis=0, out=before[1:])
+        firsts, stops = (before.take(own, axis=0) for own in self.spans)
+        return np.subtract(stops, firsts, out=stops)
+
+    def add_up_splits(self, amounts: HostArray) -> HostArray:
+        """Take a float for each node, and return the sums over the splits in each one's subtree."""
+        splits = np.flatnonzero(~self.is_leaf)
+        from_the_left, sums = np.zeros(len(splits) + 1), np.zeros(len(amounts))
+        from_the_left[self.spans[1].take(self.left.take(splits)) - 1] = amounts.take(splits)
+        # Differences of running sums would lose the small subtrees to rounding.
+        bounds = np.column_stack([self.spans[0].take(splits), self.spans[1].take(splits) - 1])
+        sums[splits] = np.add.reduceat(from_the_left, bounds.ravel())[::2]
+        return sums
 
     def leaf_sums(self) -> HostArray:
-        return leaf_sums(self.tree, np.flatnonzero(self.is_leaf))
+        return leaf_sums(self.tree, self.leaves)
 
     def leaf_values(self, targets: TargetCodec) -> HostArray:
         """Return each leaf's means, or every output's class shares side by side."""
