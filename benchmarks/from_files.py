@@ -66,7 +66,7 @@ class Files:
         X, y = rows.drop_columns("target"), rows["target"]
         growing = [self.model.fit(X, y).fit_report_.seconds["grow"] for _ in range(1 + self.rounds)]
         self.grow_seconds = float(np.median(growing[1:]))
-        self.fingerprint = self.model.forest_.fingerprint()
+        self.fingerprint, self.predicted = self.model.forest_.fingerprint(), self.model.predict(X)
 
     def in_this_process(self) -> Iterator[Figure]:
         yield self._fit("a Dask frame, no client", self._fit_files, 3)
@@ -84,9 +84,12 @@ class Files:
     def on_a_cluster(self) -> Iterator[Figure]:
         yield self._fit("a Dask frame, dask-cuda", self._fit_files, 4)
 
-        def predict() -> None:
-            wait(self.model.predict(dd.read_parquet(self.folder).drop(columns="target")).persist())
+        def predict() -> Any:
+            lazy = self.model.predict(dd.read_parquet(self.folder).drop(columns="target"))
+            wait(kept := lazy.persist())
+            return kept
 
+        self._require_predicted(predict().compute())
         yield self._figure("lazy predict, dask-cuda", predict, 4)
         wait(frame := dd.read_parquet(self.folder).persist())
         fit = functools.partial(self.model.fit, frame.drop(columns="target"), frame.target)
@@ -108,6 +111,7 @@ class Files:
             allowed = 4 + 1 / seconds["R"]  # a command has a second more
             yield Figure("times R", f"{self.name}, distrf {name}", times, None, allowed, seconds)
         self._require_same(distrf.load(model))
+        self._require_predicted(pq.read_table(output, columns=["prediction"])["prediction"])
 
     def _fit_files(self) -> None:
         frame = dd.read_parquet(self.folder)
@@ -134,6 +138,10 @@ class Files:
     def _require_same(self, model: Any) -> None:
         if model.forest_.fingerprint() != self.fingerprint:
             raise RuntimeError(f"Another way to read {self.name} gave another forest.")
+
+    def _require_predicted(self, found: Any) -> None:
+        if not np.array_equal(found, self.predicted):
+            raise RuntimeError(f"Another way to read {self.name} gave other predictions.")
 
 
 def _python(*words: object) -> None:
