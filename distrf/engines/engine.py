@@ -236,14 +236,12 @@ class Engine(ABC):
 
     @abstractmethod
     def prune(
-        self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
-    ) -> Tree:
-        """Cut back the forest's tree `number`."""
+        self, tree: Tree, root_key: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
+    ) -> Tree | None:
+        """Cut a tree back, or return None if its floor may have cost it a split that is wanted."""
 
     @abstractmethod
-    def weakest_split(
-        self, tree: Tree, max_leaves: int, rules: Rules, exact: ExactSums | None
-    ) -> float:
+    def weakest_split(self, tree: Tree, max_leaves: int, rules: Rules) -> float:
         """Return the least fall in impurity, over the tree's weight, that pruning would keep.
 
         It is 0 if the tree has no more than `max_leaves`.

@@ -27,6 +27,7 @@ ENTROPY_UNIT = 2.0**24  # count * log(count) is kept in integers of 1 / ENTROPY_
 LOG_TERMS = 11  # of the series for a logarithm; the next is below 2**-53
 LN2 = 0.6931471805599453
 ROOT_HALF = 0.7071067811865476
+CLEARANCE = 1.001  # engines and pruning round a fall in impurity apart, but by far less
 MAX_DEPTH = 2**31 - 1  # more than any tree of MAX_ROWS rows can reach
 
 

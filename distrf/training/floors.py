@@ -14,23 +14,18 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from distrf.engines.engine import Engine, Shard
-from distrf.engines.rules import Pruning, Rules
+from distrf.engines.rules import CLEARANCE, Pruning, Rules
 from distrf.engines.stop import LONGEST_WAIT, Stop
-from distrf.forest.trees import ExactSums, Tree
 from distrf.training.plan import Plan
 
 ROWS_TO_A_LEAF = 8  # with fewer, most of a whole tree is kept anyway
 TRIAL_LEVELS = 2  # of a shallow trial, beyond those that an even tree of that many leaves has
 REFINED_TREES = 4  # from which a second trial, at any depth, saves more than it takes
-FLOOR_SHARES = (
-    0.7,
-    0.3,
-    0.02,
-)  # of the trial's weakest split, in each round; the last has no floor
-# Engines and pruning round a fall in impurity apart, but by far less than these.
-CLEARANCE, LEAST_FLOOR = 1.001, 1e-9
+# Of the trial's weakest split, in each round. A last round has no floor.
+FLOOR_SHARES = 0.7, 0.3, 0.02
+LEAST_FLOOR = 1e-9  # under which rounding could pass the clearance
 
-# Yields finished trees, and leaves out those for which `is_settled` is false.
+# Yields finished trees, and leaves out those whose floor was too high.
 Grow: TypeAlias = Callable[[Plan, Sequence[int]], Generator[Shard, None, None]]
 
 
@@ -54,14 +49,6 @@ def grow_in_rounds(
                 break
 
 
-def is_settled(tree: Tree, engine: Engine, plan: Plan, exact: ExactSums | None) -> bool:
-    """Whether pruning keeps of this tree what it would keep of the whole one."""
-    max_leaves, floor = plan.pruning.max_leaves, plan.pruning.floor
-    if not (max_leaves and floor):
-        return True
-    return engine.weakest_split(tree, max_leaves, plan.rules, exact) > CLEARANCE * floor
-
-
 def _weakest_of_trial(grow: Grow, engine: Engine, plan: Plan, trees: Sequence[int]) -> float:
     """Return 0 where a floor would save little, or would round as forest version 1 does not."""
     max_leaves, most_rows = plan.pruning.max_leaves, plan.shape(plan.n_groups).most_rows
@@ -75,7 +62,7 @@ def _weakest_of_trial(grow: Grow, engine: Engine, plan: Plan, trees: Sequence[in
     def attempt(rules: Rules) -> tuple[float, int]:
         (shard,) = grow(replace(plan, rules=rules, pruning=Pruning(), quantiles=False), trees[:1])
         (tree,) = shard.values()
-        return engine.weakest_split(tree, max_leaves, rules, None), len(tree.nodes)
+        return engine.weakest_split(tree, max_leaves, rules), len(tree.nodes)
 
     depth, weakest, sizes = (max_leaves - 1).bit_length() + TRIAL_LEVELS, 0.0, [-1, 0]
     while not weakest and depth < plan.rules.max_depth and sizes[-1] > sizes[-2]:

@@ -87,14 +87,15 @@ def cut_back(
     if not (plan.pruning or plan.rules.directions):
         return trees
 
+    root_keys = dict(zip(trees, plan.rules.root_keys(list(trees)).tolist(), strict=True))
+
     def cut(number: int) -> Tree | None:
         stop.check()
-        tree, sums = trees[number], exact.get(number)
-        if not floors.is_settled(tree, engine, plan, sums):
-            return None
+        tree: Tree | None = trees[number]
         if plan.pruning:
-            tree = engine.prune(tree, number, plan.pruning, plan.rules, sums)
-        return engine.clip(tree, plan.rules) if plan.rules.directions else tree
+            how = plan.pruning, plan.rules, exact.get(number)
+            tree = engine.prune(trees[number], root_keys[number], *how)
+        return engine.clip(tree, plan.rules) if tree and plan.rules.directions else tree
 
     # Threads would only pass the GIL around among small trees.
     is_large = sum(len(tree.nodes) for tree in trees.values()) > THREAD_NODES * len(trees)

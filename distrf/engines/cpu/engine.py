@@ -242,15 +242,12 @@ class CpuEngine(Engine):
         self.each(add, range(forest.n_trees))
 
     def prune(
-        self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
-    ) -> Tree:
-        statistic = subtrees.Statistic.of(rules)
-        return prune(tree, pruning, rules.root_keys(number)[0], statistic, exact)
+        self, tree: Tree, root_key: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
+    ) -> Tree | None:
+        return prune(tree, pruning, root_key, subtrees.Statistic.of(rules), exact)
 
-    def weakest_split(
-        self, tree: Tree, max_leaves: int, rules: Rules, exact: ExactSums | None
-    ) -> float:
-        return weakest_split(tree, max_leaves, subtrees.Statistic.of(rules), exact)
+    def weakest_split(self, tree: Tree, max_leaves: int, rules: Rules) -> float:
+        return weakest_split(tree, max_leaves, subtrees.Statistic.of(rules))
 
     def clip(self, tree: Tree, rules: Rules) -> Tree:
         statistic = subtrees.Statistic.of(rules)

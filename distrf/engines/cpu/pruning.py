@@ -7,60 +7,103 @@ from numba import types
 
 from distrf.engines.cpu.compiling import i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
-from distrf.engines.cpu.subtrees import Statistic, sum_subtrees
-from distrf.engines.rules import Pruning
+from distrf.engines.cpu.subtrees import Adder, Statistic
+from distrf.engines.rules import CLEARANCE, Pruning
 from distrf.forest.trees import LEAF, ExactSums, Tree, describe_leaves
 from distrf.table.arrays import HostArray
+
+ROOT = np.zeros(1, np.int64)
 
 
 def prune(
     tree: Tree, pruning: Pruning, root_key: int, statistic: Statistic, exact: ExactSums | None
-) -> Tree:
+) -> Tree | None:
     n_nodes, max_leaves = len(tree.nodes), pruning.max_leaves
+    is_full = max_leaves is not None and n_nodes >= 2 * max_leaves
+    if pruning.floor and not is_full:
+        return None
     if not pruning.may_cut(n_nodes):
         return tree
-    decreases, (root,) = sum_subtrees(tree, statistic, np.zeros(1, np.int64), exact)
-    kept = np.flatnonzero(tree.nodes[:, 1] < LEAF)
-    if max_leaves and len(kept) >= max_leaves:
+    adder = Adder(tree, statistic, exact)
+    decreases, sums = adder.add_up(ROOT)
+    weight = float(sums[0, 0])
+    if max_leaves and is_full:
         kept = _best_splits(tree, decreases, root_key, max_leaves)
+        if pruning.floor and decreases[kept].min() / weight <= CLEARANCE * pruning.floor:
+            return None
+    else:
+        kept = np.flatnonzero(tree.nodes[:, 1] < LEAF)
     if pruning.leaf_cost:
         profits, listed = np.full(n_nodes, -np.inf), np.empty(n_nodes, np.int64)
-        profits[kept] = decreases[kept] - pruning.leaf_cost * float(root[0])
+        profits[kept] = decreases[kept] - pruning.leaf_cost * weight
         kept = listed[: _list_paying(tree.nodes, profits, listed)]
-    return _with_splits(tree, kept, statistic, exact)
+    return _with_splits(tree, kept, statistic, adder)
 
 
-def weakest_split(
-    tree: Tree, max_leaves: int, statistic: Statistic, exact: ExactSums | None
-) -> float:
+def weakest_split(tree: Tree, max_leaves: int, statistic: Statistic) -> float:
     if len(tree.nodes) < 2 * max_leaves:
         return 0.0
-    decreases, (root,) = sum_subtrees(tree, statistic, np.zeros(1, np.int64), exact)
+    decreases, sums = Adder(tree, statistic).add_up(ROOT)
     kept = _best_splits(tree, decreases, 0, max_leaves)  # no order of ties changes the least
-    return float(decreases[kept].min() / root[0])
+    return float(decreases[kept].min() / sums[0, 0])
 
 
 def _best_splits(tree: Tree, decreases: HostArray, root_key: int, max_leaves: int) -> HostArray:
-    keys, kept = np.full(len(tree.nodes), root_key, np.uint64), np.empty(max_leaves - 1, np.int64)
+    keys, kept = np.empty(len(tree.nodes), np.uint64), np.empty(max_leaves - 1, np.int64)
+    keys[0] = root_key
     _best_first(tree.nodes, decreases, keys, np.empty(max_leaves + 1, np.int64), kept)
     return kept
 
 
-def _with_splits(
-    tree: Tree, kept: HostArray, statistic: Statistic, exact: ExactSums | None
-) -> Tree:
-    # A split's link already orders it from the left, so the kept pairs only close ranks.
-    links = np.sort(tree.nodes[kept, 1]).astype(np.int64)
-    survivors = np.concatenate([[0], np.column_stack([links, links + 1]).ravel()])
-    is_kept = np.zeros(len(tree.nodes), bool)
-    is_kept[kept] = True
-    nodes, splits = tree.nodes[survivors], is_kept[survivors]
-    nodes[splits, 1] = 2 * np.searchsorted(links, nodes[splits, 1]) + 1
-    leaves = np.flatnonzero(~splits)  # in order of index, which is from left to right
-    sums = sum_subtrees(tree, statistic, survivors[leaves], exact).sums
+def _with_splits(tree: Tree, kept: HostArray, statistic: Statistic, adder: Adder) -> Tree:
+    nodes = np.empty((2 * len(kept) + 1, 2), np.uint32)
+    leaves, sources = np.empty(len(kept) + 1, np.int64), np.empty(len(kept) + 1, np.int64)
+    _close_ranks(tree.nodes, kept, np.zeros(len(tree.nodes), np.uint32), nodes, leaves, sources)
+    sums = adder.add_up(sources).sums
     payloads, values = describe_leaves(sums, statistic.n_classes, statistic.n_outputs)
-    nodes[leaves] = np.column_stack([sums[:, 0], LEAF + payloads])
+    nodes[:, 0][leaves], nodes[:, 1][leaves] = sums[:, 0], LEAF + payloads
     return Tree(nodes, values, tree.redraws)
+
+
+@kernel(
+    (
+        reads(types.uint32, 2),
+        reads(types.int64),
+        writes(types.uint32),
+        writes(types.uint32, 2),
+        writes(types.int64),
+        writes(types.int64),
+    )
+)
+def _close_ranks(
+    whole: HostArray,
+    kept: HostArray,
+    numbers: HostArray,
+    nodes: HostArray,
+    leaves: HostArray,
+    sources: HostArray,
+) -> None:
+    """Copy the `kept` splits to `nodes`, and list its other nodes with their indexes in `whole`.
+
+    A split's link already orders it from the left, so the kept splits' children keep their order.
+    `numbers` starts as zeros, and gets their new indexes.
+    """
+    for split in kept:
+        numbers[whole[split, 1]] = numbers[whole[split, 1] + 1] = 1
+    n_numbered = 0
+    for node in range(len(whole)):
+        n_numbered += numbers[node]
+        numbers[node] *= n_numbered
+    n_leaves = 0
+    for node in range(len(whole)):
+        if node and not numbers[node]:
+            continue
+        own, link = numbers[node], whole[node, 1]
+        if link < LEAF and numbers[link]:
+            nodes[own, 0], nodes[own, 1] = whole[node, 0], numbers[link]
+        else:
+            leaves[n_leaves], sources[n_leaves] = own, node
+            n_leaves += 1
 
 
 @kernel((reads(types.uint32, 2), writes(types.float64), writes(types.int64)))

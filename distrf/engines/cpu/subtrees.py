@@ -17,6 +17,8 @@ from distrf.forest.trees import FEATURE_SHIFT, LEAF, MIXED, ExactSums, Tree
 from distrf.table.arrays import HostArray
 from distrf.table.targets import SHARE_ONE
 
+NO_NODES = np.empty(0, np.int64)
+
 
 class Statistic(NamedTuple):
     """A node's sums are its weight, then each class's weight or each output's weighted sum."""
@@ -42,37 +44,37 @@ class Subtrees(NamedTuple):
     sums: HostArray  # (n_wanted, 1 + planes)
 
 
-def sum_subtrees(
-    tree: Tree,
-    statistic: Statistic,
-    wanted: HostArray | None = None,
-    exact: ExactSums | None = None,
-) -> Subtrees:
-    """Return every node's fall in impurity, and the sums of the nodes listed in `wanted`.
+class Adder:
+    """Adds up one tree. A leaf's sums are those in `exact`, or else are rebuilt from its value."""
 
-    A leaf's sums are those in `exact`, or else are rebuilt from its rounded value.
-    """
-    n_nodes, planes = len(tree.nodes), statistic.planes
-    order, pending = np.empty((2, n_nodes), np.uint32)
-    height = _preorder(tree.nodes, order, pending)
-    wanted = np.empty(0, np.int64) if wanted is None else wanted
-    slots = np.full(n_nodes, -1, np.int32)
-    slots[wanted] = np.arange(len(wanted))
-    n_sums = 1 + (planes.sum() or len(planes))
-    found = Subtrees(np.zeros(n_nodes), np.empty((len(wanted), n_sums), np.int64))
-    stack = np.empty((height, n_sums), np.int64)
-    criterion = int(statistic.criterion)
-    leaves, sums = exact or (np.empty(0, np.int64), np.empty((0, n_sums - 1), np.int64))
-    given = np.full(n_nodes, -1, np.int32)
-    given[leaves] = np.arange(len(leaves))
-    _add_up(tree.nodes, tree.values, order, criterion, planes, slots, given, sums, stack, *found)
-    return found
+    def __init__(self, tree: Tree, statistic: Statistic, exact: ExactSums | None = None) -> None:
+        n_nodes, planes = len(tree.nodes), statistic.planes
+        order, pending = np.empty(n_nodes, np.uint32), np.empty(n_nodes, np.uint32)
+        n_sums = 1 + (sum(planes.tolist()) or len(planes))
+        self._stack = np.empty((_preorder(tree.nodes, order, pending), n_sums), np.int64)
+        given = _places(exact.leaves if exact else NO_NODES, n_nodes)
+        sums = exact.sums if exact else self._stack[:0]
+        self._whole = tree.nodes, tree.values, order, int(statistic.criterion), planes, given, sums
+
+    def add_up(self, wanted: HostArray = NO_NODES) -> Subtrees:
+        """Return every node's fall in impurity, and the sums of the nodes listed in `wanted`."""
+        n_nodes, n_sums = len(self._whole[0]), self._stack.shape[1]
+        found = Subtrees(np.zeros(n_nodes), np.empty((len(wanted), n_sums), np.int64))
+        _add_up(*self._whole, _places(wanted, n_nodes), self._stack, *found)
+        return found
+
+
+def _places(listed: HostArray, n_nodes: int) -> HostArray:
+    """Return each node's place in a list, or -1."""
+    places = np.full(n_nodes, -1, np.int32)
+    places[listed] = np.arange(len(listed))
+    return places
 
 
 def importances(tree: Tree, statistic: Statistic, n_features: int) -> HostArray:
     """Each feature's share of the tree's fall in impurity; zeros if there is none."""
     splits = tree.nodes[:, 1] < LEAF
-    decreases = sum_subtrees(tree, statistic).decreases[splits]
+    decreases = Adder(tree, statistic).add_up().decreases[splits]
     totals = np.bincount(tree.nodes[splits, 0] >> FEATURE_SHIFT, decreases, n_features)
     return totals / (totals.sum() or 1.0)
 
@@ -105,8 +107,8 @@ def _preorder(nodes: HostArray, order: HostArray, pending: HostArray) -> int:
         types.int64,
         reads(types.int64),
         reads(types.int32),
-        reads(types.int32),
         reads(types.int64, 2),
+        reads(types.int32),
         writes(types.int64, 2),
         writes(types.float64),
         writes(types.int64, 2),
@@ -118,9 +120,9 @@ def _add_up(
     order: HostArray,
     criterion: int,
     planes: HostArray,
-    slots: HostArray,
     given: HostArray,
     given_sums: HostArray,
+    slots: HostArray,
     stack: HostArray,
     decreases: HostArray,
     sums: HostArray,

@@ -293,14 +293,12 @@ class CudaEngine(Engine):
         swapping.add_swapped(rows, self._runs(forest), n_classes, bag, swaps, totals)
 
     def prune(
-        self, tree: Tree, number: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
-    ) -> Tree:
-        return self._on_host().prune(tree, number, pruning, rules, exact)
+        self, tree: Tree, root_key: int, pruning: Pruning, rules: Rules, exact: ExactSums | None
+    ) -> Tree | None:
+        return self._on_host().prune(tree, root_key, pruning, rules, exact)
 
-    def weakest_split(
-        self, tree: Tree, max_leaves: int, rules: Rules, exact: ExactSums | None
-    ) -> float:
-        return self._on_host().weakest_split(tree, max_leaves, rules, exact)
+    def weakest_split(self, tree: Tree, max_leaves: int, rules: Rules) -> float:
+        return self._on_host().weakest_split(tree, max_leaves, rules)
 
     def clip(self, tree: Tree, rules: Rules) -> Tree:
         return self._on_host().clip(tree, rules)
