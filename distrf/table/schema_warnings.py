@@ -27,7 +27,8 @@ _LOOSE_MARKS = re.compile(r"^\s+|\s+$|(?<=[^\W\d_])([\s.,'\u2019_-]+(?=[^\W\d_])
 
 def warn_of_levels(layout: Layout) -> None:
     for index, column in enumerate(layout.columns):
-        levels = column.levels or () if column.kind == "text" else ()
+        if not (column.kind == "text" and (levels := column.levels)):
+            continue
         is_spelt = len(levels) > FEW_LEVELS and not column.ordered
         if is_spelt and all(_SPELT_VALUE.fullmatch(str(level)) for level in levels):
             warnings.warn(

@@ -101,10 +101,15 @@ class Scale:
             targets, self.offsets, self.lows, self.highs, strict=True
         ):
             xp = namespace(column)
-            values = xp.clip(as_numbers(column), low, high)
-            steps = xp.rint((values / 2 - offset / 2) / (self.step / 2))
-            if self.from_zero:
-                steps = xp.maximum(steps, values > 0)
+            # In place, since a fresh array's pages cost more than the arithmetic.
+            steps = xp.clip(as_numbers(column), low, high)
+            is_positive = steps > 0 if self.from_zero else None
+            steps /= 2
+            steps -= offset / 2
+            steps /= self.step / 2
+            xp.rint(steps, out=steps)
+            if is_positive is not None:
+                xp.maximum(steps, is_positive, out=steps)
             encoded.append(steps.astype(np.int32))
         return _side_by_side(encoded)
 

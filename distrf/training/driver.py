@@ -36,6 +36,8 @@ from distrf.training.runner import Runner
 from distrf.training.settings import Settings
 from distrf.training.source import spans_of
 
+CHECKED_GROWTH = 1.5  # of a forest between two looks at free memory, each as slow as a small tree
+
 
 class LeafSums(NamedTuple):
     """For each row in input order: its leaves' sums, their number, its targets and weight."""
@@ -181,7 +183,7 @@ class Fit:
     def _grow(self, plan: Plan) -> None:
         missing = [tree for tree in range(plan.n_trees) if tree not in self.trees]
         held_bytes = sum(tree.nbytes for tree in self.trees.values())
-        may_stop_early = self.settings.max_time is not None
+        may_stop_early, checked_bytes = self.settings.max_time is not None, 0
         self.progress.show(len(self.trees))
         try:
             for wave in _waves(missing, plan.n_groups) if may_stop_early else [missing]:
@@ -194,8 +196,10 @@ class Fit:
                         held_bytes += sum(tree.nbytes for tree in shard.values())
                         if (limit := self.settings.max_forest_bytes) is not None:
                             budget.require_forest(self.trees, held_bytes, plan.n_trees, limit)
-                        n_expected = len(self.trees) if may_stop_early else plan.n_trees
-                        budget.require_model(held_bytes, len(self.trees), n_expected)
+                        if may_stop_early or held_bytes > CHECKED_GROWTH * checked_bytes:
+                            n_expected = len(self.trees) if may_stop_early else plan.n_trees
+                            budget.require_model(held_bytes, len(self.trees), n_expected)
+                            checked_bytes = held_bytes
         finally:
             is_whole = len(self.trees) == plan.n_trees
             if self.checkpoint and is_whole:

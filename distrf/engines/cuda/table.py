@@ -27,7 +27,7 @@ def extremes(values: DeviceArray) -> HostArray:
     found = cupy.empty((2 * grid[1], values.shape[1]))
     _launch("find_extremes", grid, BLOCK_THREADS, _matrix(values), found)
     by_block = found.get()
-    return np.stack([np.fmin.reduce(by_block), np.fmax.reduce(by_block)])
+    return np.stack([np.fmin.reduce(by_block[::2]), np.fmax.reduce(by_block[1::2])])
 
 
 def sampled_rows(n_rows: int, size: int) -> DeviceArray:
