@@ -242,20 +242,37 @@ def test_host_rows_of_any_layout_predict_alike_on_the_gpu():
 
 @pytest.mark.parametrize(
     ("n_features", "n_rows", "is_short"),
-    [(1, 900, True), (128, 32_769, True), (128, 32_770, False), (129, 900, False)],
+    [
+        (1, 900, True),
+        (32, 30_000, True),
+        (128, 32_767, True),
+        (128, 32_768, False),
+        (129, 900, False),
+    ],
 )
 def test_nodes_are_shortened_only_if_they_fit_a_word(cupy, n_features, n_rows, is_short):
     from distrf.engines.cuda import predicting
 
     rng = np.random.default_rng(0)
     X, y = rng.random((n_rows, n_features), np.float32), rng.permutation(n_rows)
-    X[::9, -1] = np.nan
+    X[: n_rows // 2 : 9, -1] = np.nan  # so that some blocks of rows have none
     model = ExtraTreesRegressor(2, max_features=1, random_state=0, device="cpu").fit(X, y)
     expected = model.predict(X), model.apply(X)
     model.set_params(device="cuda")
     found = model.predict(cupy.asarray(X)).get(), model.apply(cupy.asarray(X)).get()
     np.testing.assert_equal(found, expected)
     assert (predicting.cached_trees(model.forest_, None).short_nodes is not None) == is_short
+
+
+def test_models_that_take_turns_each_predict_by_their_own_bins(cupy):
+    X, y = table(3_000, 4, 0)
+    for turn in range(12):  # a dropped model's arrays leave their addresses to the next
+        rows = X * (1 + turn)
+        models = [RandomForestRegressor(2, n_bins=9 + n).fit(rows, y) for n in range(3)]
+        for model in models * 2:
+            np.testing.assert_array_equal(
+                model.predict(cupy.asarray(rows)).get(), model.predict(rows)
+            )
 
 
 def test_float32_denormals_on_the_gpu_are_not_flushed(cupy):
@@ -343,7 +360,7 @@ def test_out_of_bag_trees_that_have_room_are_counted_and_uploaded_once(monkeypat
         for device in ("cuda", "cpu")
     )
     assert len(uploads) == 1
-    assert all(forest != id(gpu.forest_) for forest, _ in predicting._cache)
+    assert all(forest != id(gpu.forest_) for forest, _ in predicting._trees._by_key)
     np.testing.assert_array_equal(gpu.oob_prediction_, cpu.oob_prediction_)
 
 

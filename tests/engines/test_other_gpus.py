@@ -169,7 +169,7 @@ def test_a_forests_copy_on_gpu_1_is_freed_by_any_thread_without_touching_gpu_0(i
     forests = [RandomForestClassifier(2, device="cpu").fit(*too_wide_to_shorten).forest_]
     predicting.cached_trees(forests[0], lambda arrays: Copy())
     in_a_new_thread(lambda: forests.clear() or gc.collect())
-    assert not predicting._cache
+    assert not predicting._trees
     assert cupy.opened == {1}
 
 

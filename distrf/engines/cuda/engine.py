@@ -139,13 +139,18 @@ class CudaEngine(Engine):
         return tables.new_bins(n_rows, n_features)
 
     def assign_bins(self, tiles: Iterable[Tile], edges: Array, bins: Array) -> None:
-        bounds = self._bounds_with(edges)
-        device_edges = self.adopt(edges) if bounds is None else bounds[2]
+        device_edges = self._edges_here(edges)
         for together in [tiles] if isinstance(tiles, list) else ([tile] for tile in tiles):
             self._bus.by_block(
                 (values, functools.partial(_assign, device_edges[columns], bins[rows, columns]))
                 for rows, columns, values in together
             )
+
+    def _edges_here(self, edges: Array) -> DeviceArray:
+        if self.arena is None and not on_device(edges):  # a model's, which predicts many times
+            return predicting.cached_edges(edges, self._bus.join)
+        bounds = self._bounds_with(edges)
+        return self.adopt(edges) if bounds is None else bounds[2]
 
     def sparse_bins(self, matrix: Any, bins: Bins) -> SparseBins:
         return self._on_host().sparse_bins(matrix, bins)

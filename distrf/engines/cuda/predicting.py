@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import collections
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import cupy
 import numpy as np
@@ -27,7 +27,11 @@ CACHED_FORESTS = 2  # in a process
 THREADS_PER_MULTIPROCESSOR = 1 << 14  # with fewer rows than fill these, blocks share the trees out
 LEAST_THREADS = 128
 STAGED_ROW_BYTES = 128  # longer rows would leave too few on a multiprocessor
+HEAP_WORDS = 4096  # of a tree's top levels; rows that go further down seldom share a cache line
+NODES_TO_A_HEAP_WORD = 4  # the fewest
 STAGED_BYTES = 62 << 10  # of a block's rows, which every GPU allows
+
+Copy = TypeVar("Copy")
 
 
 class DeviceTrees(NamedTuple):
@@ -36,7 +40,8 @@ class DeviceTrees(NamedTuple):
     values: DeviceArray
     value_starts: DeviceArray
     short_nodes: DeviceArray | None = None  # see `ShortNodes` in the kernels
-    pair_shift: int = 0
+    feature_bits: int = 0
+    heap_words: int = 0
 
     @classmethod
     def of(cls, trees: Sequence[Tree], upload: Upload) -> DeviceTrees:
@@ -47,18 +52,22 @@ class DeviceTrees(NamedTuple):
 
     def shortened(self, forest: Forest) -> DeviceTrees:
         """Add the nodes in one word each, if every split fits one and rows can be staged."""
-        n_features, n_nodes = forest.schema.n_features, forest.n_nodes
-        shift = FEATURE_SHIFT + (n_features - 1).bit_length()
-        most_pairs = max(len(tree.nodes) for tree in forest.trees) // 2
-        if n_features > STAGED_ROW_BYTES or most_pairs << shift > LEAF:
+        n_features, n_trees = forest.schema.n_features, forest.n_trees
+        feature_bits = (n_features - 1).bit_length()
+        most_nodes = max(len(tree.nodes) for tree in forest.trees)
+        n_spare = (2 * LEAF >> FEATURE_SHIFT + feature_bits) - 1 - most_nodes
+        if n_features > STAGED_ROW_BYTES or n_spare < 2:
             return self
-        short = cupy.empty(n_nodes, np.uint32)
-        arguments = self.nodes, np.uint64(n_nodes), shift, short
+        wanted = min(HEAP_WORDS, n_spare, forest.n_nodes // n_trees // NODES_TO_A_HEAP_WORD)
+        heap_words = 1 << max(2, wanted).bit_length() - 1
+        words = cupy.empty(forest.n_nodes + n_trees * (heap_words + 1), np.uint32)
+        short = self._replace(short_nodes=words, feature_bits=feature_bits, heap_words=heap_words)
+        grid, no_rows = (n_trees, blocks_for(most_nodes, 8 * BLOCK_THREADS)), words[:0]
         launching.kernels(sources.PREDICT).launch(
-            "shorten_nodes", blocks_for(n_nodes), BLOCK_THREADS, *arguments
+            "shorten_nodes", grid, BLOCK_THREADS, short.walk(no_rows)
         )
         launching.wait()  # other streams will find it in the cache
-        return self._replace(short_nodes=short, pair_shift=shift)
+        return short
 
     @property
     def n_trees(self) -> int:
@@ -67,7 +76,6 @@ class DeviceTrees(NamedTuple):
     def walk(self, bins: DeviceArray, n_staged: int = 0) -> HostArray:
         """Return the kernels' `Walk` of these rows."""
         trees = {"n_trees": self.n_trees, "width": self.values.shape[1], **self._asdict()}
-        trees["test_mask"] = (1 << self.pair_shift) - 1
         return struct("Walk", n_staged=n_staged, **sparse.row_fields(bins), **trees)
 
 
@@ -86,22 +94,39 @@ class DeviceBag(NamedTuple):
         return struct("Bag", rates=launching.rates_struct(self.rates), **by_tree)
 
 
-_cache: collections.OrderedDict[tuple[int, int], DeviceTrees] = collections.OrderedDict()
-_cache_lock = threading.RLock()
+class Copies(Generic[Copy]):
+    """The GPU's copies of the last few things, each until its original is dropped."""
+
+    def __init__(self) -> None:
+        self._by_key: collections.OrderedDict[tuple[int, int], Copy] = collections.OrderedDict()
+        self._lock = threading.RLock()
+
+    def __len__(self) -> int:
+        return len(self._by_key)
+
+    def get(self, original: object, make: Callable[[], Copy]) -> Copy:
+        key = id(original), gpus.current()
+        with self._lock:
+            if (copy := self._by_key.pop(key, None)) is None:
+                with cupy.cuda.using_allocator(rmm_allocator()):
+                    copy = make()
+                gpus.when_dropped(original, lambda: self._by_key.pop(key, None))
+            self._by_key[key] = copy
+            while len(self) > CACHED_FORESTS:
+                self._by_key.popitem(last=False)
+        return copy
+
+
+_trees: Copies[DeviceTrees] = Copies()
+_edges: Copies[DeviceArray] = Copies()
 
 
 def cached_trees(forest: Forest, upload: Upload) -> DeviceTrees:
-    """Return a forest's copy on the GPU, which lasts until the forest is dropped or pushed out."""
-    key = id(forest), gpus.current()
-    with _cache_lock:
-        if (trees := _cache.pop(key, None)) is None:
-            with cupy.cuda.using_allocator(rmm_allocator()):
-                trees = DeviceTrees.of(forest.trees, upload).shortened(forest)
-            gpus.when_dropped(forest, lambda: _cache.pop(key, None))
-        _cache[key] = trees
-        while len(_cache) > CACHED_FORESTS:
-            _cache.popitem(last=False)
-    return trees
+    return _trees.get(forest, lambda: DeviceTrees.of(forest.trees, upload).shortened(forest))
+
+
+def cached_edges(edges: HostArray, upload: Upload) -> DeviceArray:
+    return _edges.get(edges, lambda: upload([edges]))
 
 
 def runs_of_trees(forest: Forest, upload: Upload, arena: DeviceArena) -> Iterator[DeviceTrees]:

@@ -27,6 +27,7 @@ INLINE u32 staged_offset() {
 struct StagedRows {
   u32 first;
   u32 feature_bytes;
+  bool has_missing = false;
 
   INLINE explicit StagedRows(const Walk& walk)
       : first(settled(staged_offset())), feature_bytes(settled(blockDim.x * WALKED_ROWS)) {
@@ -35,6 +36,7 @@ struct StagedRows {
           (const u32*)(walk.bins + min(own_row(own), walk.n_rows - 1) * walk.row_bytes);
       for (u32 feature = 0; feature < walk.n_staged; feature += 4) {
         u32 word = words[feature / 4];
+        has_missing |= __vcmpeq4(word, MISSING_BIN * 0x01010101) != 0;
 #pragma unroll
         for (u32 offset = 0; offset < 4; offset++) {
           (*this)(own, feature + offset) = word >> 8 * offset;
@@ -68,19 +70,21 @@ constexpr u32 LEVELS_AT_ONCE = 2;  // between two looks at whether a thread's ro
 
 // Calls `use(tree, own, leaf, payload)` on all lanes together, for each of their rows and trees. A
 // row that `is_wanted(tree, row)` refuses, or that is past the last, gets NO_LEAF and payload 0.
-template <class Rows, class Nodes, class IsWanted, class Use>
+// Only with NAMES_LEAVES is any other `leaf` the node's index.
+template <bool NAMES_LEAVES, class Rows, class Nodes, class IsWanted, class Use>
 INLINE void walk_rows(const Walk& walk, const Rows& rows, const Nodes& nodes, IsWanted is_wanted,
                       Use use) {
   for (u32 tree = blockIdx.y; tree < walk.n_trees; tree += gridDim.y) {
-    auto* root = settled(nodes.all + walk.node_starts[tree]);
+    auto* all = settled(nodes.of_tree(tree, walk.node_starts[tree]));
+    u32 root = nodes.root(NAMES_LEAVES);
     __syncthreads();  // warps that are in one tree share its nodes in the L1 cache
     typename Nodes::Node at[WALKED_ROWS];
     u32 leaves[WALKED_ROWS];
 #pragma unroll
     for (u32 own = 0; own < WALKED_ROWS; own++) {
       bool walks = own_row(own) < walk.n_rows && is_wanted(tree, own_row(own));
-      at[own] = walks ? __ldg(root) : nodes.no_node();
-      leaves[own] = walks ? 0 : NO_LEAF;
+      at[own] = walks ? __ldg(all + root) : nodes.no_node();
+      leaves[own] = walks ? root : NO_LEAF;
     }
     for (u32 all_links = 0; all_links < LEAF;) {
 #pragma unroll
@@ -88,7 +92,7 @@ INLINE void walk_rows(const Walk& walk, const Rows& rows, const Nodes& nodes, Is
         u32 own = turn % WALKED_ROWS;
         if (nodes.link(at[own]) >= LEAF) continue;
         leaves[own] = nodes.child(at[own], rows(own, nodes.feature(at[own])));
-        at[own] = __ldg(root + leaves[own]);
+        at[own] = __ldg(all + leaves[own]);
       }
       all_links = LEAF;
 #pragma unroll
@@ -98,20 +102,25 @@ INLINE void walk_rows(const Walk& walk, const Rows& rows, const Nodes& nodes, Is
     }
 #pragma unroll
     for (u32 own = 0; own < WALKED_ROWS; own++) {
-      use(tree, own, leaves[own], nodes.link(at[own]) - LEAF);
+      use(tree, own, leaves[own] == NO_LEAF ? NO_LEAF : leaves[own] - root,
+          nodes.link(at[own]) - LEAF);
     }
   }
 }
 
-template <class IsWanted, class Use>
+template <bool NAMES_LEAVES, class IsWanted, class Use>
 INLINE void walk_rows(const Walk& walk, IsWanted is_wanted, Use use) {
   if (SPARSE || !walk.n_staged) {
-    walk_rows(walk, PlainRows(walk), LongNodes{walk.nodes}, is_wanted, use);
-  } else if (walk.short_nodes) {
-    walk_rows(walk, StagedRows(walk), ShortNodes{walk.short_nodes, walk.pair_shift, walk.test_mask},
-              is_wanted, use);
+    walk_rows<NAMES_LEAVES>(walk, PlainRows(walk), LongNodes{walk.nodes}, is_wanted, use);
+    return;
+  }
+  StagedRows rows(walk);
+  if (!walk.short_nodes) {
+    walk_rows<NAMES_LEAVES>(walk, rows, LongNodes{walk.nodes}, is_wanted, use);
+  } else if (__syncthreads_or(rows.has_missing)) {
+    walk_rows<NAMES_LEAVES>(walk, rows, ShortNodes<true>(walk), is_wanted, use);
   } else {
-    walk_rows(walk, StagedRows(walk), LongNodes{walk.nodes}, is_wanted, use);
+    walk_rows<NAMES_LEAVES>(walk, rows, ShortNodes<false>(walk), is_wanted, use);
   }
 }
 
@@ -121,7 +130,7 @@ INLINE bool always(u32 tree, u64 row) {
 
 // Writes `leaves`, which is [row][tree].
 extern "C" __global__ __launch_bounds__(WALK_THREADS) void find_leaves(Walk walk, u32* leaves) {
-  walk_rows(walk, always, [&](u32 tree, u32 own, u32 leaf, u32) {
+  walk_rows<true>(walk, always, [&](u32 tree, u32 own, u32 leaf, u32) {
     if (leaf != NO_LEAF) leaves[own_row(own) * walk.n_trees + tree] = leaf;
   });
 }
@@ -132,7 +141,7 @@ extern "C" __global__ __launch_bounds__(WALK_THREADS,
                                         SPARSE ? 1 : WALKING_BLOCKS) void add_payloads(Walk walk,
                                                                                        u64* sums) {
   u64 totals[WALKED_ROWS] = {};
-  walk_rows(walk, always, [&](u32, u32 own, u32, u32 payload) { totals[own] += payload; });
+  walk_rows<false>(walk, always, [&](u32, u32 own, u32, u32 payload) { totals[own] += payload; });
 #pragma unroll
   for (u32 own = 0; own < WALKED_ROWS; own++) {
     if (totals[own]) atomicAdd(sums + own_row(own), totals[own]);
@@ -159,7 +168,7 @@ extern "C" __global__ __launch_bounds__(WALK_THREADS) void add_leaves(Walk walk,
   u64 totals[WALKED_ROWS] = {};
   u32 n_votes[WALKED_ROWS] = {};
   auto is_wanted = [&](u32 tree, u64 row) { return is_left_out(bag, tree, row); };
-  walk_rows(walk, is_wanted, [&](u32 tree, u32 own, u32 leaf, u32 payload) {
+  walk_rows<false>(walk, is_wanted, [&](u32 tree, u32 own, u32 leaf, u32 payload) {
     n_votes[own] += leaf != NO_LEAF;
     totals[own] += payload;
     if (walk.width == 0) return;
@@ -188,7 +197,7 @@ extern "C" __global__ __launch_bounds__(WALK_THREADS) void list_targets(Walk wal
   auto count_of = [&](u32 tree, u64 row) {
     return draw_count(bag.rates, bag.draw_keys[tree], row);
   };
-  walk_rows(walk, count_of, [&](u32 tree, u32 own, u32 leaf, u32) {
+  walk_rows<true>(walk, count_of, [&](u32 tree, u32 own, u32 leaf, u32) {
     u32 listing = vote(leaf != NO_LEAF);
     u64 first = from_lane(lane() ? 0 : atomicAdd(job.n_listed, u64(__popc(listing))), 0);
     if (leaf == NO_LEAF) return;

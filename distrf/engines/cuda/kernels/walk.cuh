@@ -13,9 +13,9 @@ struct Walk {
   const i64* value_starts;
   u64 n_rows;
   u32 row_bytes;
-  u32 n_staged;    // of a row's bytes, that are copied to shared memory; all of them, or 0
-  u32 pair_shift;  // of `short_nodes`
-  u32 test_mask;
+  u32 n_staged;      // of a row's bytes, that are copied to shared memory; all of them, or 0
+  u32 feature_bits;  // of `short_nodes`
+  u32 heap_words;
   u32 n_trees;
   u32 width;
 };

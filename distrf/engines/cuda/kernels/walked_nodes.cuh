@@ -15,6 +15,14 @@ struct LongNodes {
     return {0, LEAF};
   }
 
+  INLINE const Node* of_tree(u32 tree, u64 start) const {
+    return all + start;
+  }
+
+  INLINE u32 root(bool in_order) const {
+    return 0;
+  }
+
   INLINE u32 feature(Node split) const {
     return feature_of(split);
   }
@@ -24,13 +32,34 @@ struct LongNodes {
   }
 };
 
-// Nodes of one word, so that twice as many stay in cache. A leaf is its link. A split is its test,
-// and above that the number of its pair of children.
+// Nodes of one word, so that twice as many stay in cache. A leaf is its link. A split is
+//
+//     0 | pair of children | missing_left | 255 - cut | feature
+//
+// so that adding a bin to the cut's byte carries into the flag if the bin goes right. Pair p is
+// words 2p and 2p + 1 of the tree's own, which are
+//
+//     unused | its top levels, as a heap from word 1 | unused | all its nodes, in order
+//
+// The heap ends at `heap_words`. It repeats the nodes that every row meets, which would otherwise
+// have a cache line for each pair.
+template <bool MAY_BE_MISSING>
 struct ShortNodes {
   using Node = u32;
   const Node* all;
-  u32 pair_shift;
-  u32 test_mask;
+  u32 heap_words;
+  u32 feature_mask;
+  u32 bin_unit;
+  u32 flag;
+  u32 flag_shift;
+
+  INLINE explicit ShortNodes(const Walk& walk)
+      : all(walk.short_nodes),
+        heap_words(walk.heap_words),
+        feature_mask(settled((1u << walk.feature_bits) - 1)),
+        bin_unit(settled(1u << walk.feature_bits)),
+        flag(settled(MISSING_LEFT << walk.feature_bits)),
+        flag_shift(settled(walk.feature_bits + FEATURE_SHIFT - 1)) {}
 
   INLINE static u32 link(Node node) {
     return node;
@@ -40,20 +69,47 @@ struct ShortNodes {
     return LEAF;
   }
 
+  INLINE const Node* of_tree(u32 tree, u64 start) const {
+    return all + start + u64(tree) * (heap_words + 1);
+  }
+
+  // Where the root is among all the nodes, or else in the heap.
+  INLINE u32 root(bool in_order) const {
+    return in_order ? heap_words + 1 : 1;
+  }
+
   INLINE u32 feature(Node split) const {
-    return (split & test_mask) >> FEATURE_SHIFT;
+    return split & feature_mask;
   }
 
   INLINE u32 child(Node split, u32 bin) const {
-    return 2 * (split >> pair_shift) + side_for(split, bin) + 1;
+    u32 carried = MAY_BE_MISSING && bin == MISSING_BIN ? flag : split + bin * bin_unit;
+    return (split ^ (carried & flag)) >> flag_shift;
   }
 };
 
-// A thread for each node. The caller guarantees that every split fits.
-extern "C" __global__ void shorten_nodes(const uint2* nodes, u64 n_nodes, u32 pair_shift,
-                                         u32* short_nodes) {
-  u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (index >= n_nodes) return;
-  uint2 node = nodes[index];
-  short_nodes[index] = node.y >= LEAF ? node.y : node.y / 2 << pair_shift | node.x;
+// Returns the index of the node at a word of the heap, or that of the leaf above it.
+INLINE u32 heap_node(const uint2* nodes, u32 word) {
+  u32 index = 0;
+  for (int bit = 30 - __clz(word); bit >= 0 && nodes[index].y < LEAF; bit--) {
+    index = nodes[index].y + (word >> bit & 1);
+  }
+  return index;
+}
+
+// A grid of (trees, any number). Writes `walk.short_nodes`, which must have room for every split.
+extern "C" __global__ void shorten_nodes(Walk walk) {
+  u32 tree = blockIdx.x;
+  u32 heap_words = walk.heap_words;
+  const uint2* nodes = walk.nodes + walk.node_starts[tree];
+  u32* words = (u32*)ShortNodes<false>(walk).of_tree(tree, walk.node_starts[tree]);
+  u32 n_words = heap_words + 1 + walk.node_starts[tree + 1] - walk.node_starts[tree];
+  for (u32 word = blockIdx.y * blockDim.x + threadIdx.x; word < n_words;
+       word += gridDim.y * blockDim.x) {
+    uint2 node = nodes[word > heap_words ? word - heap_words - 1 : heap_node(nodes, word)];
+    u32 pair = word < heap_words / 2 ? word : (heap_words + 1 + node.y) / 2;
+    u32 test = (node.x ^ MISSING_BIN) % (1u << FEATURE_SHIFT);
+    u32 split = (pair << FEATURE_SHIFT | test) << walk.feature_bits | feature_of(node);
+    words[word] = node.y >= LEAF ? node.y : split;
+  }
 }
