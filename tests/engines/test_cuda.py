@@ -57,6 +57,25 @@ def test_subtracting_a_siblings_histograms_gives_one_forest(criterion, monkeypat
         assert forests[0].fingerprint() == forests[1].fingerprint(), (seed, problem.parameters)
 
 
+@pytest.mark.parametrize("subtracts", [False, True])
+def test_later_rounds_sort_their_chunks_only_if_there_are_many(subtracts, monkeypatch):
+    from distrf.engines.cuda import batch, geometry, launching
+
+    def spy(self, name, *arguments, **options):
+        launched.append(name)
+        launch(self, name, *arguments, **options)
+
+    launched, launch = [], launching.Kernels.launch
+    monkeypatch.setattr(launching.Kernels, "launch", spy)
+    monkeypatch.setattr(launching, "l2_bytes", lambda: 1)
+    monkeypatch.setattr(geometry, "_subtracting_pays", lambda *_: subtracts)
+    monkeypatch.setattr(batch, "ROUND_STEPS", 2)
+    monkeypatch.setattr(batch, "ORDERED_CHUNKS", 40)
+    assert_devices_agree(RandomForestClassifier, *table(200_000), n_estimators=5)
+    sorted_steps = launched.count("order_chunks") // (1 + subtracts)
+    assert 2 < sorted_steps < launched.count("sum_chunks")
+
+
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "n_classes", "parameters"),
     [

@@ -15,34 +15,37 @@ from distrf.engines.counting import Root
 from distrf.engines.cuda import geometry, launching, sources, sparse
 from distrf.engines.cuda.balancing import balanced_counts
 from distrf.engines.cuda.launching import NULL, blocks_for
+from distrf.engines.cuda.numbering import Bounds, Numbering
 from distrf.engines.cuda.sources import (
     BLOCK_THREADS,
     CHAIN_THREADS,
     PARTING,
     SUMMING,
     TINY_THREADS,
-    WIDE_THREADS,
     struct,
 )
-from distrf.engines.cuda.staging import Staging, Upload
+from distrf.engines.cuda.staging import Staging
 from distrf.engines.cuda.workspace import ROUND_STEPS, SPILLED_BLOCKS, Workspace
 from distrf.engines.engine import Shard
 from distrf.engines.rules import Criterion, LoadedTable, Rules, Shape, shuffle_bits
 from distrf.engines.stop import Stop
 from distrf.forest.trees import Tree
 from distrf.table.arrays import DeviceArray, HostArray
-from distrf.table.bins import BIN_SLOTS, Bins
+from distrf.table.bins import BIN_SLOTS
 
 ROUND_GATHERS = 1 << 34  # about a quarter of a second, after which the host looks for a stop
 LATER_ROUND_STEPS = 6  # few nodes are left by then, and most steps of a long round would be empty
+ORDERED_CHUNKS = 2048  # in a later round; fewer are nearly all in flight at once, in any order
 SMALL_ARRAYS_BYTES = 16 << 10  # the pool rounds each up
+
+ORDERING, LARGE, BLOCK = range(3)  # the tiers of a step's kernels, from the top
 
 Turn = contextlib.AbstractContextManager[None]
 AT_ONCE: Turn = contextlib.nullcontext()
 
 
 class Launch(NamedTuple):
-    """A kernel that runs in each step while `tier` (0 large, 1 block) or one above has nodes."""
+    """A kernel that runs in each step while its `tier` or one above has work."""
 
     tier: int
     name: str
@@ -50,21 +53,6 @@ class Launch(NamedTuple):
     threads: int
     shared: int
     arguments: tuple[int, ...] = ()  # after the batch and the step
-
-
-class Bounds(NamedTuple):
-    """The part of the kernels' `Output` by which cuts are centred."""
-
-    lows: DeviceArray
-    highs: DeviceArray
-    edges: DeviceArray
-    bin_starts: DeviceArray | None = None
-
-    @classmethod
-    def of(cls, bins: Bins, is_sparse: bool, upload: Upload) -> Bounds:
-        own = bins.listed if is_sparse else bins
-        lows, highs, edges = upload([own.lows[None], own.highs[None], own.edges[None]])
-        return cls(lows, highs, edges, upload([bins.listed.starts]) if is_sparse else None)
 
 
 def config_here(shape: Shape, rules: Rules, has_columns: bool) -> geometry.KernelConfig:
@@ -163,11 +151,9 @@ class Grower:
         self._grow_subtrees(batch)
         with turn:
             self._finish_subtrees(batch)
-            node_starts, value_starts = self._rank_marks(space, len(root_rows))
-            stop.check()
-            nodes, values = self._number(batch, space, int(node_starts[-1]), int(value_starts[-1]))
-        by_tree = _cut(staging.download(nodes), node_starts)
-        return by_tree, _cut(staging.download(values), value_starts)
+            numbering = Numbering(self.kernels, batch, space, len(root_rows), self._bounds)
+        stop.check()
+        return numbering.download(staging)
 
     def _draw(self, batch: Any, trees: Sequence[int], space: Workspace) -> tuple[Any, list[int]]:
         """Draw each tree's rows, again if it got none. Return the trees' states and redraws."""
@@ -207,26 +193,27 @@ class Grower:
         )
 
     def _take_steps(self, batch: Any, space: Workspace, root_rows: int, stop: Stop) -> None:
-        """Split nodes until all are small enough to be subtrees. An emptied tier stays empty."""
+        """Split nodes until all are small enough to be subtrees. Large ones cannot come back."""
         shape = self.config.geometry
-        occupied = [
-            root_rows > shape.block_rows,
-            root_rows > max(shape.subtree_rows, shape.warp_rows),
-        ]
+        if root_rows <= max(shape.subtree_rows, shape.warp_rows):
+            return
+        tier = ORDERING if root_rows > shape.block_rows else BLOCK
         gathers = space.sizes.n_positions * self.rules.max_features
         n_steps = (
             min(ROUND_STEPS, int(batch["max_depth"][0]) + 2, ROUND_GATHERS // gathers + 2) // 2 * 2
         )
-        while any(occupied):
+        while True:
             stop.check()
-            launches = [launch for launch in self._launches if launch.tier >= occupied.index(True)]
+            batch["order_chunks"] = shape.order_chunks and tier == ORDERING
             with self._launching:
                 for step, (_, name, blocks, threads, shared, more) in itertools.product(
-                    range(n_steps), launches
+                    range(n_steps), self._launches_from(tier)
                 ):
                     self.kernels.launch(name, blocks, threads, batch, step, *more, shared=shared)
             left = space.read("steps", sources.struct_type("Step"))[n_steps : n_steps + 1]
-            occupied = [bool(left[name][0]) for name in ("n_large", "n_block")]
+            if not (n_chunks := left["n_chunks"][0]) and not left["n_block"][0]:
+                return
+            tier = ORDERING if n_chunks >= ORDERED_CHUNKS else LARGE if n_chunks else BLOCK
             space.zero("steps", "windows")
             space.write("steps", left)
             n_steps = min(n_steps, LATER_ROUND_STEPS)
@@ -234,7 +221,7 @@ class Grower:
     def _grow_subtrees(self, batch: Any) -> None:
         shape = self.config.geometry
         if shape.subtree_rows > shape.warp_rows:
-            _, name, blocks, threads, shared, _ = self._launches[-1]
+            ((_, name, blocks, threads, shared, _),) = self._launches_from(BLOCK)
             self.kernels.launch(name, blocks, threads, batch, sources.AFTER_STEPS, shared=shared)
 
     def _finish_subtrees(self, batch: Any) -> None:
@@ -245,15 +232,18 @@ class Grower:
         blocks = kernels.resident_blocks("grow_tiny", TINY_THREADS)
         kernels.launch("grow_tiny", blocks, TINY_THREADS, batch)
 
+    def _launches_from(self, tier: int) -> list[Launch]:
+        return [launch for launch in self._launches if launch.tier >= tier]
+
     def _list_launches(self) -> list[Launch]:
         shape, histogram_bytes = self.config.geometry, self.config.histogram_bytes
         if self.is_sparse:
             shared = 0 if self.config.spilled else shape.block_group * histogram_bytes
             blocks = self.kernels.resident_blocks("grow_chains", CHAIN_THREADS, shared)
             blocks = min(blocks, SPILLED_BLOCKS) if self.config.spilled else blocks
-            return [Launch(1, "grow_chains", blocks, CHAIN_THREADS, shared)]
+            return [Launch(BLOCK, "grow_chains", blocks, CHAIN_THREADS, shared)]
         if self.config.spilled:
-            return [Launch(1, "grow_spilled_blocks", SPILLED_BLOCKS, BLOCK_THREADS, 0)]
+            return [Launch(BLOCK, "grow_spilled_blocks", SPILLED_BLOCKS, BLOCK_THREADS, 0)]
 
         def filling(tier: int, name: str, threads: int, group: int = 0) -> Launch:
             shared = group * histogram_bytes
@@ -263,58 +253,14 @@ class Grower:
 
         def ordering(stage: int) -> list[Launch]:
             how = launching.multiprocessors(), BLOCK_THREADS, 0, (stage,)
-            return [Launch(0, name, *how) for name in ("count_windows", "order_chunks")]
+            return [Launch(ORDERING, name, *how) for name in ("count_windows", "order_chunks")]
 
         parts_by_column = shape.order_chunks and shape.subtracts and self.has_columns
         return [
             *(ordering(SUMMING) if shape.order_chunks else ()),
-            filling(0, "sum_chunks", BLOCK_THREADS, shape.chunk_group),
-            filling(0, "choose_splits", BLOCK_THREADS),
+            filling(LARGE, "sum_chunks", BLOCK_THREADS, shape.chunk_group),
+            filling(LARGE, "choose_splits", BLOCK_THREADS),
             *(ordering(PARTING) if parts_by_column else ()),
-            filling(0, "part_chunks", BLOCK_THREADS),
-            filling(1, "grow_blocks", BLOCK_THREADS, shape.block_group),
+            filling(LARGE, "part_chunks", BLOCK_THREADS),
+            filling(BLOCK, "grow_blocks", BLOCK_THREADS, shape.block_group),
         ]
-
-    def _rank_marks(self, space: Workspace, n_trees: int) -> tuple[HostArray, HostArray]:
-        """Count splits and mixed leaves, and return where each tree's nodes and values start."""
-        n_words, tree_words = space.sizes.n_marks // 32, self.config.geometry.span // 32
-        names = "marks", "bits", "block_counts", "ranks", "tree_ranks"
-        arrays = {name: space.arrays[name] for name in names}
-        tally = struct("Tally", n_words=n_words, tree_words=tree_words, **arrays)
-        for name in ("count_marks", "rank_marks"):
-            self.kernels.launch(name, blocks_for(n_words + 1, WIDE_THREADS), WIDE_THREADS, tally)
-        by_tree = space.read("tree_ranks", np.uint32).astype(np.int64)
-        node_starts = 2 * by_tree[: n_trees + 1] - np.arange(n_trees + 1)
-        if not self.rules.width:
-            return node_starts, np.zeros_like(node_starts)
-        mixed = by_tree[len(by_tree) // 2 :][: n_trees + 1]
-        return node_starts, mixed - mixed[0]
-
-    def _number(
-        self, batch: Any, space: Workspace, n_nodes: int, n_mixed: int
-    ) -> tuple[DeviceArray, DeviceArray]:
-        # The list of tiny nodes is spent, and has 24 bytes for each leaf where nodes need 16.
-        nodes = space.arrays["tiny_items"][: 8 * n_nodes].view(np.uint32).reshape(-1, 2)
-        values = cupy.zeros((n_mixed, self.rules.width), np.uint32)
-        mixed_leaves = cupy.empty(n_mixed * sources.struct_type("MixedLeaf").itemsize, np.uint8)
-        output = struct(
-            "Output",
-            bits=space.arrays["bits"],
-            ranks=space.arrays["ranks"],
-            nodes=nodes,
-            mixed_leaves=mixed_leaves,
-            values=values,
-            n_mixed=n_mixed,
-            **self._bounds._asdict(),
-        )
-        n_words = space.sizes.n_positions // 32
-        self.kernels.launch("write_nodes", blocks_for(n_words), BLOCK_THREADS, batch, output)
-        if n_mixed:
-            self.kernels.launch(
-                "fill_values", blocks_for(32 * n_mixed), BLOCK_THREADS, batch, output
-            )
-        return nodes, values
-
-
-def _cut(array: HostArray, starts: HostArray) -> list[HostArray]:
-    return [array[start:stop] for start, stop in itertools.pairwise(starts.tolist())]

@@ -44,7 +44,8 @@ class Bus:
         contiguous = cupy.ascontiguousarray(self.adopt(array))
         if array.nbytes <= DIRECT_BYTES:
             return contiguous.get()
-        return self._on_streams(lambda staging, _: staging.download(contiguous), [None])[0]
+        ((found,),) = self._on_streams(Staging.download, [[contiguous]])
+        return found
 
     def as_rows(self, parts: Sequence[Array]) -> DeviceArray:
         """Concatenate bins in the layout of a table. A lone part that has it is not copied."""

@@ -25,9 +25,10 @@ from distrf.engines.cuda import (
 )
 from distrf.engines.cuda import table as tables
 from distrf.engines.cuda.arena import DeviceArena, rmm_allocator
-from distrf.engines.cuda.batch import Bounds, Grower
+from distrf.engines.cuda.batch import Grower
 from distrf.engines.cuda.bus import LEAST_UPLOAD_BYTES, Bus
 from distrf.engines.cuda.geometry import padded_row_bytes
+from distrf.engines.cuda.numbering import Bounds
 from distrf.engines.cuda.pieces import Pass
 from distrf.engines.cuda.predicting import DeviceTrees
 from distrf.engines.engine import Engine, OutOfBag, Shard

@@ -12,9 +12,10 @@ from distrf.engines.arena import Spaces
 from distrf.engines.counting import Bench, NodeRows, Subtree
 from distrf.engines.cuda import launching, pinning
 from distrf.engines.cuda.arena import DeviceArena
-from distrf.engines.cuda.batch import Bounds, Grower
+from distrf.engines.cuda.batch import Grower
 from distrf.engines.cuda.geometry import padded_row_bytes
 from distrf.engines.cuda.growing import batch_bytes
+from distrf.engines.cuda.numbering import Bounds
 from distrf.engines.cuda.staging import Staging, Upload
 from distrf.engines.cuda.table import new_bins
 from distrf.engines.cuda.workspace import Sizes, Workspace

@@ -16,6 +16,7 @@ from distrf.engines.arena import Spaces, forget_frames
 from distrf.engines.cuda import launching
 from distrf.engines.cuda.arena import DeviceArena
 from distrf.engines.cuda.batch import AT_ONCE, Grower, config_here
+from distrf.engines.cuda.geometry import KernelConfig
 from distrf.engines.cuda.table import transposed
 from distrf.engines.cuda.workspace import Sizes, Workspace
 from distrf.engines.engine import TREE_ADVICE, Shard
@@ -118,28 +119,36 @@ class Turns:
 
     def __init__(self) -> None:
         self._n_done, self._changed = 0, threading.Condition()
+        self._ended = cupy.cuda.Event(disable_timing=True)  # the last turn's kernels
 
     @contextlib.contextmanager
     def take(self, number: int, stop: Stop) -> Iterator[None]:
-        """If an earlier batch fails, `stop` is set."""
+        """The block's kernels follow the last turn's. If an earlier batch fails, `stop` is set."""
         with self._changed:
             while not self._changed.wait_for(lambda: self._n_done == number, POLL_SECONDS):
                 stop.check()
+        stream = cupy.cuda.get_current_stream()
+        stream.wait_event(self._ended)
         yield
+        self._ended.record(stream)
         with self._changed:
             self._n_done += 1
             self._changed.notify_all()
 
 
 def batch_bytes(shape: Shape, rules: Rules, n_trees: int, has_columns: bool = False) -> int:
-    sizes = Sizes(config_here(shape, rules, has_columns), rules, n_trees)
+    return _batch_bytes(config_here(shape, rules, has_columns), shape, rules, n_trees)
+
+
+def _batch_bytes(config: KernelConfig, shape: Shape, rules: Rules, n_trees: int) -> int:
+    sizes = Sizes(config, rules, n_trees)
     n_mixed = sizes.n_leaves * (1 if rules.n_outputs > 1 else MIXED_SHARE)
     balancing = (4 * n_trees + BALANCING_BYTES) * shape.n_rows * rules.balance_draws
     return int((sizes.total + n_mixed * 4 * rules.width + balancing) / MEMORY_SHARE)
 
 
 def _bytes_for(grower: Grower, n_trees: int) -> int:
-    return batch_bytes(grower.table.shape, grower.rules, n_trees, grower.has_columns)
+    return _batch_bytes(grower.config, grower.table.shape, grower.rules, n_trees)
 
 
 def _fit_batches(

@@ -73,19 +73,24 @@ class Staging:
 
         self._share(move, range(len(runs)), starts[-1])
 
-    def download(self, source: DeviceArray) -> HostArray:
-        """Copy a contiguous array to fresh host memory."""
-        target = _fresh_bytes(source.nbytes)
-        step = SLICE_BYTES
+    def download(self, sources: Sequence[DeviceArray]) -> list[HostArray]:
+        """Copy contiguous arrays to fresh host memory."""
+        targets = [_fresh_bytes(source.nbytes) for source in sources]
+        parts = [
+            (source.data + start, target[start : start + SLICE_BYTES])
+            for source, target in zip(sources, targets, strict=True)
+            for start in range(0, len(target), SLICE_BYTES)
+        ]
 
-        def move(start: int, staged: HostArray) -> None:
-            part = target[start : start + step]
-            (source.data + start).copy_to_host_async(staged.ctypes.data, len(part), self.stream)
+        def move(job: int, staged: HostArray) -> None:
+            address, part = parts[job]
+            address.copy_to_host_async(staged.ctypes.data, len(part), self.stream)
             self.stream.synchronize()
             np.copyto(part, staged[: len(part)])
 
-        self._share(move, range(0, len(target), step), len(target))
-        return target.view(source.dtype).reshape(source.shape)
+        self._share(move, range(len(parts)), sum(map(len, targets)))
+        pairs = zip(sources, targets, strict=True)
+        return [target.view(source.dtype).reshape(source.shape) for source, target in pairs]
 
     def _share(self, move: Callable[[int, HostArray], None], jobs: range, n_bytes: int) -> None:
         """Give each thread a slice of the buffer, and a run of jobs so that few share a page."""

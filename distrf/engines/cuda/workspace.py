@@ -14,7 +14,7 @@ from distrf.engines.cuda.sources import ROW_WINDOWS, TINY_ROWS, WIDE_THREADS, st
 from distrf.engines.rules import Rules
 from distrf.table.arrays import DeviceArray
 
-ROUND_STEPS = 16  # the most steps between two waits for the host; even, as lists alternate
+ROUND_STEPS = 18  # the most steps between two waits for the host; even, as lists alternate
 SPILLED_BLOCKS = 128
 ALIGNMENT = 256
 
@@ -92,6 +92,11 @@ class Workspace:
             name: a if a.size else None for name, a in self.arrays.items() if name in in_batch
         }
         return arrays | self.sizes.capacities | {"n_positions": self.sizes.n_positions}
+
+    def reuse(self, name: str, start: int, n_bytes: int) -> DeviceArray:
+        """Return bytes of an array that is spent from `start` on, or new ones if it lacks them."""
+        spent = self.arrays[name][start : start + n_bytes]
+        return spent if len(spent) == n_bytes else cupy.empty(n_bytes, np.uint8)
 
     def zero(self, *names: str, n_bytes: int = sys.maxsize) -> None:
         for name in names:
