@@ -153,9 +153,14 @@ def test_many_outputs_give_one_forest(n_rows, n_outputs):
         (4, True, {"max_features": 35}),
         (7, False, {"min_samples_leaf": 5, "max_features": 7}),
         (8, True, {"min_weight_fraction_leaf": 0.002, "max_features": 12}),
+        (11, False, {"max_features": 1}),
+        (16, False, {"max_depth": 12}),
+        (17, False, {"n_bins": 60, "max_features": 5}),
     ],
 )
-def test_screening_candidates_gives_one_forest(targets, n_outputs, is_weighted, parameters):
+def test_bounding_the_gains_of_outputs_gives_one_forest(
+    targets, n_outputs, is_weighted, parameters
+):
     X, y = table(15_000, 40, 0, missing=0.02)
     X[:, 20:30], X[:, 30:36] = X[:, :10], 1  # which tie, and have no cut
     noise = np.random.default_rng(0).normal(size=(len(y), n_outputs))

@@ -44,7 +44,17 @@ def test_a_layout_keeps_the_kernels_contracts(shared_limit):
     layouts = [config.geometry for _, config in drawn_configs(shared_limit)]
     assert all(max(own.warp_rows, own.subtree_rows) < own.block_rows for own in layouts)
     assert {own.chunk_group % sources.WORD_BINS for own in layouts if own.subtracts} == {0}
-    assert max(own.warp_rows for own in layouts if own.rough_group) == sources.STAGED_ROWS
+    assert max(own.tiny_rows for own in layouts) == sources.TINY_ROWS
+
+
+@pytest.mark.parametrize("n_outputs", [2, 9, sources.SWEPT_OUTPUTS, sources.SWEPT_OUTPUTS + 1])
+def test_lanes_sweep_only_the_outputs_and_rows_that_they_have_room_for(n_outputs):
+    config = configure(100_000, 40, 12, SHARED_LIMITS[0], n_outputs=n_outputs)
+    rows, sweeps = config.geometry.warp_rows, config.geometry.sweeps
+    assert sweeps == (n_outputs <= sources.SWEPT_OUTPUTS)
+    assert rows < 256
+    assert rows % sources.SORTED_AT_ONCE == 0
+    assert not sweeps or config.warp_bytes >= rows * (2 * 32 + 4 + 4 * n_outputs)
 
 
 @pytest.mark.parametrize(

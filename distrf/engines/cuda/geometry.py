@@ -28,6 +28,9 @@ STASHED_SHARE = 0.4  # of the L2 cache; a smaller table is as quick to gather fr
 LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
 SPILLED_GROUP = 4
 SCREENED_CANDIDATES = 3  # with fewer, too few are spared to pay for the rough pass
+SCREENING_BYTES = 90_000  # of shared memory; registers leave room for only 2 such blocks anyway
+LANE_SORTED_ROWS = 240  # a lane counts them in a byte
+TINY_SCANS = 240  # rows times candidates, from which sweeping a node is quicker than sharing a warp
 ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
 SECTOR_BYTES = 32
 CACHED_SECTOR_COST = 20  # of gathering one, in additions to shared memory
@@ -58,6 +61,7 @@ class Geometry:
     subtracts: bool
     scans_together: bool
     sweeps: bool
+    tiny_rows: int
     warp_rows: int
     subtree_rows: int
     block_rows: int
@@ -138,6 +142,7 @@ def configure(
         subtracts=subtracts,
         scans_together=block_group <= TOGETHER_GROUP,
         sweeps=sweeps,
+        tiny_rows=TINY_ROWS,
         warp_rows=warp_rows,
         subtree_rows=0 if spilled else int(SUBTREE_SHARE * BLOCK_ROWS),
         block_rows=NO_LIMIT if spilled else min(block_rows, NO_LIMIT),
@@ -163,26 +168,38 @@ def configure(
     )
     if shape.n_stored is not None:
         return _for_chains(config, n_rows, shared_limit)
-    return _with_screening(config, rules) if _screening_pays(rules) and not spilled else config
+    # An extra tree's one cut would seldom come near a bound on them all.
+    if rules.n_outputs == 1 or rules.criterion != Criterion.SQUARED_ERROR or rules.random_cuts:
+        return config
+    if k >= SCREENED_CANDIDATES and not spilled:
+        config = _with_screening(config, rules, shared_limit)
+    return _with_lane_sweeps(config, rules) if rules.n_outputs <= sources.SWEPT_OUTPUTS else config
 
 
-def _screening_pays(rules: Rules) -> bool:
-    """An extra tree's one cut would seldom come near a bound on them all."""
-    has_bound = rules.n_outputs > 1 and rules.criterion == Criterion.SQUARED_ERROR
-    return has_bound and not rules.random_cuts and rules.max_features >= SCREENED_CANDIDATES
+def _with_screening(config: KernelConfig, rules: Rules, shared_limit: int) -> KernelConfig:
+    """Rough histograms take turns with exact ones in the same memory. Only blocks have them."""
+    exact_bytes = config.histogram_bytes
+    rough_bytes = config.geometry.plane_bytes * (1 + rules.n_outputs)
+    room = max(1, min(SCREENING_BYTES, shared_limit) // exact_bytes) * exact_bytes
+    rough_group = _even_groups(min(rules.max_features, TINY_ROWS), room // rough_bytes)
+    geometry = replace(
+        config.geometry,
+        rough_group=rough_group,
+        block_group=-(-rough_group * rough_bytes // exact_bytes),
+        warp_rows=TINY_ROWS,
+    )
+    return replace(config, geometry=geometry)
 
 
-def _with_screening(config: KernelConfig, rules: Rules) -> KernelConfig:
-    """Rough histograms take turns with exact ones in the same memory."""
-    geometry, k = config.geometry, min(rules.max_features, TINY_ROWS)
-    rough_bytes = config.histogram_bytes // geometry.n_planes * (1 + rules.n_outputs)
-    in_block = geometry.block_group * config.histogram_bytes // rough_bytes
-    warp_rows = min(geometry.warp_rows, sources.STAGED_ROWS)
-    staged_bytes = 16 * -(-rules.n_outputs // 4) * sources.STAGED_ROWS
+def _with_lane_sweeps(config: KernelConfig, rules: Rules) -> KernelConfig:
+    """A warp has its lanes' orders, and then their counts or, later, the rows' targets."""
+    rows = min(WARP_ROWS, LANE_SORTED_ROWS) // sources.SORTED_AT_ONCE * sources.SORTED_AT_ONCE
+    targets_bytes = rows * (4 + 16 * -(-rules.n_outputs // 4))
+    tiny_rows = max(1, min(TINY_ROWS, TINY_SCANS // min(rules.max_features, TINY_ROWS)))
     return replace(
         config,
-        geometry=replace(geometry, rough_group=_even_groups(k, in_block), warp_rows=warp_rows),
-        warp_bytes=max(config.histogram_bytes, rough_bytes + staged_bytes),
+        geometry=replace(config.geometry, sweeps=True, warp_rows=rows, tiny_rows=tiny_rows),
+        warp_bytes=2 * rows * TINY_ROWS + max(BIN_SLOTS * TINY_ROWS, targets_bytes),
     )
 
 

@@ -141,7 +141,8 @@ struct Batch {
   u32 sweeps;          // warps sort their rows, and need no histogram
 
   // Tiers.
-  u32 warp_rows;     // the most rows for one warp
+  u32 tiny_rows;     // the most rows in a node that a warp passes on; TINY_ROWS or fewer
+  u32 warp_rows;     // for one warp
   u32 subtree_rows;  // for a block that takes the node's descendants too
   u32 block_rows;    // and for one that takes the node alone
   u32 chunk_rows;

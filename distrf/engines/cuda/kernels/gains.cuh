@@ -5,6 +5,8 @@
 constexpr bool CLASSIFY = CRITERION == GINI || CRITERION == ENTROPY;
 // Scans that suit any number of classes may be used. They do not check a cut's direction.
 constexpr bool ONE_SET_OF_CLASSES = CLASSIFY && !TWO_CLASS_GINI && !SEVERAL_OUTPUTS && !MONOTONE;
+// Cheap sums bound a gain, so that few cuts need their exact one.
+constexpr bool SQUARED_OUTPUTS = SEVERAL_OUTPUTS && CRITERION == SQUARED_ERROR;
 // The gain of a valid cut against `monotonic_cst`: any other beats it, and it is not made.
 constexpr double CONTRARY = -1e300;
 

@@ -13,7 +13,7 @@ INLINE u32 plane_cells(const Batch& batch) {
 
 // A rough histogram has the weight and one word for each output; see screening.cuh.
 struct Precision {
-  bool is_rough;
+  bool is_rough;     // a constant, or the loops that add rows would branch at every cell
   u32 dropped_bits;  // of each target
 };
 

@@ -3,6 +3,7 @@
 #include "filling.cuh"
 #include "many_classes.cuh"
 #include "node.cuh"
+#include "output_sweep.cuh"
 #include "screening.cuh"
 #include "sweep.cuh"
 
@@ -23,14 +24,12 @@ INLINE void try_group(const Batch& batch, const Item& item, Range candidates, u3
   }
 }
 
-// Tries `max_features` candidates at a time, until one is valid. They are taken a group at a time,
-// or are screened a warp's width at a time and then taken one by one.
+// Tries `max_features` candidates at a time, until one is valid. They are taken a group at a time.
 template <u32 THREADS>
 INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& tree,
                          u32* histograms) {
-  bool screens = MAY_SCREEN && batch.rough_group;
-  Screen screen =
-      screens ? make_screen<THREADS>(batch, item, tree) : Screen{{true}, 0, THREADS == WARP};
+  bool screens = SQUARED_OUTPUTS && THREADS > WARP && batch.rough_group;
+  Screen screen = screens ? make_screen(batch, item, tree) : Screen{};
   u32 group = screens ? WARP : group_size<THREADS>(batch, item, batch.block_group);
   WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
   for (u32 tried = 0; tried < batch.n_features && !is_valid(search.best);
@@ -38,15 +37,10 @@ INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& 
     u32 end = min(tried + batch.max_features, batch.n_features);
     for (u32 first = tried; first < end; first += group) {
       Range candidates{first, min(first + group, end)};
-      float bound =
-          screens ? bound_candidates<THREADS>(batch, item, screen, candidates, histograms) : 0;
-      while (true) {
-        if (screens) candidates = take_likeliest(bound, first, search.floor);
-        if (candidates.begin == candidates.end) break;
+      if (screens) {
+        screen_candidates(batch, item, screen, candidates, histograms, search);
+      } else {
         try_group<THREADS>(batch, item, candidates, histograms, search);
-        if (!screens) break;
-        search.best = agree<THREADS>(search.best);
-        raise_floor(search);
       }
     }
     search.best = agree<THREADS>(search.best);
@@ -58,9 +52,10 @@ template <u32 THREADS>
 INLINE Parting grow_dense_node(const Batch& batch, const Item& item, const TreeState& tree,
                                u32* histograms) {
   auto choose = [&] {
-    bool sweeps = THREADS == WARP && ONE_SET_OF_CLASSES && batch.sweeps;
-    return sweeps ? sweep_for_split(batch, item, tree, histograms)
-                  : find_split<THREADS>(batch, item, tree, histograms);
+    bool sweeps = THREADS == WARP && batch.sweeps;
+    if (ONE_SET_OF_CLASSES && sweeps) return sweep_for_split(batch, item, tree, histograms);
+    if (SQUARED_OUTPUTS && sweeps) return sweep_outputs(batch, item, tree, histograms);
+    return find_split<THREADS>(batch, item, tree, histograms);
   };
   auto locate = [&](const Choice& choice, u32 feature) {
     return SplitBins{stash_of<THREADS>(batch, chosen_candidate(choice)),
@@ -129,12 +124,12 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void grow_spilled_blocks(
 // More would spill registers. Outside data centres, a multiprocessor may hold only 16 blocks.
 constexpr u32 RESIDENT_WARPS = IN_DATA_CENTRE && !SEVERAL_OUTPUTS ? 20 : 16;
 
-// Any number of one-warp blocks, with shared memory for `warp_group` histograms or a `Sweep`. Each
+// Any number of one-warp blocks, with shared memory for `warp_group` histograms or a sweep. Each
 // takes a node down to its tiny descendants.
 extern "C" __global__ __launch_bounds__(WARP, RESIDENT_WARPS) void grow_warps(BATCH) {
   Subtrees& lengths = *batch.subtrees;
   for (u32 index; (index = take_ticket(&lengths.next_warp)) < lengths.n_warp;) {
-    grow_down<WARP>(batch, batch.warp_items + index, TINY_ROWS, shared_histograms,
+    grow_down<WARP>(batch, batch.warp_items + index, batch.tiny_rows, shared_histograms,
                     [&](const Item& child) { queue_tiny(batch, child); });
   }
 }

@@ -130,6 +130,7 @@ extern "C" __global__ void fill_values(BATCH, Output output) {
   u32 start = leaf.start & ~(1u << 31);
   u32* values = output.values + u64(index) * batch.width;
   u32 weight = 0;
+  u64 kept = 0;  // a lane takes an output's total, so that a warp divides many at once
   for (u32 own = 0; own < n_outputs(batch); own++) {
     u64 total = 0;
     weight = 0;
@@ -144,7 +145,10 @@ extern "C" __global__ void fill_values(BATCH, Output output) {
     weight = warp_sum(weight);
     if (CLASSIFY) continue;
     total = warp_sum(total);
-    if (lane() == 0) values[own] = rounded_mean(total, weight);
+    u32 keeper = own % WARP;
+    if (lane() == keeper) kept = total;
+    bool is_last = keeper == WARP - 1 || own + 1 == n_outputs(batch);
+    if (is_last && lane() <= keeper) values[own - keeper + lane()] = rounded_mean(kept, weight);
   }
   if (lane() == 0) output.nodes[leaf.node].x = weight;
   if (!CLASSIFY) return;

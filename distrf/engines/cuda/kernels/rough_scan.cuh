@@ -1,5 +1,6 @@
 // One warp bounds a candidate's gain from its rough histogram; see screening.cuh.
 #pragma once
+#include "adding.cuh"
 #include "scores.cuh"
 
 constexpr u32 ROUGH_BINS = BIN_SLOTS / WARP;  // to a lane
@@ -8,27 +9,32 @@ constexpr float ROUGH_ROUNDING = 2048;  // twice what float32 can lose of a sum 
 // (a + b)^2 is at most (1 + 1 / k) a^2 + (1 + k) b^2 for any k. This one suits a small b.
 constexpr float ERROR_SCALE = 128;
 
-// Drops the fewest bits with which a sum over the node, measured from its first row, fits an int.
-template <u32 THREADS>
-INLINE Precision rough_precision(const Batch& batch, const Item& item) {
+// The fewest with which a sum over the node, measured from its first row, fits an int.
+INLINE u32 bits_to_drop(const Batch& batch, const Item& item) {
   __shared__ u32 all_distances;
   if (threadIdx.x == 0) all_distances = 0;
-  synchronize<THREADS>();
+  __syncthreads();
   Entry first = load_entry(batch, item.depth, item.start);
   u32 weight = 0;
   u32 distances = 0;
-  for (u32 offset = threadIdx.x; offset < item.n_rows; offset += THREADS) {
-    Entry entry = load_entry(batch, item.depth, item.start + offset);
-    weight += count_of(batch, entry);
-    for (u32 output = 0; output < batch.n_outputs; output++) {
-      distances |= abs(int(target_of(batch, entry, output) - target_of(batch, first, output)));
+  for (u32 output = 0; output < batch.n_outputs; output += OUTPUTS_AT_ONCE) {
+    Targets<1> origins(batch, &first, output);
+#pragma unroll 2
+    for (u32 offset = threadIdx.x; offset < item.n_rows; offset += BLOCK_THREADS) {
+      Entry entry = load_entry(batch, item.depth, item.start + offset);
+      Targets<1> targets(batch, &entry, output);
+      if (output == 0) weight += count_of(batch, entry);
+#pragma unroll
+      for (u32 own = 0; own < OUTPUTS_AT_ONCE; own++) {
+        distances |= abs(int(targets.by_output[own][0] - origins.by_output[own][0]));
+      }
     }
   }
   atomicOr(&all_distances, distances);
-  weight = block_scan<THREADS>(weight).total;
-  synchronize<THREADS>();
+  weight = block_scan<BLOCK_THREADS>(weight).total;
+  __syncthreads();
   int n_bits = 64 - __clz(all_distances) - __clz(weight);
-  return {true, u32(max(n_bits - 31, 0))};
+  return max(n_bits - 31, 0);
 }
 
 // What lies left of each of a lane's cuts, and in the whole node. Both wrap around.
@@ -89,16 +95,14 @@ INLINE RoughSums run_up(const RoughCells& cells, bool missing_left) {
 
 // What it takes to bound any candidate of a node.
 struct Screen {
-  Precision precision;
+  u32 dropped_bits;
   Entry first;       // the row from which targets are measured
-  bool is_measured;  // they were, before they were added
   u32 least_weight;  // of a side that may be allowed
 };
 
-template <u32 THREADS>
 INLINE Screen make_screen(const Batch& batch, const Item& item, const TreeState& tree) {
-  return {rough_precision<THREADS>(batch, item), load_entry(batch, item.depth, item.start),
-          THREADS == WARP, max(tree.min_leaf_weight, batch.min_leaf_rows)};
+  return {bits_to_drop(batch, item), load_entry(batch, item.depth, item.start),
+          max(tree.min_leaf_weight, batch.min_leaf_rows)};
 }
 
 // A gain is the sum over outputs of (left sum - its share of the total)^2, times weight^2 over the
@@ -117,9 +121,7 @@ INLINE float bound_cuts(const Batch& batch, const Screen& screen, const u32* his
     shares[own] = weights.left[own] * inverse(weight);
   }
   auto add_squares = [&](u32 output, const RoughSums& sums) {
-    u32 origin = screen.is_measured
-                     ? 0
-                     : target_of(batch, screen.first, output) >> screen.precision.dropped_bits;
+    u32 origin = target_of(batch, screen.first, output) >> screen.dropped_bits;
     float total = int(sums.total - origin * weights.total);
 #pragma unroll
     for (u32 own = 0; own < ROUGH_BINS; own++) {
@@ -146,7 +148,7 @@ INLINE float bound_cuts(const Batch& batch, const Screen& screen, const u32* his
     float bound = most * inverse(rough(weights.left[own]) * right_weight);
     if (min(weights.left[own], right_weight) >= screen.least_weight) top = fmaxf(top, bound);
   }
-  float unit = weight * (1u << screen.precision.dropped_bits);
+  float unit = weight * (1u << screen.dropped_bits);
   return warp_max(top) * (unit * unit) * (1 + 1 / ERROR_SCALE + SLACK * batch.n_outputs);
 }
 

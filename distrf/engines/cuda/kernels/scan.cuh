@@ -41,8 +41,7 @@ INLINE void raise_floor(WarpSearch& search) {
 // An empty bin has the gain of the one before it, and would lose the tie.
 INLINE void scan_pass(const Batch& batch, const Pass& pass, u32 index, u32 drawn, u32 missing,
                       WarpSearch& search) {
-  constexpr bool HAS_ROUGH_PASS = SEVERAL_OUTPUTS && CRITERION == SQUARED_ERROR;
-  if (HAS_ROUGH_PASS && search.floor > 0 && !may_reach(batch, pass, search.floor)) return;
+  if (SQUARED_OUTPUTS && search.floor > 0 && !may_reach(batch, pass, search.floor)) return;
   auto scores = score_cuts(batch, pass);
   const Running<u32>& weights = scores.weights;
   Running<u32> rows = weights;  // unless rows are counted, any side with weight will do
