@@ -150,10 +150,11 @@ def test_many_outputs_give_one_forest(n_rows, n_outputs):
     ("n_outputs", "is_weighted", "parameters"),
     [
         (2, False, {"n_bins": 100, "max_features": 3}),
+        (2, False, {"max_features": 20}),
         (4, True, {"max_features": 35}),
         (7, False, {"min_samples_leaf": 5, "max_features": 7}),
         (8, True, {"min_weight_fraction_leaf": 0.002, "max_features": 12}),
-        (11, False, {"max_features": 1}),
+        (11, False, {"max_features": 3}),
         (16, False, {"max_depth": 12}),
         (17, False, {"n_bins": 60, "max_features": 5}),
     ],

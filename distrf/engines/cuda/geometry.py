@@ -29,6 +29,7 @@ LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
 SPILLED_GROUP = 4
 SCREENED_CANDIDATES = 3  # with fewer, too few are spared to pay for the rough pass
 SCREENING_BYTES = 90_000  # of shared memory; registers leave room for only 2 such blocks anyway
+SWEPT_SUMS = 24  # candidates times outputs, from which a warp's histograms are slower than a sweep
 LANE_SORTED_ROWS = 240  # a lane counts them in a byte
 TINY_SCANS = 240  # rows times candidates, from which sweeping a node is quicker than sharing a warp
 ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
@@ -173,7 +174,8 @@ def configure(
         return config
     if k >= SCREENED_CANDIDATES and not spilled:
         config = _with_screening(config, rules, shared_limit)
-    return _with_lane_sweeps(config, rules) if rules.n_outputs <= sources.SWEPT_OUTPUTS else config
+    sweeps = rules.n_outputs <= sources.SWEPT_OUTPUTS and k * rules.n_outputs >= SWEPT_SUMS
+    return _with_lane_sweeps(config, rules) if sweeps else config
 
 
 def _with_screening(config: KernelConfig, rules: Rules, shared_limit: int) -> KernelConfig:
@@ -182,12 +184,10 @@ def _with_screening(config: KernelConfig, rules: Rules, shared_limit: int) -> Ke
     rough_bytes = config.geometry.plane_bytes * (1 + rules.n_outputs)
     room = max(1, min(SCREENING_BYTES, shared_limit) // exact_bytes) * exact_bytes
     rough_group = _even_groups(min(rules.max_features, TINY_ROWS), room // rough_bytes)
-    geometry = replace(
-        config.geometry,
-        rough_group=rough_group,
-        block_group=-(-rough_group * rough_bytes // exact_bytes),
-        warp_rows=TINY_ROWS,
-    )
+    block_group = -(-rough_group * rough_bytes // exact_bytes)
+    geometry = replace(config.geometry, rough_group=rough_group, block_group=block_group)
+    if rules.n_outputs > sources.SWEPT_OUTPUTS:  # a warp would scan them all exactly
+        geometry = replace(geometry, warp_rows=TINY_ROWS)
     return replace(config, geometry=geometry)
 
 
