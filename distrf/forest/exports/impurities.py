@@ -31,11 +31,11 @@ def value_impurities(tree: Unpacked, means: HostArray, criterion: str) -> HostAr
     A forest does not keep the spread inside a leaf, so that counts as 0. It would add the same to
     a split as to its children, and so every fall in impurity is still the true one.
     """
-    splits = np.flatnonzero(~tree.is_leaf)
-    falls, of_splits = np.zeros(len(means)), means.take(splits, axis=0)
-    for children in (tree.left[splits], tree.left[splits] + 1):
+    lefts = tree.left[tree.splits]
+    falls, of_splits = np.zeros(len(lefts)), means.take(tree.splits, axis=0)
+    for children in (lefts, lefts + 1):
         losses = _mean_of_outputs(_LOSSES[criterion](means.take(children, axis=0), of_splits))
-        falls[splits] += tree.weights[children] * np.maximum(losses, 0)
+        falls += tree.weights[children] * np.maximum(losses, 0)
     return tree.add_up_splits(falls) / tree.weights
 
 

@@ -135,7 +135,7 @@ def _fields(tree: Unpacked, index: int, targets: TargetCodec) -> Iterator[tuple[
         values = (values - baselines(targets)) / targets.step
     leaves, columns = np.nonzero(values if targets.n_classes else np.ones(values.shape, bool))
     yield "target_treeids", np.full(len(leaves), index)
-    yield "target_nodeids", np.flatnonzero(tree.is_leaf)[leaves]
+    yield "target_nodeids", tree.leaves[leaves]
     yield "target_ids", columns
     yield "target_weights", values[leaves, columns].astype(tree.threshold.dtype)
 

@@ -64,6 +64,11 @@ class Unpacked:
         return np.flatnonzero(self.is_leaf)
 
     @cached_property
+    def splits(self) -> HostArray:
+        """(n_splits,), in the order of their numbers."""
+        return np.flatnonzero(~self.is_leaf)
+
+    @cached_property
     def depth(self) -> int:
         opened, closed = (np.bincount(own, minlength=len(self.leaves) + 1) for own in self.spans)
         return int(np.cumsum(opened - closed).max()) - 1
@@ -84,12 +89,12 @@ class Unpacked:
         return np.subtract(stops, firsts, out=stops)
 
     def add_up_splits(self, amounts: HostArray) -> HostArray:
-        """Take a float for each node, and return the sums over the splits in each one's subtree."""
-        splits = np.flatnonzero(~self.is_leaf)
-        from_the_left, sums = np.zeros(len(splits) + 1), np.zeros(len(amounts))
-        from_the_left[self.spans[1].take(self.left.take(splits)) - 1] = amounts.take(splits)
+        """Take a float for each of the `splits`, and return their sums over each node's subtree."""
+        splits, (firsts, stops) = self.splits, self.spans
+        from_the_left, sums = np.zeros(len(splits) + 1), np.zeros(len(firsts))
+        from_the_left[stops.take(self.left.take(splits)) - 1] = amounts
         # Differences of running sums would lose the small subtrees to rounding.
-        bounds = np.column_stack([self.spans[0].take(splits), self.spans[1].take(splits) - 1])
+        bounds = np.column_stack([firsts.take(splits), stops.take(splits) - 1])
         sums[splits] = np.add.reduceat(from_the_left, bounds.ravel())[::2]
         return sums
 
