@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
