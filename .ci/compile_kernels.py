@@ -18,7 +18,7 @@ OLDEST = "sm_75"  # has no warp reductions in hardware, and so takes other code
 SPARSE_CRITERIA = Criterion.GINI, Criterion.SQUARED_ERROR
 PASSED_STRUCTS = {
     "table": "Balancing Matrix Placing Rates Rows",
-    "predict": "Bag Listing Walk",
+    "predict": "Bag Listing Shortening Walk",
     "pieces": "Counting Gathering Routing",
     "explain": "Edge Explaining",
     "swap": "Swapping",

@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 
 from distrf.engines.cpu.compiling import i64, kernel, reads, writes
-from distrf.engines.cpu.subtrees import Adder, Statistic
+from distrf.engines.cpu.subtrees import Statistic, TreeSummer
 from distrf.forest.trees import FEATURE_SHIFT, LEAF, Tree, describe_leaves
 from distrf.table.arrays import HostArray
 from distrf.table.bins import MISSING_BIN
@@ -19,7 +19,7 @@ NODE, LEAST, MOST = range(3)  # the columns of the stack
 
 def clip(tree: Tree, directions: HostArray, statistic: Statistic) -> Tree:
     """The tree's payloads must be its values: one output, of at most two classes."""
-    sums = Adder(tree, statistic).add_up(np.arange(len(tree.nodes))).sums
+    sums = TreeSummer(tree, statistic).add_up(np.arange(len(tree.nodes))).sums
     means = np.ascontiguousarray(describe_leaves(sums, statistic.n_classes, 1)[0])
     nodes = tree.nodes.copy()
     _clip(nodes, means, directions, np.empty((len(nodes), 3), np.int64))

@@ -7,7 +7,7 @@ from numba import types
 
 from distrf.engines.cpu.compiling import i64, inline, kernel, reads, writes
 from distrf.engines.cpu.drawing import mix
-from distrf.engines.cpu.subtrees import Adder, Statistic
+from distrf.engines.cpu.subtrees import Statistic, Subtrees, TreeSummer
 from distrf.engines.rules import CLEARANCE, Pruning
 from distrf.forest.trees import LEAF, ExactSums, Tree, describe_leaves
 from distrf.table.arrays import HostArray
@@ -24,28 +24,32 @@ def prune(
         return None
     if not pruning.may_cut(n_nodes):
         return tree
-    adder = Adder(tree, statistic, exact)
-    decreases, sums = adder.add_up(ROOT)
-    weight = float(sums[0, 0])
+    summer = TreeSummer(tree, statistic, exact)
+    decreases, sums = whole = summer.add_up(ROOT)
     if max_leaves and is_full:
         kept = _best_splits(tree, decreases, root_key, max_leaves)
-        if pruning.floor and decreases[kept].min() / weight <= CLEARANCE * pruning.floor:
+        if pruning.floor and _weakest(whole, kept) <= CLEARANCE * pruning.floor:
             return None
     else:
         kept = np.flatnonzero(tree.nodes[:, 1] < LEAF)
     if pruning.leaf_cost:
         profits, listed = np.full(n_nodes, -np.inf), np.empty(n_nodes, np.int64)
-        profits[kept] = decreases[kept] - pruning.leaf_cost * weight
+        profits[kept] = decreases[kept] - pruning.leaf_cost * float(sums[0, 0])
         kept = listed[: _list_paying(tree.nodes, profits, listed)]
-    return _with_splits(tree, kept, statistic, adder)
+    return _with_splits(tree, kept, statistic, summer)
 
 
 def weakest_split(tree: Tree, max_leaves: int, statistic: Statistic) -> float:
     if len(tree.nodes) < 2 * max_leaves:
         return 0.0
-    decreases, sums = Adder(tree, statistic).add_up(ROOT)
-    kept = _best_splits(tree, decreases, 0, max_leaves)  # no order of ties changes the least
-    return float(decreases[kept].min() / sums[0, 0])
+    whole = TreeSummer(tree, statistic).add_up(ROOT)
+    kept = _best_splits(tree, whole.decreases, 0, max_leaves)  # no order of ties changes the least
+    return _weakest(whole, kept)
+
+
+def _weakest(whole: Subtrees, kept: HostArray) -> float:
+    """Return the least fall in impurity of the `kept` splits, for a unit of the root's weight."""
+    return float(whole.decreases[kept].min() / whole.sums[0, 0])
 
 
 def _best_splits(tree: Tree, decreases: HostArray, root_key: int, max_leaves: int) -> HostArray:
@@ -55,11 +59,11 @@ def _best_splits(tree: Tree, decreases: HostArray, root_key: int, max_leaves: in
     return kept
 
 
-def _with_splits(tree: Tree, kept: HostArray, statistic: Statistic, adder: Adder) -> Tree:
+def _with_splits(tree: Tree, kept: HostArray, statistic: Statistic, summer: TreeSummer) -> Tree:
     nodes = np.empty((2 * len(kept) + 1, 2), np.uint32)
     leaves, sources = np.empty(len(kept) + 1, np.int64), np.empty(len(kept) + 1, np.int64)
     _close_ranks(tree.nodes, kept, np.zeros(len(tree.nodes), np.uint32), nodes, leaves, sources)
-    sums = adder.add_up(sources).sums
+    sums = summer.add_up(sources).sums
     payloads, values = describe_leaves(sums, statistic.n_classes, statistic.n_outputs)
     nodes[:, 0][leaves], nodes[:, 1][leaves] = sums[:, 0], LEAF + payloads
     return Tree(nodes, values, tree.redraws)

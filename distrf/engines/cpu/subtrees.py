@@ -44,7 +44,7 @@ class Subtrees(NamedTuple):
     sums: HostArray  # (n_wanted, 1 + planes)
 
 
-class Adder:
+class TreeSummer:
     """Adds up one tree. A leaf's sums are those in `exact`, or else are rebuilt from its value."""
 
     def __init__(self, tree: Tree, statistic: Statistic, exact: ExactSums | None = None) -> None:
@@ -74,7 +74,7 @@ def _places(listed: HostArray, n_nodes: int) -> HostArray:
 def importances(tree: Tree, statistic: Statistic, n_features: int) -> HostArray:
     """Each feature's share of the tree's fall in impurity; zeros if there is none."""
     splits = tree.nodes[:, 1] < LEAF
-    decreases = Adder(tree, statistic).add_up().decreases[splits]
+    decreases = TreeSummer(tree, statistic).add_up().decreases[splits]
     totals = np.bincount(tree.nodes[splits, 0] >> FEATURE_SHIFT, decreases, n_features)
     return totals / (totals.sum() or 1.0)
 

@@ -61,13 +61,12 @@ class DeviceTrees(NamedTuple):
         wanted = min(HEAP_WORDS, n_spare, forest.n_nodes // n_trees // NODES_TO_A_HEAP_WORD)
         heap_words = 1 << max(2, wanted).bit_length() - 1
         words = cupy.empty(forest.n_nodes + n_trees * (heap_words + 1), np.uint32)
-        short = self._replace(short_nodes=words, feature_bits=feature_bits, heap_words=heap_words)
-        grid, no_rows = (n_trees, blocks_for(most_nodes, 8 * BLOCK_THREADS)), words[:0]
-        launching.kernels(sources.PREDICT).launch(
-            "shorten_nodes", grid, BLOCK_THREADS, short.walk(no_rows)
-        )
+        short = {"short_nodes": words, "feature_bits": feature_bits, "heap_words": heap_words}
+        job = struct("Shortening", nodes=self.nodes, node_starts=self.node_starts, **short)
+        grid = n_trees, blocks_for(most_nodes, 8 * BLOCK_THREADS)
+        launching.kernels(sources.PREDICT).launch("shorten_nodes", grid, BLOCK_THREADS, job)
         launching.wait()  # other streams will find it in the cache
-        return short
+        return self._replace(**short)
 
     @property
     def n_trees(self) -> int:

@@ -121,17 +121,14 @@ INLINE void try_stored(const Batch& batch, const Item& item, u32 index, const u3
 INLINE Choice find_sparse_split(const Batch& batch, const Item& item, u32* histograms) {
   sum_node(batch, item, histograms);
   u32 n_warps = batch.block_group - 1;
-  WarpSearch search{tree_of(batch, item).min_leaf_weight, 0, no_choice()};
-  for (u32 tried = 0; tried < batch.n_features && !is_valid(search.best);
-       tried += batch.max_features) {
-    u32 end = warp_index() < n_warps ? min(tried + batch.max_features, batch.n_features) : 0;
-    for (u32 index = tried + warp_index(); index < end; index += n_warps) {
+  auto try_round = [&](Range round, WarpSearch& search) {
+    u32 end = warp_index() < n_warps ? round.end : 0;
+    for (u32 index = round.begin + warp_index(); index < end; index += n_warps) {
       u32* own = histograms + (1 + warp_index()) * histogram_cells(batch);
       try_stored(batch, item, index, histograms, own, search);
     }
-    search.best = agree<CHAIN_THREADS>(search.best);
-  }
-  return search.best;
+  };
+  return search_in_rounds<CHAIN_THREADS>(batch, tree_of(batch, item), try_round);
 }
 
 // Writes the node's bins of a feature by position.

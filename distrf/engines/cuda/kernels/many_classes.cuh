@@ -29,6 +29,12 @@ INLINE void run_up_plane(const Batch& batch, u32* plane) {
   if (lane() == 0) plane[total_cell(batch)] = before + plane[batch.n_bins];
 }
 
+// What a cut leaves on the left of a plane of running sums.
+template <class Plane>
+INLINE auto left_of(const Batch& batch, const Plane& plane, u32 bin, bool missing_left) {
+  return plane[bin] + (missing_left ? plane[batch.n_bins] : 0);
+}
+
 // A warp takes neighbouring cuts of one candidate, and returns whether it has missing values. An
 // empty bin has the gain of the one before it, and loses the tie.
 INLINE bool try_cut(const Batch& batch, const Candidate& tried, u32 bin, bool missing_left,
@@ -48,7 +54,7 @@ INLINE bool try_cut(const Batch& batch, const Candidate& tried, u32 bin, bool mi
     if (total) missing += own[batch.n_bins];
     for (u32 present = vote(total); present; present &= present - 1) {
       const u32* plane = planes + (__ffs(present) - 1) * plane_cells(batch);
-      u32 count = plane[bin] + (missing_left ? plane[batch.n_bins] : 0);
+      u32 count = left_of(batch, plane, bin, missing_left);
       left_weight += count;
       left += concentration(count);
       right += concentration(plane[total_cell(batch)] - count);
@@ -63,7 +69,7 @@ INLINE bool try_cut(const Batch& batch, const Candidate& tried, u32 bin, bool mi
   bool proposes = !(missing_left && left_weight == missing);
   if (batch.counts_rows) {
     const u32* rows = tried.histogram + n_classes(batch) * plane_cells(batch);
-    cut.left_rows = rows[bin] + (missing_left ? rows[batch.n_bins] : 0);
+    cut.left_rows = left_of(batch, rows, bin, missing_left);
     cut.n_rows = rows[total_cell(batch)];
     proposes &= !batch.random_cuts || bin == rows[drawn_cell(batch)];
   }

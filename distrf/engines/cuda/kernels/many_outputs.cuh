@@ -42,11 +42,6 @@ INLINE void run_up_wide_plane(const Batch& batch, const WidePlane& plane) {
   if (lane() == 0) plane.set(total_cell(batch), before + plane[batch.n_bins]);
 }
 
-template <class Plane>
-INLINE auto left_of(const Batch& batch, const Plane& plane, u32 bin, bool missing_left) {
-  return plane[bin] + (missing_left ? plane[batch.n_bins] : 0);
-}
-
 INLINE void try_output_cut(const Batch& batch, u32 index, u32* histogram, u32 bin,
                            bool missing_left, WarpSearch& search) {
   const u32* rows = planes_past(batch, histogram, batch.counts_rows ? batch.n_planes - 1 : 0);

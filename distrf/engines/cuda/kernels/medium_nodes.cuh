@@ -24,28 +24,23 @@ INLINE void try_group(const Batch& batch, const Item& item, Range candidates, u3
   }
 }
 
-// Tries `max_features` candidates at a time, until one is valid. They are taken a group at a time.
+// Candidates are taken a group at a time.
 template <u32 THREADS>
 INLINE Choice find_split(const Batch& batch, const Item& item, const TreeState& tree,
                          u32* histograms) {
   bool screens = SQUARED_OUTPUTS && THREADS > WARP && batch.rough_group;
   Screen screen = screens ? make_screen(batch, item, tree) : Screen{};
   u32 group = screens ? WARP : group_size<THREADS>(batch, item, batch.block_group);
-  WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
-  for (u32 tried = 0; tried < batch.n_features && !is_valid(search.best);
-       tried += batch.max_features) {
-    u32 end = min(tried + batch.max_features, batch.n_features);
-    for (u32 first = tried; first < end; first += group) {
-      Range candidates{first, min(first + group, end)};
+  return search_in_rounds<THREADS>(batch, tree, [&](Range round, WarpSearch& search) {
+    for (u32 first = round.begin; first < round.end; first += group) {
+      Range candidates{first, min(first + group, round.end)};
       if (screens) {
         screen_candidates(batch, item, screen, candidates, histograms, search);
       } else {
         try_group<THREADS>(batch, item, candidates, histograms, search);
       }
     }
-    search.best = agree<THREADS>(search.best);
-  }
-  return search.best;
+  });
 }
 
 template <u32 THREADS>

@@ -175,16 +175,12 @@ INLINE void try_in_lanes(const Batch& batch, const Item& item, u32 index, u32* s
   }
 }
 
-// Tries `max_features` candidates at a time, until one is valid. Spare lanes repeat the last.
+// Spare lanes repeat a round's last candidate.
 INLINE Choice sweep_outputs(const Batch& batch, const Item& item, const TreeState& tree,
                             u32* shared) {
-  WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
-  for (u32 tried = 0; tried < batch.n_features && !any_lane(is_valid(search.best));
-       tried += batch.max_features) {
-    u32 end = min(tried + batch.max_features, batch.n_features);
-    for (u32 first = tried; first < end; first += WARP) {
-      try_in_lanes(batch, item, min(first + lane(), end - 1), shared, search);
+  return search_in_rounds<WARP>(batch, tree, [&](Range round, WarpSearch& search) {
+    for (u32 first = round.begin; first < round.end; first += WARP) {
+      try_in_lanes(batch, item, min(first + lane(), round.end - 1), shared, search);
     }
-  }
-  return agree<WARP>(search.best);
+  });
 }

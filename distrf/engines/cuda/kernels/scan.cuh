@@ -16,6 +16,19 @@ struct WarpSearch {
   Choice best;  // this lane's
 };
 
+// Gives `try_round(candidates, search)` the next `max_features` candidates until one is valid, and
+// returns the best of all the threads' cuts.
+template <u32 THREADS, class TryRound>
+INLINE Choice search_in_rounds(const Batch& batch, const TreeState& tree, TryRound try_round) {
+  WarpSearch search{tree.min_leaf_weight, 0, no_choice()};
+  for (u32 tried = 0; tried < batch.n_features && !is_valid(search.best);
+       tried += batch.max_features) {
+    try_round(Range{tried, min(tried + batch.max_features, batch.n_features)}, search);
+    search.best = agree<THREADS>(search.best);
+  }
+  return search.best;
+}
+
 // The one bin after which an extra tree may cut; past every bin if the node has only missing ones.
 INLINE u32 draw_cut(const Batch& batch, const u32* histogram, u64 key, u32 feature) {
   const u32* rows = histogram + (batch.n_planes - 1) * plane_cells(batch);

@@ -32,6 +32,11 @@ struct LongNodes {
   }
 };
 
+// Where a tree's words start among `ShortNodes`, given where its nodes do.
+INLINE u64 first_word(u32 tree, u64 node_start, u32 heap_words) {
+  return node_start + u64(tree) * (heap_words + 1);
+}
+
 // Nodes of one word, so that twice as many stay in cache. A leaf is its link. A split is
 //
 //     0 | pair of children | missing_left | 255 - cut | feature
@@ -70,7 +75,7 @@ struct ShortNodes {
   }
 
   INLINE const Node* of_tree(u32 tree, u64 start) const {
-    return all + start + u64(tree) * (heap_words + 1);
+    return all + first_word(tree, start, heap_words);
   }
 
   // Where the root is among all the nodes, or else in the heap.
@@ -97,19 +102,27 @@ INLINE u32 heap_node(const uint2* nodes, u32 word) {
   return index;
 }
 
-// A grid of (trees, any number). Writes `walk.short_nodes`, which must have room for every split.
-extern "C" __global__ void shorten_nodes(Walk walk) {
+struct Shortening {
+  const uint2* nodes;
+  const i64* node_starts;
+  u32* short_nodes;
+  u32 feature_bits;
+  u32 heap_words;
+};
+
+// A grid of (trees, any number). The caller guarantees that every split fits a word.
+extern "C" __global__ void shorten_nodes(Shortening job) {
   u32 tree = blockIdx.x;
-  u32 heap_words = walk.heap_words;
-  const uint2* nodes = walk.nodes + walk.node_starts[tree];
-  u32* words = (u32*)ShortNodes<false>(walk).of_tree(tree, walk.node_starts[tree]);
-  u32 n_words = heap_words + 1 + walk.node_starts[tree + 1] - walk.node_starts[tree];
+  u32 heap_words = job.heap_words;
+  const uint2* nodes = job.nodes + job.node_starts[tree];
+  u32* words = job.short_nodes + first_word(tree, job.node_starts[tree], heap_words);
+  u32 n_words = heap_words + 1 + job.node_starts[tree + 1] - job.node_starts[tree];
   for (u32 word = blockIdx.y * blockDim.x + threadIdx.x; word < n_words;
        word += gridDim.y * blockDim.x) {
     uint2 node = nodes[word > heap_words ? word - heap_words - 1 : heap_node(nodes, word)];
     u32 pair = word < heap_words / 2 ? word : (heap_words + 1 + node.y) / 2;
     u32 test = (node.x ^ MISSING_BIN) % (1u << FEATURE_SHIFT);
-    u32 split = (pair << FEATURE_SHIFT | test) << walk.feature_bits | feature_of(node);
+    u32 split = (pair << FEATURE_SHIFT | test) << job.feature_bits | feature_of(node);
     words[word] = node.y >= LEAF ? node.y : split;
   }
 }
