@@ -85,6 +85,7 @@ def main():
 
     X, y = documents(400)
     RandomForestClassifier(2, max_depth=40, device="cuda", **OUT_OF_BAG).fit(X, y)
+    RandomForestRegressor(1, max_depth=4, device="cuda").fit(-X, np.sin(np.arange(400)))
 
     # Only tables that are larger than their sample need these.
     sampled_rows(1_500, 700)

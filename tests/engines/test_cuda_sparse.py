@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from distrf import RandomForestClassifier
+from distrf import RandomForestClassifier, RandomForestRegressor
 from tests.engines.test_sparse import CASES
 from tests.problems import CLASS_CRITERIA, VALUE_CRITERIA, make_problem
 from tests.sparse_tables import always_sparse, assert_same_models, documents
@@ -65,6 +65,24 @@ def test_any_number_of_values_and_classes_gives_one_forest(n_stored, n_classes):
     y, model = np.arange(2_000) % n_classes, RandomForestClassifier(2, max_depth=9, random_state=0)
     expected = model.set_params(device="cpu").fit(X, y).forest_.fingerprint()
     assert model.set_params(device="cuda").fit(X, y).forest_.fingerprint() == expected
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_long_chains_over_many_candidates_give_one_forest(n_outputs):
+    """The full columns make most rows leave, from either end, and the others only a few."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((6_000, 1_200)) * (rng.random((6_000, 1_200)) < 0.002)
+    X[:, :3] = rng.standard_normal((6_000, 3)).round() * [1, -1, 1] + [1, -1, 0]
+    X[::50, 2] = np.nan
+    y = np.squeeze((np.nan_to_num(X) @ rng.standard_normal((1_200, n_outputs))).round(2))
+    gpu, cpu = (
+        RandomForestRegressor(2, max_features=700, max_depth=80, random_state=0, device=device).fit(
+            scipy.sparse.csr_array(X), y
+        )
+        for device in ("cuda", "cpu")
+    )
+    assert_same_models(gpu, cpu)
+    assert cpu.estimators_[0].get_depth() == 80
 
 
 def test_memory_follows_the_stored_values():

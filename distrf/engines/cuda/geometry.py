@@ -29,7 +29,7 @@ LARGE_BYTES_PER_ROW = 16  # the most that large nodes' histograms may take
 SPILLED_GROUP = 4
 SCREENED_CANDIDATES = 3  # with fewer, too few are spared to pay for the rough pass
 SCREENING_BYTES = 90_000  # of shared memory; registers leave room for only 2 such blocks anyway
-SWEPT_SUMS = 24  # candidates times outputs, from which a warp's histograms are slower than a sweep
+SWEPT_SUMS = 16  # candidates times outputs, from which a warp's histograms are slower than a sweep
 LANE_SORTED_ROWS = 240  # a lane counts them in a byte
 TINY_SCANS = 240  # rows times candidates, from which sweeping a node is quicker than sharing a warp
 ORDERED_CHUNK_ROWS = 4096  # smaller chunks span fewer rows, and so keep the L2 window narrow
@@ -182,11 +182,14 @@ def _with_screening(config: KernelConfig, rules: Rules, shared_limit: int) -> Ke
     """Rough histograms take turns with exact ones in the same memory. Only blocks have them."""
     exact_bytes = config.histogram_bytes
     rough_bytes = config.geometry.plane_bytes * (1 + rules.n_outputs)
-    room = max(1, min(SCREENING_BYTES, shared_limit) // exact_bytes) * exact_bytes
+    # With so many outputs, a pass over several candidates gains more than a second block does.
+    are_many = rules.n_outputs > sources.SWEPT_OUTPUTS
+    most_bytes = shared_limit if are_many else min(SCREENING_BYTES, shared_limit)
+    room = max(1, most_bytes // exact_bytes) * exact_bytes
     rough_group = _even_groups(min(rules.max_features, TINY_ROWS), room // rough_bytes)
     block_group = -(-rough_group * rough_bytes // exact_bytes)
     geometry = replace(config.geometry, rough_group=rough_group, block_group=block_group)
-    if rules.n_outputs > sources.SWEPT_OUTPUTS:  # a warp would scan them all exactly
+    if are_many:  # a warp would scan them all exactly
         geometry = replace(geometry, warp_rows=TINY_ROWS)
     return replace(config, geometry=geometry)
 
@@ -222,7 +225,7 @@ def _for_chains(config: KernelConfig, n_rows: int, shared_limit: int) -> KernelC
         config,
         geometry=geometry,
         spilled=spilled,
-        stash_bytes=1,
+        stash_bytes=0,
         placed_rows=n_rows,
         reads_columns=False,
     )

@@ -50,6 +50,7 @@ class Sizes:
             "entries": 2 * positions * (8 if geometry.wide_entries else 4),
             "stash": positions * config.stash_bytes,
             "places": 4 * n_trees * config.placed_rows,
+            "holes": 4 * positions * bool(config.placed_rows),
             "large_nodes": 2 * large * struct_type("LargeNode").itemsize,
             "block_items": 2 * block * item,
             "subtree_items": subtree * item,

@@ -161,6 +161,7 @@ struct Batch {
   u8* entries;
   u8* stash;    // [candidate][position] or null: bins kept to spare the partition a second gather
   u32* places;  // [tree][row] if SPARSE: its position when it last left a block, or NO_PLACE
+  u32* holes;   // by position if SPARSE; see peeling.cuh
   LargeNode* large_nodes;
   Item* block_items;
   Item* subtree_items;

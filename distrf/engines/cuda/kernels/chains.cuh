@@ -2,68 +2,25 @@
 //
 // A split there seldom takes more than a few rows from a node, so trees are chains thousands of
 // levels long, and a block follows one for many levels of a step. A candidate's histogram takes
-// only its stored cells, and its zero bin what they leave of the node's totals.
+// only its stored cells, and its zero bin what they leave of the node's totals. Those are summed
+// when a block takes the chain up, and then lose each smaller child's.
 #pragma once
 #include "adding.cuh"
 #include "node.cuh"
+#include "peeling.cuh"
 #include "scan.cuh"
 
 constexpr u32 CHAIN_LEVELS = 32;  // of a step: a few milliseconds
-constexpr u32 CELLS_AHEAD = 8;    // whose loads a thread has in flight
-constexpr u32 SEARCH_COST = 6;    // of finding a cell in its row, in cells of a column
-
-struct StoredCell {
-  u32 position;
-  Entry entry;
-  u32 bin;
-};
-
-// A team of threads visits a node's stored cells of one feature, by column or, for few rows, by
-// row.
-template <u32 THREADS, class Visit>
-INLINE void visit_stored(const Batch& batch, const Item& item, u32 feature, Visit visit) {
-  const SparseColumns& columns = batch.sparse_columns;
-  i64 start = __ldg(columns.starts + feature);
-  u32 n_cells = __ldg(columns.starts + feature + 1) - start;
-  if (n_cells / SEARCH_COST > item.n_rows) {
-    for (u32 offset = threadIdx.x % THREADS; offset < item.n_rows; offset += THREADS) {
-      Entry entry = load_entry(batch, item.depth, item.start + offset);
-      u32 bin = bin_of(batch, entry, feature);
-      if (bin != batch.sparse_rows.zero_bins[feature])
-        visit(StoredCell{item.start + offset, entry, bin});
-    }
-    return;
-  }
-  const u32* places = places_of(batch, item.start);
-  for (u32 first = threadIdx.x % THREADS; first < n_cells; first += THREADS * CELLS_AHEAD) {
-    StoredCell cells[CELLS_AHEAD];
-#pragma unroll
-    for (u32 own = 0; own < CELLS_AHEAD; own++) {
-      i64 cell = start + min(first + own * THREADS, n_cells - 1);
-      cells[own] = {places[__ldg(columns.rows + cell)], 0, __ldg(columns.bins + cell)};
-    }
-#pragma unroll
-    for (u32 own = 0; own < CELLS_AHEAD; own++) {
-      bool is_inside =
-          first + own * THREADS < n_cells && cells[own].position - item.start < item.n_rows;
-      if (is_inside) cells[own].entry = load_entry(batch, item.depth, cells[own].position);
-    }
-#pragma unroll
-    for (u32 own = 0; own < CELLS_AHEAD; own++) {
-      if (cells[own].entry) visit(cells[own]);
-    }
-  }
-}
 
 INLINE void add_to_cell(const Batch& batch, u32* histogram, u32 cell, Entry entry) {
   u32* place = histogram + cell;
   add_rows(batch, Run<Entry, 1>{entry}, &place, Targets<1>(batch, &entry, 0));
 }
 
-// Adds each of a node's rows to a histogram, in the cell of the lane that reads it.
-INLINE void sum_node(const Batch& batch, const Item& item, u32* totals) {
-  clear_cells<CHAIN_THREADS>(totals, histogram_cells(batch));
-  __syncthreads();
+// Adds each of a node's rows to `totals`, in the cell of the lane that reads it, and calls
+// `visit(position, entry)`.
+template <class Visit>
+INLINE void sum_node(const Batch& batch, const Item& item, u32* totals, Visit visit) {
   for (u32 first = threadIdx.x; first < item.n_rows; first += CHAIN_THREADS * CELLS_AHEAD) {
     Entry entries[CELLS_AHEAD];
 #pragma unroll
@@ -73,8 +30,31 @@ INLINE void sum_node(const Batch& batch, const Item& item, u32* totals) {
     }
 #pragma unroll
     for (u32 own = 0; own < CELLS_AHEAD; own++) {
-      if (entries[own]) add_to_cell(batch, totals, lane(), entries[own]);
+      if (!entries[own]) continue;
+      add_to_cell(batch, totals, lane(), entries[own]);
+      visit(item.start + first + own * CHAIN_THREADS, entries[own]);
     }
+  }
+  __syncthreads();
+}
+
+// Sums a chain's first node, and copies its entries to the other buffer for `peel`.
+INLINE void take_up(const Batch& batch, const Item& item, u32* totals) {
+  clear_cells<CHAIN_THREADS>(totals, histogram_cells(batch));
+  __syncthreads();
+  sum_node(batch, item, totals,
+           [&](u32 position, Entry entry) { store_entry(batch, item.depth + 1, position, entry); });
+}
+
+// Takes a child's rows out of `totals`. The `spare` histogram is clear before and after.
+INLINE void take_out(const Batch& batch, const Item& child, u32* totals, u32* spare) {
+  sum_node(batch, child, spare, [](u32, Entry) {});
+  for (u32 plane = warp_index(); plane < batch.n_planes; plane += CHAIN_THREADS / WARP) {
+    u32 cell = plane * plane_cells(batch) + lane();
+    u32 amount = spare[cell];
+    spare[cell] = 0;
+    bool borrows = atomicSub(totals + cell, amount) < amount;
+    if (borrows && is_low_plane(batch, plane)) atomicSub(totals + cell + plane_cells(batch), 1);
   }
   __syncthreads();
 }
@@ -117,9 +97,8 @@ INLINE void try_stored(const Batch& batch, const Item& item, u32 index, const u3
   __syncwarp();
 }
 
-// The first of `histograms` takes the node's totals, and each of the others serves a warp.
+// The first of `histograms` has the node's totals, and each of the others serves a warp.
 INLINE Choice find_sparse_split(const Batch& batch, const Item& item, u32* histograms) {
-  sum_node(batch, item, histograms);
   u32 n_warps = batch.block_group - 1;
   auto try_round = [&](Range round, WarpSearch& search) {
     u32 end = warp_index() < n_warps ? round.end : 0;
@@ -131,28 +110,23 @@ INLINE Choice find_sparse_split(const Batch& batch, const Item& item, u32* histo
   return search_in_rounds<CHAIN_THREADS>(batch, tree_of(batch, item), try_round);
 }
 
-// Writes the node's bins of a feature by position.
-INLINE SplitBins stash_bins(const Batch& batch, const Item& item, u32 feature) {
-  u8 zero_bin = batch.sparse_rows.zero_bins[feature];
-  for (u32 offset = threadIdx.x; offset < item.n_rows; offset += CHAIN_THREADS) {
-    batch.stash[item.start + offset] = zero_bin;
-  }
-  __syncthreads();
-  visit_stored<CHAIN_THREADS>(
-      batch, item, feature, [&](const StoredCell& cell) { batch.stash[cell.position] = cell.bin; });
-  return {batch.stash, {}};
-}
-
 INLINE void follow_chain(const Batch& batch, u32 step, Item item, u32* histograms) {
-  auto choose = [&] { return find_sparse_split(batch, item, histograms); };
-  auto locate = [&](const Choice&, u32 feature) { return stash_bins(batch, item, feature); };
   for (u32 level = 1;; level++) {
-    Parting parting = grow_node<CHAIN_THREADS>(batch, item, tree_of(batch, item), choose, locate);
+    auto choose = [&] {
+      if (level == 1) take_up(batch, item, histograms);
+      return find_sparse_split(batch, item, histograms);
+    };
+    auto part = [&](const Choice& choice, u32 feature, Parting* parting) {
+      peel(batch, item, feature, choice, parting);
+    };
+    Parting parting = grow_node<CHAIN_THREADS>(batch, item, tree_of(batch, item), choose, part);
     if (!parting.n_left) return;
     u32 side = parting.n_right > parting.n_left;
-    if (threadIdx.x == 0) queue(batch, step + 1, child_of(item, parting, !side));
+    Item smaller = child_of(item, parting, !side);
+    if (threadIdx.x == 0) queue(batch, step + 1, smaller);
     item = child_of(item, parting, side);
     if (level == CHAIN_LEVELS || item.n_rows <= TINY_ROWS) break;
+    take_out(batch, smaller, histograms, histograms + histogram_cells(batch));
   }
   if (threadIdx.x == 0) queue(batch, step + 1, item);
 }

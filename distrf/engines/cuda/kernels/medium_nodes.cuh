@@ -4,6 +4,7 @@
 #include "many_classes.cuh"
 #include "node.cuh"
 #include "output_sweep.cuh"
+#include "partition.cuh"
 #include "screening.cuh"
 #include "sweep.cuh"
 
@@ -52,11 +53,13 @@ INLINE Parting grow_dense_node(const Batch& batch, const Item& item, const TreeS
     if (SQUARED_OUTPUTS && sweeps) return sweep_outputs(batch, item, tree, histograms);
     return find_split<THREADS>(batch, item, tree, histograms);
   };
-  auto locate = [&](const Choice& choice, u32 feature) {
-    return SplitBins{stash_of<THREADS>(batch, chosen_candidate(choice)),
-                     column_of(batch, item, feature)};
+  auto part = [&](const Choice& choice, u32 feature, Parting* parting) {
+    SplitBins bins{stash_of<THREADS>(batch, chosen_candidate(choice)),
+                   column_of(batch, item, feature)};
+    partition<THREADS, 4>(batch, item, {item.start, item.start + item.n_rows}, bins, choice,
+                          parting);
   };
-  return grow_node<THREADS>(batch, item, tree, choose, locate);
+  return grow_node<THREADS>(batch, item, tree, choose, part);
 }
 
 // A node's smaller child is grown first, so each node that waits has twice the rows of the next.

@@ -67,9 +67,7 @@ INLINE void move_tile(const Batch& batch, const Item& item, u32 tile, u32 n_rows
 #pragma unroll
   for (u32 own = 0; own < LANE_ROWS; own++) {
     u32 position = (offsets[own] < 0 ? right : left) + offsets[own];
-    if (!is_inside(own)) continue;
-    mover.target[position] = entries[own];
-    if (SPARSE) places_of(batch, item.start)[row_of(batch, entries[own])] = position;
+    if (is_inside(own)) mover.target[position] = entries[own];
   }
 }
 
