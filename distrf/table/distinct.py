@@ -89,7 +89,7 @@ def find_distinct(features: Features, columns: HostArray, each: Each, may_skip: 
     if not (len(columns) and features.shape[0]):
         return Distinct()
     if scipy.sparse.issparse(data):
-        return _of_sparse(data, columns)
+        return _of_sparse(data, columns, each)
     if not isinstance(data, tuple):
         return _of_matrix(data, columns, in_turn if on_device(data) else each, may_skip)
 
@@ -108,19 +108,18 @@ def has_room(bins: Bins, n_bins: int) -> HostArray:
     return short[listed.count(listed.lows != listed.highs) == 0]
 
 
-def with_missed_values(bins: Bins, distinct: Distinct, n_bins: int) -> Bins:
+def with_missed_values(bins: Bins, distinct: Distinct, n_bins: int, each: Each) -> Bins:
     """Give the bins that are left to the values that have none, in the order of their hashes."""
     features = has_room(bins, n_bins)
     firsts, stops = _bounds_in(distinct.columns, features)
     if not (has_more := stops - firsts > bins.counts[features]).any():
         return bins
     features, firsts, lengths = features[has_more], firsts[has_more], (stops - firsts)[has_more]
-    parts = [
-        _filled(bins.of(features[own]), distinct.values, firsts[own], lengths[own], n_bins)
-        for own in even_runs(starts_from(lengths), STORED_AT_ONCE)
-    ]
-    filled = BinList.join(parts)
-    parts.clear()
+
+    def fill(own: slice) -> BinList:
+        return _filled(bins.of(features[own]), distinct.values, firsts[own], lengths[own], n_bins)
+
+    filled = BinList.join(each(fill, even_runs(starts_from(lengths), STORED_AT_ONCE)))
     return bins.replaced(features, filled)
 
 
@@ -128,16 +127,21 @@ def _filled(
     sampled: BinList, values: HostArray, firsts: HostArray, lengths: HostArray, n_bins: int
 ) -> BinList:
     """Add to each feature's bins what there is room for, of its run of `values`."""
-    features = np.arange(len(lengths))
-    listed = _as_keys(np.repeat(features, lengths), values[places_of(firsts, lengths)])
+    features = np.arange(len(lengths), dtype=np.int32)
+    columns, listed = np.repeat(features, lengths), values.take(places_of(firsts, lengths))
+    keys = _as_keys(columns, listed)
     binned = _as_keys(np.repeat(features, sampled.counts), sampled.lows)
-    places = np.searchsorted(listed, binned).clip(max=len(listed) - 1)
-    missed = np.delete(listed, places[listed[places] == binned])
-    columns, room = missed.real.astype(np.int32), n_bins - sampled.counts
-    n_missed = np.bincount(columns, minlength=len(features))
+    places = np.searchsorted(keys, binned)
+    is_listed = keys.take(places, mode="clip") == binned
+    n_missed, room = lengths - sampled.count(is_listed), n_bins - sampled.counts
+    is_kept = np.ones(len(listed), bool)
     if len(crowded := np.flatnonzero(n_missed > room)):
-        missed = missed[_of_least_hash(columns, missed.imag, crowded, room[crowded])]
-    bounds = np.sort(np.concatenate([binned, missed]), kind="stable").imag.copy()
+        missed = np.repeat(n_missed > room, lengths)
+        missed[places[is_listed]] = False
+        is_kept[missed] = _of_least_hash(columns[missed], listed[missed], crowded, room[crowded])
+    unlisted = places[~is_listed]
+    bounds = np.insert(listed, unlisted, sampled.lows[~is_listed])
+    bounds = bounds[np.insert(is_kept, unlisted, True)]
     return BinList(bounds, bounds, (sampled.counts + np.minimum(n_missed, room)).astype(np.int32))
 
 
@@ -165,9 +169,10 @@ def _of_least_hash(
     return kept
 
 
-def _of_sparse(matrix: Any, columns: HostArray) -> Distinct:
-    found = column_values(matrix.tocsc())
-    distinct = Distinct.join([Distinct.of_sorted(own.columns, own.values) for own in found])
+def _of_sparse(matrix: Any, columns: HostArray, each: Each) -> Distinct:
+    distinct = Distinct.join(
+        column_values(matrix.tocsc(), lambda own: Distinct.of_sorted(own.columns, own.values), each)
+    )
     return distinct.without(np.setdiff1d(np.arange(matrix.shape[1]), columns, assume_unique=True))
 
 

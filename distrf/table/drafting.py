@@ -22,7 +22,7 @@ from distrf.table.drift import count_missing
 from distrf.table.layout import Layout
 from distrf.table.level_limits import require_few_enough
 from distrf.table.schema import Schema
-from distrf.table.stored import column_values
+from distrf.table.stored import ColumnValues, column_values
 from distrf.table.survey import Survey
 from distrf.table.targets import TargetCodec
 from distrf.table.tiles import Tile, runs, tiles_of
@@ -80,7 +80,7 @@ def draft_schema(binner: Binner, surveys: Sequence[Survey], binning: Binning) ->
     if listed := [survey.distinct for survey in surveys if survey.distinct is not None]:
         distinct = Distinct.merge([*listed, *_codes(layout, viewed)])
         unlisted = np.intersect1d(distinct.skipped, has_room(bins, n_bins))
-        bins = with_missed_values(bins, distinct.without(unlisted), n_bins)
+        bins = with_missed_values(bins, distinct.without(unlisted), n_bins, binner.each)
     views = Views(n_bins=n_bins, are_all=all_views)
     layout = layouts.with_booleans(layout, bins)
     schema = Schema(layout, bins, targets, missing_shares, None, views, version)
@@ -168,11 +168,8 @@ def _bin_stored(
 ) -> tuple[Bins, HostArray]:
     """Give a bin to each value of sparse samples. Only columns with too many are made dense."""
     rows = scipy.sparse.vstack([own.astype(np.float64, copy=False) for own in samples], "csr")
-    sample, parts = rows.tocsc(), []
-    for run, columns, values in column_values(sample, extremes):
-        counts = np.bincount(columns - run.start, minlength=run.stop - run.start)
-        parts.append(BinList(values, values, counts.astype(np.int32)))
-    bins: Bins = UnpaddedBins(BinList.join(parts))
+    sample = rows.tocsc()
+    bins: Bins = UnpaddedBins(BinList.join(column_values(sample, _as_bins, binner.each, extremes)))
     if len(crowded := np.flatnonzero(bins.counts > n_bins)):
         narrowed = Layout(None, (NUMBERS,) * len(crowded)), [sample[:, crowded]]
         placed, _ = _bin_cells(
@@ -180,6 +177,12 @@ def _bin_stored(
         )
         bins = bins.replaced(crowded, BinList.join(placed))
     return bins, count_missing(rows)
+
+
+def _as_bins(found: ColumnValues) -> BinList:
+    run, columns, values = found
+    counts = np.bincount(columns - run.start, minlength=run.stop - run.start)
+    return BinList(values, values, counts.astype(np.int32))
 
 
 def _extremes(layout: Layout, surveys: Sequence[Survey]) -> HostArray:

@@ -78,7 +78,7 @@ def add_up(draft: Draft, rows: Partition, span: range, each: Each) -> Totals:
 def finish_schema(binner: Binner, draft: Draft, totals: Totals) -> Finished:
     schema = draft.schema
     if len(draft.unlisted):
-        bins = with_missed_values(schema.bins, totals.distinct, schema.views.n_bins)
+        bins = with_missed_values(schema.bins, totals.distinct, schema.views.n_bins, binner.each)
         schema = replace(schema, layout=layouts.with_booleans(schema.layout, bins), bins=bins)
     if not draft.tallying.groups:
         return Finished(schema)

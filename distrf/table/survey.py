@@ -99,12 +99,14 @@ def survey(
     each(lambda column: require_finite(column, span.start), targets)
     ranges = [] if classify else each(lambda column: _range(column, weighted), targets)
 
-    distinct = None
+    distinct, is_sparse = None, scipy.sparse.issparse(partition.features)
     if (size := sample_size(n_rows, n_features)) < n_rows:
         sample = partition.take(surveyor.sampled_rows(span, n_rows, size), surveyor.each)
-        feature_range = _feature_range(partition, layout, surveyor)
+        features = partition.features
+        features = features.tocsc() if is_sparse else features  # once, for both of its readers
+        feature_range = _feature_range(features, layout, surveyor)
         if questions.forest_version > 1 and not questions.earlier:
-            distinct = find_distinct(partition.features, _numeric(layout), surveyor.each, True)
+            distinct = find_distinct(features, _numeric(layout), surveyor.each, True)
     else:
         rows = np.arange(partition.n_rows) if weighted is None else np.flatnonzero(weighted)
         # Always taken on a GPU, so that a larger table finds CuPy's kernels compiled.
@@ -112,7 +114,6 @@ def survey(
         sample = partition if is_whole else partition.take(rows, surveyor.each)
         feature_range = np.full((2, n_features), np.nan)
 
-    is_sparse = scipy.sparse.issparse(partition.features)
     return Survey(
         start=span.start,
         n_rows=partition.n_rows,
@@ -140,10 +141,9 @@ def _numeric(layout: Layout) -> HostArray:
     return np.flatnonzero([own.levels is None and own.kind != "empty" for own in layout.columns])
 
 
-def _feature_range(partition: Partition, layout: Layout, surveyor: Surveyor) -> HostArray:
-    features = partition.features
+def _feature_range(features: Features, layout: Layout, surveyor: Surveyor) -> HostArray:
     if isinstance(features, Frame) and isinstance(features.data, tuple):
-        each = surveyor.each if partition.n_rows >= LONG_ROWS else in_turn
+        each = surveyor.each if features.shape[0] >= LONG_ROWS else in_turn
         return np.array(each(Cells.extremes, features.data), np.float64).T
     if scipy.sparse.issparse(features):
         return stored.extremes(features)

@@ -124,7 +124,7 @@ class CpuEngine(Engine):
         self.handle.map(assign, jobs)
 
     def sparse_bins(self, matrix: Any, bins: Bins) -> SparseBins:
-        return sparse_rows.assign(matrix, bins.listed, self.handle)
+        return sparse_rows.assign(matrix, bins.listed, self.each)
 
     def least_bytes(self, shape: Shape, rules: Rules) -> int:
         columns = 0 if shape.n_stored is None else sparse_bytes(shape.n_features, shape.n_stored)

@@ -11,8 +11,7 @@ from distrf.engines.cpu.compiling import at, i64, inline, kernel, reads, u64, wr
 from distrf.engines.cpu.drawing import mix, rate_of
 from distrf.engines.cpu.intrinsics import bit_length, choose, prefetch
 from distrf.engines.cpu.sparse_records import SPARSE_ROWS, SparseRows
-from distrf.engines.handle import Handle
-from distrf.table.arrays import HostArray
+from distrf.table.arrays import Each, HostArray
 from distrf.table.bins import MISSING_BIN, BinList
 from distrf.table.sparse import SparseBins, even_runs
 
@@ -20,11 +19,11 @@ TASK_VALUES = 1 << 17  # a few milliseconds
 SEARCHED = 256  # values whose searches go in step, so that their cache misses overlap
 
 
-def assign(matrix: Any, bins: BinList, handle: Handle) -> SparseBins:
+def assign(matrix: Any, bins: BinList, each: Each) -> SparseBins:
     """Bin a canonical CSR array."""
     edges, zero_bins = (bins.starts, bins.edges), bins.zero_bins
 
-    def assign_run(_lane: int, rows: slice) -> SparseBins:
+    def assign_run(rows: slice) -> SparseBins:
         starts = matrix.indptr[rows.start : rows.stop + 1].astype(np.int64)
         own = slice(starts[0], starts[-1])
         starts -= own.start
@@ -34,7 +33,7 @@ def assign(matrix: Any, bins: BinList, handle: Handle) -> SparseBins:
         n_kept = _drop_zeros(zero_bins, starts, features, found)
         return SparseBins(starts, features[:n_kept], found[:n_kept], zero_bins)
 
-    return SparseBins.join(handle.map(assign_run, even_runs(matrix.indptr, TASK_VALUES)))
+    return SparseBins.join(each(assign_run, even_runs(matrix.indptr, TASK_VALUES)))
 
 
 @kernel(
