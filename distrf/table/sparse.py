@@ -28,7 +28,7 @@ class SparseColumns(NamedTuple):
     """The cells of a `SparseBins` by feature: f owns places `starts[f]` to `starts[f + 1]`."""
 
     starts: Array  # (n_features + 1,) int64
-    rows: Array  # (n_stored,) int32, ascending within a feature
+    rows: Array  # (n_stored,) int32; on the host, ascending within a feature
     bins: Array  # (n_stored,) uint8
 
 
@@ -101,6 +101,12 @@ class SparseBins:
         cells = np.tile(host.zero_bins, (len(host), 1))
         cells[np.repeat(np.arange(len(host)), np.diff(host.starts)), host.features] = host.bins
         return cells
+
+    def feature_starts(self) -> HostArray:
+        """Return the `starts` of `by_feature`."""
+        counts = np.zeros(len(self.zero_bins), np.int64)
+        np.add.at(counts, to_host(self.features), 1)  # `bincount` would make a wide copy of them
+        return starts_from(counts)
 
     def by_feature(self) -> SparseColumns:
         """Return the same cells a feature after another, on the host."""

@@ -1,5 +1,7 @@
 """A GPU takes rows down trees as the CPU does, to predict and out of bag."""
 
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,9 @@ from distrf import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from distrf.engines.handle import get_handle
+from distrf.engines.opening import open_engine
+from distrf.training.passes import assign_bins
 from tests.problems import table
 
 pytestmark = pytest.mark.gpu
@@ -82,6 +87,20 @@ def test_models_that_take_turns_each_predict_by_their_own_bins(cupy):
             np.testing.assert_array_equal(
                 model.predict(cupy.asarray(rows)).get(), model.predict(rows)
             )
+
+
+def test_trees_that_leave_the_cache_last_until_their_kernels_have_ended(cupy):
+    from distrf.engines.cuda import predicting
+
+    X, y = table(300, 4, 0)
+    first, *others = (RandomForestRegressor(2).fit(X, y) for _ in range(3))
+    with open_engine(get_handle("cuda", 1)) as engine:
+        engine.leaf_sums(assign_bins(engine, X, first.forest_.schema), first.forest_)
+        nodes = weakref.ref(predicting.cached_trees(first.forest_, None).nodes)
+        for model in others:
+            model.predict(cupy.asarray(X))
+        assert nodes() is not None
+    assert nodes() is None
 
 
 @pytest.mark.parametrize("row_groups", [1, 3])

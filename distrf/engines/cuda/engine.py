@@ -71,6 +71,7 @@ class CudaEngine(Engine):
         self._bus = Bus(handle, arena, self._allocate)
         self._scopes = contextlib.ExitStack()
         self._last_bounds: tuple[Any, Any] = None, None  # edges on the host, and all three here
+        self._in_use: list[object] = []  # cached copies, which kernels may read until the exit
 
     @property
     def name(self) -> str:
@@ -79,6 +80,7 @@ class CudaEngine(Engine):
     def __enter__(self) -> CudaEngine:
         self._scopes.enter_context(launching.reporting_failure())
         self._scopes.enter_context(cupy.cuda.using_allocator(self._allocate))
+        self._scopes.callback(self._in_use.clear)
         self._scopes.callback(launching.wait)
         return self
 
@@ -149,7 +151,8 @@ class CudaEngine(Engine):
 
     def _edges_here(self, edges: Array) -> DeviceArray:
         if self.arena is None and not on_device(edges):  # a model's, which predicts many times
-            return predicting.cached_edges(edges, self._bus.join)
+            self._in_use.append(copy := predicting.cached_edges(edges, self._bus.join))
+            return copy
         bounds = self._bounds_with(edges)
         return self.adopt(edges) if bounds is None else bounds[2]
 
@@ -180,7 +183,7 @@ class CudaEngine(Engine):
         if isinstance(parts[0], SparseBins):
             stored = SparseBins.join(parts)
             cells = sparse.adopted(parts[0] if len(parts) == 1 else stored, self._bus.join)
-            columns = sparse.columns_of(stored, self._bus.join)
+            columns = tables.by_feature(cells, self._bus.join([stored.feature_starts()]))
         else:
             cells = self._bus.as_rows(parts)
         targets = self._bus.join([piece.targets for piece in pieces])
@@ -262,7 +265,7 @@ class CudaEngine(Engine):
     def leaves(self, bins: Array, trees: Forest | Tree) -> DeviceArray:
         bins = sparse.adopted(bins, self._bus.join)
         if isinstance(trees, Forest):
-            return predicting.leaves(bins, predicting.cached_trees(trees, self._bus.join))
+            return predicting.leaves(bins, self._cached_trees(trees))
         return predicting.leaves(bins, DeviceTrees.of([trees], self._bus.join))
 
     def drawn_targets(
@@ -325,8 +328,12 @@ class CudaEngine(Engine):
 
     def _runs(self, forest: Forest) -> Iterable[DeviceTrees]:
         if self.arena is None:
-            return [predicting.cached_trees(forest, self._bus.join)]
+            return [self._cached_trees(forest)]
         return predicting.runs_of_trees(forest, self._bus.join, self.arena)
+
+    def _cached_trees(self, forest: Forest) -> DeviceTrees:
+        self._in_use.append(copy := predicting.cached_trees(forest, self._bus.join))
+        return copy
 
     def _on_host(self) -> CpuEngine:
         """An engine for the work that has no kernel here, on this handle's host threads."""

@@ -20,10 +20,6 @@ def adopted(bins: DeviceArray | SparseBins, upload: Upload) -> Any:
     return SparseBins(*(upload([own]) for own in vars(bins).values()))
 
 
-def columns_of(bins: SparseBins, upload: Upload) -> SparseColumns:
-    return SparseColumns._make(upload([own]) for own in bins.by_feature())
-
-
 def row_fields(bins: DeviceArray | SparseBins) -> dict[str, Any]:
     """The fields by which a kernel's struct holds rows of either kind."""
     if isinstance(bins, SparseBins):

@@ -14,6 +14,7 @@ from distrf.engines.cuda.sources import BLOCK_THREADS, SORT_TILE, TURNED_CELLS, 
 from distrf.engines.rules import LoadedTable
 from distrf.table.arrays import DeviceArray, HostArray
 from distrf.table.bins import BIN_SLOTS
+from distrf.table.sparse import SparseBins, SparseColumns
 
 BLOCKS_PER_MULTIPROCESSOR = 6  # of the kernels that loop over rows
 
@@ -120,6 +121,14 @@ def transposed(table: LoadedTable) -> DeviceArray:
     grid = blocks_for(n_rows, TURNED_CELLS), blocks_for(n_features, TURNED_CELLS)
     _launch("transpose_bins", grid, BLOCK_THREADS, _rows(table), columns)
     return columns
+
+
+def by_feature(bins: SparseBins, starts: DeviceArray) -> SparseColumns:
+    """List a sparse table's cells by feature, given where each one's start. Rows are unordered."""
+    listed = cupy.empty(bins.n_stored, np.int32), cupy.empty(bins.n_stored, np.uint8)
+    table = sparse.row_fields(bins)["sparse_rows"], len(bins)
+    _launch("list_by_feature", blocks_for(len(bins)), BLOCK_THREADS, *table, starts.copy(), *listed)
+    return SparseColumns(starts, *listed)
 
 
 def _rows(table: LoadedTable) -> HostArray:

@@ -128,6 +128,20 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS) void transpose_bins(Rows 
   }
 }
 
+// A thread for each row of a sparse table. Lists its cells with their features', in any order.
+// `ends` comes as where each feature's cells start.
+extern "C" __global__ void list_by_feature(SparseRows table, u32 n_rows, u64* ends, u32* rows,
+                                           u8* bins) {
+  u32 row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= n_rows) return;
+  SparseRow stored = sparse_row(table, row);
+  for (u32 cell = 0; cell < stored.n_stored; cell++) {
+    u64 place = atomicAdd(ends + stored.features[cell], 1ull);
+    rows[place] = row;
+    bins[place] = stored.bins[cell];
+  }
+}
+
 // A thread for each row. Writes how often the draw with this key counts it.
 extern "C" __global__ void draw_counts(Rates rates, u64 key, u32 n_rows, u32* counts) {
   u32 row = blockIdx.x * blockDim.x + threadIdx.x;
