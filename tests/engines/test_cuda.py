@@ -151,6 +151,7 @@ def test_many_outputs_give_one_forest(n_rows, n_outputs):
         (11, False, {"max_features": 3}),
         (16, False, {"max_depth": 12}),
         (17, False, {"n_bins": 60, "max_features": 5}),
+        (33, False, {"max_depth": 9, "max_features": 9}),
     ],
 )
 def test_bounding_the_gains_of_outputs_gives_one_forest(
