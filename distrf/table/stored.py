@@ -31,8 +31,7 @@ def column_values(
 
     `others` is (n, n_columns): more values for each column, or NaN.
     """
-    all_starts = matrix.indptr.astype(np.int64)
-    zeros = np.where(np.diff(all_starts) < matrix.shape[0], 0.0, np.nan)
+    all_starts, zeros = matrix.indptr.astype(np.int64), _unstored(matrix)
     added = np.column_stack([zeros] if others is None else [zeros, *others])
 
     def of_run(run: slice) -> Kept:
@@ -52,6 +51,11 @@ def column_values(
     return each(of_run, even_runs(all_starts, STORED_AT_ONCE))
 
 
+def _unstored(matrix: Any) -> HostArray:
+    """Return 0 for each column of a CSC array that leaves a cell out, and NaN for a full one."""
+    return np.where(np.diff(matrix.indptr) < matrix.shape[0], 0.0, np.nan)
+
+
 def _sort_runs(values: HostArray, starts: HostArray) -> None:
     """Runs whose lengths are within a factor of two are sorted in one call, padded with NaN."""
     lengths = np.diff(starts)
@@ -67,9 +71,7 @@ def _sort_runs(values: HostArray, starts: HostArray) -> None:
 
 def extremes(matrix: Any) -> HostArray:
     """Return the (2, n_columns) least and greatest values of a CSC array, NaN where it has none."""
-    n_stored = np.diff(matrix.indptr)
-    found = np.tile(np.where(n_stored < matrix.shape[0], 0.0, np.nan), (2, 1))
-    filled = np.flatnonzero(n_stored)
+    found, filled = np.tile(_unstored(matrix), (2, 1)), np.flatnonzero(np.diff(matrix.indptr))
     for bounds, further in zip(found, (np.fmin, np.fmax), strict=True):
         of_stored = further.reduceat(matrix.data, matrix.indptr[filled])
         bounds[filled] = further(bounds[filled], of_stored)
